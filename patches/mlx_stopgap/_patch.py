@@ -1,0 +1,28 @@
+"""What every patch declares about itself."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from packaging.specifiers import SpecifierSet
+
+from mlx_stopgap._edits import Edits
+
+UpstreamStatus = Literal["unreported", "reported", "proposed", "fixed"]
+
+
+class Patch(NamedTuple):
+    id: str
+    symptom: str
+    affects: SpecifierSet
+    upstream_status: UpstreamStatus
+    upstream_links: tuple[str, ...]
+    scenarios: tuple[str, ...]
+    install: Callable[[Edits], None]
+
+    @property
+    def gate(self) -> str:
+        """The specifier as people write it, lower bound first."""
+        return ",".join(sorted(map(str, self.affects), reverse=True))
+
+    def gate_is_on(self, mlx_lm_version: str) -> bool:
+        return self.affects.contains(mlx_lm_version, prereleases=True)

@@ -1,0 +1,124 @@
+"""Decides which patches to install, and keeps track of the installed ones."""
+
+import importlib
+import os
+import threading
+import warnings
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from mlx_stopgap._catalog import PATCHES
+from mlx_stopgap._edits import Edits
+from mlx_stopgap._names import unknown_name
+from mlx_stopgap._patch import Patch
+
+Ids = str | Iterable[str]
+
+
+class Decision(NamedTuple):
+    """Whether a patch is installed now, and why."""
+
+    id: str
+    applied: bool
+    reason: str
+
+
+class PatchError(RuntimeError):
+    """A patch that was asked for by name could not be installed."""
+
+
+class PatchWarning(RuntimeWarning):
+    """A patch could not be installed, and mlx-lm runs without it."""
+
+
+_lock = threading.RLock()
+_installed: dict[str, Edits] = {}
+_reasons = dict.fromkeys(PATCHES, "apply() has not been called for it")
+
+
+def apply(only: Ids | None = None, *, disable: Ids = (), force: Ids = ()) -> list[Decision]:
+    """Install the patches that this mlx-lm needs, and return a decision for every patch.
+
+    `only` limits the call to some patches, `disable` switches some off, and `force` installs
+    some whatever their gate says. MLX_STOPGAP_DISABLE and MLX_STOPGAP_FORCE add to the last
+    two. Switching off always wins.
+    """
+    disabled = _switches(disable, "disable", "MLX_STOPGAP_DISABLE")
+    forced = _switches(force, "force", "MLX_STOPGAP_FORCE")
+    chosen = set(PATCHES) if only is None else _patch_ids(only, "only")
+    with _lock:
+        for patch in PATCHES.values():
+            if patch.id in disabled:
+                _uninstall(patch.id, f"switched off by {disabled[patch.id]}")
+            elif patch.id in forced:
+                _settle(patch, forced_by=forced[patch.id], named=True)
+            elif patch.id in chosen:
+                _settle(patch, forced_by=None, named=only is not None)
+        return status()
+
+
+def status() -> list[Decision]:
+    """Return the current decision for every patch, and change nothing."""
+    with _lock:
+        return [Decision(id, id in _installed, reason) for id, reason in _reasons.items()]
+
+
+def revert(only: Ids | None = None) -> list[Decision]:
+    """Remove the installed patches, or just those in `only`."""
+    chosen = set(PATCHES) if only is None else _patch_ids(only, "only")
+    with _lock:
+        for patch_id in reversed(list(_installed)):
+            if patch_id in chosen:
+                _uninstall(patch_id, "reverted")
+        return status()
+
+
+def _settle(patch: Patch, forced_by: str | None, named: bool) -> None:
+    if patch.id in _installed:
+        return
+    try:
+        wanted, _reasons[patch.id] = (True, f"forced by {forced_by}") if forced_by else _gate(patch)
+        if wanted:
+            _install(patch)
+    except Exception as error:
+        _reasons[patch.id] = f"cannot be installed: {type(error).__name__}: {error}"
+        message = f"patch {patch.id} {_reasons[patch.id]}"
+        if named:
+            raise PatchError(message) from error
+        warnings.warn(message, PatchWarning, stacklevel=3)
+
+
+def _gate(patch: Patch) -> tuple[bool, str]:
+    # The imported code's own version: a package's metadata may describe a shadowed copy.
+    version = importlib.import_module("mlx_lm").__version__
+    is_on = patch.gate_is_on(version)
+    return is_on, f"mlx-lm {version} is {'inside' if is_on else 'outside'} {patch.gate}"
+
+
+def _install(patch: Patch) -> None:
+    edits = Edits()
+    try:
+        patch.install(edits)
+    except BaseException:
+        edits.undo()
+        raise
+    _installed[patch.id] = edits
+
+
+def _uninstall(patch_id: str, reason: str) -> None:
+    if patch_id in _installed:
+        _installed.pop(patch_id).undo()
+    _reasons[patch_id] = reason
+
+
+def _switches(ids: Ids, argument: str, variable: str) -> dict[str, str]:
+    """Map each patch named by the argument or the variable to the one that named it."""
+    sources = {f"the {argument} argument": ids, variable: os.environ.get(variable, "")}
+    return {id: source for source, named in sources.items() for id in _patch_ids(named, source)}
+
+
+def _patch_ids(ids: Ids, source: str) -> set[str]:
+    names = set(ids.replace(",", " ").split() if isinstance(ids, str) else ids)
+    if unknown := names - {"all", *PATCHES}:
+        raise ValueError(f"{source}: {unknown_name('patch', min(map(str, unknown)), PATCHES)}")
+    return set(PATCHES) if "all" in names else names

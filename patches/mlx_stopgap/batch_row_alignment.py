@@ -1,0 +1,54 @@
+"""Keep each request's logits processors and sampler on its own row.
+
+`GenerationBatch.filter` does not shorten its lists of processors and samplers while all their
+slots are empty. The leftover slots then push every later request's slot onto another row.
+"""
+
+import importlib
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+
+from mlx_stopgap._edits import Edits, Function
+from mlx_stopgap._patch import Patch
+
+
+def install(edits: Edits) -> None:
+    generate = importlib.import_module("mlx_lm.generate")
+    edits.wrap_method(generate.GenerationBatch, "filter", _filter_empty_slots_too)
+
+
+def _filter_empty_slots_too(original: Function, batch: Any, /, *args: Any, **kwargs: Any) -> Any:
+    result = original(batch, *args, **kwargs)
+    if not any(batch.logits_processors):
+        batch.logits_processors = [[] for _ in batch.uids]
+    if not any(batch.samplers):
+        batch.samplers = [None] * len(batch.uids)
+    return result
+
+
+PATCH = Patch(
+    id="batch-row-alignment",
+    symptom=(
+        "After a plain request leaves the batch, the next request's logits processors or sampler "
+        "act on its first token only, or on another request."
+    ),
+    affects=SpecifierSet(">=0.31.2,<0.32.0"),
+    upstream_status="fixed",
+    upstream_links=(
+        "https://github.com/ml-explore/mlx-lm/pull/1225",
+        "https://github.com/ml-explore/mlx-lm/pull/1772",
+    ),
+    scenarios=(
+        "thinking-budget-order",
+        "thinking-budget-neighbour",
+        "thinking-budget-open-prompt",
+        "thinking-budget-long-marker",
+        "thinking-budget-cancelled",
+        "sampler-order",
+        "grammar-order",
+        "live-processors-survive",
+        "batch-churn",
+    ),
+    install=install,
+)

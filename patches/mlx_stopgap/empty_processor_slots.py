@@ -1,0 +1,41 @@
+"""Give a request without logits processors an empty list of them, not `None`.
+
+`PromptProcessingBatch.extend` writes `None` into such a request's slot. The decode step loops
+over every slot as soon as one request in the batch has a processor.
+"""
+
+import importlib
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+
+from mlx_stopgap._edits import Edits, Function
+from mlx_stopgap._patch import Patch
+
+
+def install(edits: Edits) -> None:
+    generate = importlib.import_module("mlx_lm.generate")
+    edits.wrap_method(generate.PromptProcessingBatch, "extend", _extend_without_none)
+
+
+def _extend_without_none(original: Function, prompts: Any, /, *args: Any, **kwargs: Any) -> Any:
+    result = original(prompts, *args, **kwargs)
+    prompts.logits_processors = [[] if slot is None else slot for slot in prompts.logits_processors]
+    return result
+
+
+PATCH = Patch(
+    id="empty-processor-slots",
+    symptom=(
+        "When requests with and without logits processors overlap in prefill, generation dies "
+        "with \"TypeError: 'NoneType' object is not iterable\"."
+    ),
+    affects=SpecifierSet(">=0.31.2,<0.32.0"),
+    upstream_status="fixed",
+    upstream_links=(
+        "https://github.com/ml-explore/mlx-lm/issues/1472",
+        "https://github.com/ml-explore/mlx-lm/pull/1826",
+    ),
+    scenarios=("mixed-processor-slots", "mixed-processor-slots-reversed", "batch-churn-prefill"),
+    install=install,
+)

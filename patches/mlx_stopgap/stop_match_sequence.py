@@ -1,0 +1,98 @@
+"""Report which stop sequence ended a request.
+
+The stop matcher knows the sequence that matched but returns only a boolean. This adds
+`StopSequences.Matcher.matched` and `GenerationBatch.Response.match_sequence`, as upstream's open
+pull request proposes. Whichever of the two a release already has is left alone.
+"""
+
+import dataclasses
+import importlib
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+
+from mlx_stopgap._edits import Edits, Function
+from mlx_stopgap._patch import Patch
+
+
+def install(edits: Edits) -> None:
+    generate = importlib.import_module("mlx_lm.generate")
+    stops = getattr(generate, "StopSequences", None)
+    if stops is not None and not hasattr(stops().matcher(), "matched"):
+        edits.set(stops.Matcher, "matched", property(_matched))
+        _check_matcher(stops)
+
+    batch = generate.GenerationBatch
+    if "match_sequence" not in {field.name for field in dataclasses.fields(batch.Response)}:
+        _check_batch(batch)
+        edits.set(batch, "Response", _with_match_sequence(batch.Response))
+        edits.wrap_method(batch, "next", _next_with_matches)
+
+
+def _matched(matcher: Any) -> tuple[int, ...] | None:
+    """The stop sequence that the last token completed, or None."""
+    match = matcher._node.get("__match__")
+    return None if match is None else tuple(match[0])
+
+
+def _with_match_sequence(upstream_response: type) -> type:
+    @dataclasses.dataclass
+    class Response(upstream_response):  # type: ignore[misc]
+        match_sequence: tuple[int, ...] | None = None
+
+    # Pickle finds a class by these names.
+    Response.__module__ = upstream_response.__module__
+    Response.__qualname__ = upstream_response.__qualname__
+    return Response
+
+
+def _next_with_matches(original: Function, batch: Any, /, *args: Any, **kwargs: Any) -> Any:
+    # Taken first, because the step drops the matchers of the rows that finish.
+    matchers = dict(zip(batch.uids, batch._matchers, strict=False))
+    responses = original(batch, *args, **kwargs)
+    for response in responses:
+        if response.finish_reason == "stop" and response.uid in matchers:
+            response.match_sequence = matchers[response.uid].matched
+    return responses
+
+
+# The gate has no upper end. A release that moves these private names must fail at installation,
+# not in the middle of a request.
+def _check_matcher(stop_sequences: Any) -> None:
+    matcher = stop_sequences([[1]]).matcher()
+    matcher.advance(1)
+    if matcher.matched != (1,):
+        raise TypeError("StopSequences.Matcher no longer keeps its match where it did")
+
+
+def _check_batch(batch: Any) -> None:
+    if not hasattr(batch.empty(None, None), "_matchers"):
+        raise TypeError("GenerationBatch does not keep its stop matchers in _matchers")
+
+
+PATCH = Patch(
+    id="stop-match-sequence",
+    symptom=(
+        "A response says that a request stopped but not on which sequence, so a streaming "
+        "consumer cannot tell how many tokens to trim."
+    ),
+    affects=SpecifierSet(">=0.32.0"),
+    upstream_status="proposed",
+    upstream_links=(
+        "https://github.com/ml-explore/mlx-lm/pull/1501",
+        "https://github.com/ml-explore/mlx-lm/pull/1869",
+    ),
+    scenarios=(
+        "stop-match-sequence",
+        "stop-single-token",
+        "stop-overlapping",
+        "stop-suffix",
+        "stop-false-start",
+        "stop-per-row",
+        "stop-last-token",
+        "stop-no-match",
+        "stop-streaming-trim",
+        "stop-matcher-matched",
+    ),
+    install=install,
+)

@@ -1,0 +1,49 @@
+"""Take XTC's cut-off from each row of a batch on its own.
+
+`apply_xtc` finds the least likely token above the threshold across the whole batch, so one
+request's distribution decides which tokens another request loses.
+"""
+
+import importlib
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+
+from mlx_stopgap._edits import Edits, Function
+from mlx_stopgap._patch import Patch
+
+
+def install(edits: Edits) -> None:
+    mx = importlib.import_module("mlx.core")
+    sample_utils = importlib.import_module("mlx_lm.sample_utils")
+
+    def row_by_row(original: Function, /, logits: Any, *args: Any, **kwargs: Any) -> Any:
+        vocabulary = logits.shape[-1]
+        if logits.size <= vocabulary:
+            return original(logits, *args, **kwargs)
+        # Unlike a loop, vmap keeps upstream's one coin flip per batch, and so its seeded output.
+        on_each_row = mx.vmap(lambda row: original(row, *args, **kwargs))
+        return on_each_row(logits.reshape(-1, vocabulary)).reshape(logits.shape)
+
+    edits.wrap_function(sample_utils.apply_xtc, row_by_row)
+
+
+PATCH = Patch(
+    id="xtc-row-threshold",
+    symptom=(
+        "When one XTC sampler serves a batch, a request loses tokens that it keeps when it runs "
+        "alone."
+    ),
+    affects=SpecifierSet(">=0.24.0,<0.32.0"),
+    upstream_status="fixed",
+    upstream_links=("https://github.com/ml-explore/mlx-lm/pull/1575",),
+    scenarios=(
+        "xtc-batch-rows",
+        "xtc-batch-reference",
+        "xtc-shift-shared",
+        "xtc-survivor-shared",
+        "xtc-special-tokens",
+        "xtc-probability-middle",
+    ),
+    install=install,
+)
