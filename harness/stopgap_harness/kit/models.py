@@ -1,0 +1,70 @@
+"""The models that scenarios run on: scripted ones, and real weights."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import mlx.core as mx
+import mlx_lm
+import numpy as np
+from mlx_lm.models import llama
+
+_UNLISTED_LOGIT = -40.0
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    name: str
+    module: Any
+    end_tokens: tuple[int, ...] = ()
+    tokenizer: Any = None
+
+
+def scripted_model(
+    successors: Mapping[int, Mapping[int, float]], end_tokens: tuple[int, ...] = ()
+) -> Model:
+    """Build a real llama in which `successors[last token]` is the next token's distribution.
+
+    Its attention and MLP write nothing, so the one-hot embedding of the last token reaches the
+    head untouched, and the head holds the table.
+    """
+    size = 1 + max(max(last, *following) for last, following in successors.items())
+    head = np.full((size, size), _UNLISTED_LOGIT, np.float32)
+    for last, following in successors.items():
+        head[list(following), last] = np.log(list(following.values()))
+
+    module = llama.Model(
+        llama.ModelArgs(
+            model_type="llama",
+            vocab_size=size,
+            hidden_size=size,
+            num_hidden_layers=1,
+            num_attention_heads=1,
+            head_dim=8,
+            intermediate_size=8,
+            rms_norm_eps=1e-12,
+            tie_word_embeddings=False,
+        )
+    )
+    module.apply(mx.zeros_like)
+    module.model.embed_tokens.weight = mx.eye(size)
+    # The norm scales a one-hot vector by the root of its length.
+    module.model.norm.weight = mx.full((size,), size**-0.5)
+    module.lm_head.weight = mx.array(head)
+    mx.eval(module.parameters())
+    return Model("scripted", module, end_tokens)
+
+
+def load_model(folder: str, name: str) -> Model:
+    """Load real weights. They get no end tokens, so that every reply has a known length."""
+    module, tokenizer = mlx_lm.load(folder)
+    if mx.default_device() == mx.cpu:
+        module.set_dtype(mx.float32)  # The half types are slower on the CPU.
+        mx.eval(module.parameters())
+    return Model(name, module, tokenizer=tokenizer)
+
+
+def logprob_tolerance(dtype: Any) -> float:
+    """How far apart two log-probabilities of this type may be through rounding alone."""
+    # A few steps of the type's grid at the size of a typical logit.
+    return {"bfloat16": 0.25, "float16": 0.03}.get(str(dtype).rpartition(".")[2], 2e-3)

@@ -1,0 +1,120 @@
+"""XTC shifts the distribution at every decode position, on every path through mlx-lm."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import count
+
+import mlx.core as mx
+
+from stopgap_harness.kit import (
+    EngineFactory,
+    Record,
+    Request,
+    control,
+    expect,
+    fit,
+    scenario,
+    scripted_model,
+    xtc,
+)
+from stopgap_harness.kit.decoding import Path, per_request_samplers, shared_sampler, single_path
+from stopgap_harness.kit.requests import Sampler
+
+# Two dice with tokens of their own, so a request stays on its die at every position.
+DICE = {
+    "A": (0.4, 0.3, 0.2, 0.06, 0.04, 0, 0, 0, 0, 0),
+    "B": (0, 0, 0, 0, 0, 0.5, 0.11, 0.3, 0.05, 0.04),
+}
+THRESHOLD = 0.1
+POSITIONS = 4
+REQUESTS_PER_DIE = 48
+
+
+@scenario("xtc-shift-single")
+def test_shift_on_the_single_path(engine: EngineFactory, record: Record) -> None:
+    """Without batching, every position is sampled from the shifted distribution."""
+    expect_shift(engine, single_path, "A", record)
+
+
+@scenario("xtc-shift-per-request")
+def test_shift_with_per_request_samplers(engine: EngineFactory, record: Record) -> None:
+    """In a batch of unlike rows, each with its own sampler, every position is shifted."""
+    expect_shift(engine, per_request_samplers, "AB", record)
+
+
+@scenario("xtc-shift-shared", faulty_in="<0.32.0")
+def test_shift_with_a_shared_sampler(engine: EngineFactory, record: Record) -> None:
+    """In a batch of unlike rows under one sampler, every position is shifted as it is alone."""
+    alike = roll(engine, shared_sampler, "A", xtc.sampler)
+    control(not fit.misfits(alike), "rows that are alike fit")
+    expect_shift(engine, shared_sampler, "AB", record)
+
+
+@scenario("xtc-shift-power")
+def test_the_fit_catches_wrong_samplers(engine: EngineFactory, record: Record) -> None:
+    """The fit catches a sampler that ignores XTC, and one that applies it to the first token."""
+
+    def misfits(new_sampler: Callable[[], Sampler]) -> list[str]:
+        return fit.misfits(roll(engine, per_request_samplers, "A", new_sampler))
+
+    everywhere = [*(f"A at {position}" for position in range(1, POSITIONS + 1)), "A overall"]
+    ignoring, first_only = misfits(without_xtc), misfits(xtc_on_first_token)
+
+    record(caught_ignoring=ignoring, caught_first_token_only=first_only)
+    control("A at 1" not in first_only, "the one position that has XTC fits")
+    expect(ignoring, everywhere, "misfits of a sampler that ignores XTC")
+    expect(first_only, everywhere[1:], "misfits of XTC on the first token only")
+
+
+def without_xtc() -> Sampler:
+    return xtc.sampler(probability=0.0)
+
+
+def xtc_on_first_token() -> Sampler:
+    calls, first, later = count(), xtc.sampler(), without_xtc()
+
+    def sample(logprobs: mx.array) -> mx.array:
+        return (later if next(calls) else first)(logprobs)
+
+    return sample
+
+
+def expect_shift(engine: EngineFactory, path: Path, dice: Sequence[str], record: Record) -> None:
+    model = scripted_model(successors())
+    for die in dice:
+        ((_, logprobs),) = engine.single(replace(request_on(die), max_tokens=1), model)
+        control(
+            mx.allclose(mx.exp(logprobs), mx.array(DICE[die]), atol=2e-3).item(),
+            f"the model gives the probabilities of die {die}",
+        )
+    samples = roll(engine, path, dice, xtc.sampler)
+    record(**fit.summary(samples))
+    expect(fit.misfits(samples), [], "positions that do not fit")
+
+
+def roll(
+    engine: EngineFactory, path: Path, dice: Sequence[str], new_sampler: Callable[[], Sampler]
+) -> dict[str, fit.Sample]:
+    """Sample each die at each position, and over all positions, which shows a slighter skew."""
+    requests = [request_on(die) for die in dice] * REQUESTS_PER_DIE
+    outputs = path(engine, scripted_model(successors()), requests, new_sampler)
+    samples = {}
+    for offset, die in enumerate(dice):
+        shifted = xtc.distribution(DICE[die], THRESHOLD)
+        rolls = [[token for token, _ in output] for output in outputs[offset :: len(dice)]]
+        for position in range(POSITIONS):
+            samples[f"{die} at {position + 1}"] = fit.Sample([r[position] for r in rolls], shifted)
+        samples[f"{die} overall"] = fit.Sample([token for r in rolls for token in r], shifted)
+    return samples
+
+
+def faces(die: str) -> dict[int, float]:
+    return {token: p for token, p in enumerate(DICE[die]) if p}
+
+
+def successors() -> dict[int, dict[int, float]]:
+    return {token: faces(die) for die in DICE for token in faces(die)}
+
+
+def request_on(die: str) -> Request:
+    return Request(prompt=(min(faces(die)),) * 2, max_tokens=POSITIONS)
