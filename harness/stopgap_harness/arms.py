@@ -1,0 +1,123 @@
+"""Runs one arm on one target, in as many workers as it takes for every scenario to get a result."""
+
+import asyncio
+import signal
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from subprocess import Popen
+from typing import Any
+
+from stopgap_harness.processes import spawn
+from stopgap_harness.results import Arm, Result, ScenarioInfo
+from stopgap_harness.worker.protocol import Events, Job, log_file
+from stopgap_harness.workspace import Workspace, keep_kernels, lend_kernels
+
+_POLL_SECONDS = 0.02
+_LOG_LIMIT = 8000
+# Starting a worker takes seconds however short a time the scenarios are given.
+_LEAST_START_SECONDS = 120
+
+
+@dataclass
+class _Transcript:
+    """What one worker has told us so far."""
+
+    at_stake: list[str]
+    log_at: int = 0
+    started: bool = False
+    done: bool = False
+    facts: dict[str, Any] = field(default_factory=dict)
+    results: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def follow(self, event: dict[str, Any]) -> None:
+        if "at_stake" in event:
+            self.at_stake, self.log_at, self.started = event["at_stake"], event["log_at"], True
+        elif "result" in event:
+            self.results[event["result"]["scenario"]] = event["result"]
+        self.facts |= event.get("facts", {})
+        self.done |= "done" in event
+
+
+@dataclass
+class ArmRunner:
+    target: str
+    python: Path
+    workspace: Workspace
+    device: str
+    timeout: float
+    variables: dict[str, str]
+    on_scenario: Callable[[Arm, str], None]
+    facts: dict[str, Any] = field(default_factory=dict)
+
+    async def run(self, arm: Arm, scenarios: Sequence[ScenarioInfo]) -> list[Result]:
+        fates: dict[str, dict[str, Any]] = {}
+        while pending := [scenario for scenario in scenarios if scenario.id not in fates]:
+            fates |= await self._run_worker(arm, pending)
+        return [
+            Result(target=self.target, arm=arm.name, patch=arm.patch, **fates[scenario.id])
+            for scenario in scenarios
+        ]
+
+    async def _run_worker(
+        self, arm: Arm, scenarios: Sequence[ScenarioInfo]
+    ) -> dict[str, dict[str, Any]]:
+        """Return the fate of at least one of the scenarios."""
+        folder = self.workspace.new_worker_folder()
+        files = {each.id: str(self.workspace.scenario_file(each.file)) for each in scenarios}
+        Job(arm.name, arm.patch, self.device, files).write(folder)
+        lend_kernels(folder)
+        events, transcript = Events(folder), _Transcript(at_stake=list(files))
+        command = [str(self.python), "-m", "stopgap_harness.worker"]
+        variables = self.workspace.variables(folder) | self.variables
+        with (
+            log_file(folder).open("wb") as log,
+            spawn(command, cwd=folder, env=variables, stdout=log) as worker,
+        ):
+            ending = await self._watch(arm, worker, events, transcript)
+        if transcript.done:
+            keep_kernels(folder)
+        self.facts |= transcript.facts
+        return _fates(transcript, list(files), ending, log_file(folder))
+
+    async def _watch(
+        self, arm: Arm, worker: Popen[bytes], events: Events, transcript: _Transcript
+    ) -> str:
+        """Follow the worker until it ends or falls silent, and say which."""
+        last_heard = time.monotonic()
+        while True:
+            status = worker.poll()  # Before reading, so that no last event is missed.
+            for event in events.receive():
+                transcript.follow(event)
+                last_heard = time.monotonic()
+                if len(event.get("at_stake", ())) == 1:
+                    self.on_scenario(arm, transcript.at_stake[0])
+            limit = self.timeout if transcript.started else max(self.timeout, _LEAST_START_SECONDS)
+            if transcript.done:
+                return "pytest did not run it"
+            if status is not None:
+                return _describe_exit(status)
+            if time.monotonic() - last_heard > limit:
+                return f"timed out after {limit:g} s"
+            await asyncio.sleep(_POLL_SECONDS)
+
+
+def _fates(
+    transcript: _Transcript, asked: list[str], ending: str, log_path: Path
+) -> dict[str, dict[str, Any]]:
+    missing = [id for id in asked if id not in transcript.results]
+    lost = [id for id in transcript.at_stake if id in missing]
+    if not lost and (transcript.done or not transcript.results):
+        lost = missing  # Another worker would get no further.
+    log = log_path.read_bytes()[transcript.log_at :][-_LOG_LIMIT:].decode(errors="replace")
+    if not transcript.started and log.strip():
+        ending += f" before any scenario: {log.strip().splitlines()[-1]}"
+    failure = {"outcome": "error", "detail": ending, "log": log}
+    return transcript.results | {id: {"scenario": id, **failure} for id in lost}
+
+
+def _describe_exit(status: int) -> str:
+    if status < 0:
+        return f"the worker crashed ({signal.strsignal(-status)})"
+    return f"the worker exited with status {status}"

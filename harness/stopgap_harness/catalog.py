@@ -1,0 +1,92 @@
+"""The patches and scenarios that exist, and the ones that a call selects."""
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import stopgap_scenarios
+from mlx_stopgap._catalog import PATCHES
+from mlx_stopgap._names import unknown_name
+from stopgap_harness.errors import UsageError
+from stopgap_harness.results import PatchInfo, ScenarioInfo
+
+
+@dataclass(frozen=True)
+class Catalog:
+    patches: tuple[PatchInfo, ...]
+    scenarios: tuple[ScenarioInfo, ...]
+
+    def __post_init__(self) -> None:
+        counts = Counter(scenario.id for scenario in self.scenarios)
+        if twice := [id for id, count in counts.items() if count > 1]:
+            raise UsageError(f"two scenarios have the id {twice[0]!r}")
+
+    def select(self, scenario_globs: Sequence[str], patch_ids: Sequence[str]) -> "Catalog":
+        """With both given, keep the matching scenarios that the named patches cover."""
+        known_patches = [patch.id for patch in self.patches]
+        if unknown := [id for id in patch_ids if id not in known_patches]:
+            raise UsageError(unknown_name("patch", unknown[0], known_patches))
+        patches = [patch for patch in self.patches if not patch_ids or patch.id in patch_ids]
+
+        ids = {id for glob in scenario_globs or ["*"] for id in self._matching(glob)}
+        if patch_ids:
+            ids &= {id for patch in patches for id in patch.scenarios}
+        if not ids:
+            raise UsageError("the patches given with -p cover none of the scenarios given with -s")
+        return Catalog(
+            tuple(patch for patch in patches if ids & set(patch.scenarios)),
+            tuple(scenario for scenario in self.scenarios if scenario.id in ids),
+        )
+
+    def _matching(self, glob: str) -> list[str]:
+        known = [scenario.id for scenario in self.scenarios]
+        if matching := [id for id in known if fnmatchcase(id, glob)]:
+            return matching
+        raise UsageError(unknown_name("scenario", glob, known))
+
+
+def load_catalog() -> Catalog:
+    files = sorted(Path(stopgap_scenarios.__file__).parent.glob("test_*.py"))
+    scenarios = tuple(scenario for file in files for scenario in read_scenarios(file))
+    known = [scenario.id for scenario in scenarios]
+    for patch in PATCHES.values():
+        if unknown := [id for id in patch.scenarios if id not in known]:
+            raise UsageError(f"patch {patch.id}: {unknown_name('scenario', unknown[0], known)}")
+    patches = tuple(
+        PatchInfo(p.id, p.symptom, p.gate, p.upstream_status, p.upstream_links, p.scenarios)
+        for p in PATCHES.values()
+    )
+    return Catalog(patches, scenarios)
+
+
+def read_scenarios(file: Path) -> Iterator[ScenarioInfo]:
+    """Read the `@scenario(...)` marks from the source: importing the file would need mlx."""
+    try:
+        module = ast.parse(file.read_bytes())
+    except SyntaxError:
+        # Its scenarios still exist. The worker reports each as an error, with the cause.
+        for id in re.findall(r"@scenario\(\s*[\"']([^\"']+)", file.read_text(errors="replace")):
+            yield ScenarioInfo(id, "", None, file.name)
+        return
+    for function in ast.walk(module):
+        if isinstance(function, ast.FunctionDef):
+            for mark in function.decorator_list:
+                if isinstance(mark, ast.Call) and ast.unparse(mark.func) == "scenario":
+                    yield _describe(mark, function, file)
+
+
+def _describe(mark: ast.Call, function: ast.FunctionDef, file: Path) -> ScenarioInfo:
+    summary = " ".join((ast.get_docstring(function) or "").partition("\n\n")[0].split())
+    try:
+        (id,) = map(ast.literal_eval, mark.args)
+        options = {keyword.arg: ast.literal_eval(keyword.value) for keyword in mark.keywords}
+        return ScenarioInfo(id, summary, options.get("faulty_in"), file.name)
+    except (TypeError, ValueError) as error:
+        raise UsageError(
+            f"{file}:{mark.lineno}: @scenario takes a literal id and a literal version specifier "
+            f"as faulty_in: {error}"
+        ) from error

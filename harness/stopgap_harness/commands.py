@@ -1,0 +1,89 @@
+"""What each subcommand does with its parsed arguments."""
+
+import os
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+import msgspec
+
+from stopgap_harness.catalog import load_catalog
+from stopgap_harness.devices import choose_device, platform_name
+from stopgap_harness.errors import Exit, UsageError
+from stopgap_harness.findings import Findings, assess
+from stopgap_harness.model_folder import local_folder
+from stopgap_harness.progress import show_progress
+from stopgap_harness.reports import document, store, terminal
+from stopgap_harness.runner import Plan, execute
+from stopgap_harness.targets.environments import Environment
+from stopgap_harness.targets.releases import PINNED, parse_release
+from stopgap_harness.weights import DEFAULT_BUDGET, Weights
+
+TIMEOUT = 120
+TIMEOUT_WITH_WEIGHTS = 1800
+MOST_JOBS = 4
+
+
+def run(arguments: Namespace) -> Exit:
+    plan = _plan(arguments)
+    store.check_writable(arguments.out)
+    with show_progress() as progress:
+        findings = assess(execute(plan, progress))
+    return _deliver(findings, arguments.out, arguments.json, arguments.quiet)
+
+
+def report(arguments: Namespace) -> Exit:
+    runs = store.load(arguments.places or [store.DEFAULT_FOLDER])
+    findings = assess(store.merge(runs if arguments.places else runs[-1:]))
+    if arguments.out:
+        store.check_writable(arguments.out)
+    return _deliver(findings, arguments.out, arguments.json, quiet=False)
+
+
+def list_catalog(arguments: Namespace) -> Exit:
+    catalog = load_catalog()
+    if arguments.json:
+        listing = {"schema": document.SCHEMA, **msgspec.to_builtins(catalog), "releases": [*PINNED]}
+        sys.stdout.write(document.dump(listing))
+    else:
+        terminal.show_catalog(catalog, list(PINNED))
+    return Exit.AS_DECLARED
+
+
+def _plan(arguments: Namespace) -> Plan:
+    releases = dict.fromkeys(map(parse_release, arguments.targets or PINNED))
+    weights = _weights(arguments)
+    return Plan(
+        environments=[Environment(release, arguments.requirements) for release in releases],
+        selection=load_catalog().select(arguments.scenarios, arguments.patches),
+        device=choose_device(arguments.device, platform_name()),
+        weights=weights,
+        timeout=arguments.timeout or (TIMEOUT_WITH_WEIGHTS if weights else TIMEOUT),
+        # Each worker holds its own copy of real weights.
+        jobs=arguments.jobs or (1 if weights else min(os.cpu_count() or 1, MOST_JOBS)),
+    )
+
+
+def _weights(arguments: Namespace) -> Weights | None:
+    if arguments.model is None:
+        if arguments.budget or arguments.think_start or arguments.think_end:
+            raise UsageError("--budget, --think-start and --think-end go with --model")
+        return None
+    return Weights(
+        name=arguments.model,
+        folder=local_folder(arguments.model),
+        budget=arguments.budget or DEFAULT_BUDGET,
+        think_start=arguments.think_start,
+        think_end=arguments.think_end,
+    )
+
+
+def _deliver(findings: Findings, folder: Path | None, as_json: bool, quiet: bool) -> Exit:
+    saved = store.save(findings, folder) if folder else None
+    if as_json:
+        sys.stdout.write(document.to_json(findings))
+    elif not quiet:
+        terminal.show_findings(findings)
+    if saved and not quiet:
+        print(f"Report: {saved} (and .json)", file=sys.stderr if as_json else sys.stdout)
+    return findings.exit_status

@@ -1,0 +1,25 @@
+"""Exit statuses, and the errors that end a command with one."""
+
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    AS_DECLARED = 0
+    ACTION_NEEDED = 1
+    WRONG_CALL = 2
+    NO_ANSWER = 3
+    INTERRUPTED = 130
+
+
+class StopgapError(Exception):
+    exit_status = Exit.NO_ANSWER
+
+
+class UsageError(StopgapError):
+    """The call or the configuration is wrong."""
+
+    exit_status = Exit.WRONG_CALL
+
+
+class NoAnswer(StopgapError):
+    """Something outside the call keeps the question from being answered."""

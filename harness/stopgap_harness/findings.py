@@ -1,0 +1,108 @@
+"""What a run means for its reader: what needs action, what stays open, and the exit status."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from stopgap_harness.errors import Exit
+from stopgap_harness.results import GATED, STOCK, Run, Target
+from stopgap_harness.verdicts import Verdict, drop_from, verdicts_on
+
+
+@dataclass(frozen=True)
+class Action:
+    target: str
+    kind: str
+    subject: str  # A patch or a scenario.
+    message: str
+
+
+@dataclass(frozen=True)
+class OpenFault:
+    target: str
+    scenario: str
+
+
+@dataclass(frozen=True)
+class Findings:
+    run: Run
+    verdicts: dict[str, list[Verdict]]  # By patch, oldest release first.
+    drop_from: dict[str, str | None]
+    actions: list[Action]
+    open_faults: list[OpenFault]
+
+    @property
+    def exit_status(self) -> Exit:
+        if self.actions:
+            return Exit.ACTION_NEEDED
+        if any(r.arm == "stock" and r.outcome == "error" for r in self.run.results):
+            return Exit.NO_ANSWER
+        return Exit.AS_DECLARED
+
+
+def assess(run: Run) -> Findings:
+    verdicts = {patch.id: verdicts_on(run, patch) for patch in run.patches}
+    all_verdicts = [verdict for row in verdicts.values() for verdict in row]
+    actions = [action for verdict in all_verdicts for action in _gate_actions(verdict)]
+    open_faults: list[OpenFault] = []
+    for target in run.targets_by_release():
+        actions += _declaration_actions(run, target)
+        actions += _gated_arm_actions(run, target, all_verdicts)
+        open_faults += _open_faults(run, target)
+    drops = {patch: drop_from(row) for patch, row in verdicts.items()}
+    return Findings(run, verdicts, drops, actions, open_faults)
+
+
+_GATE_TROUBLE = {
+    ("needed", False): ("gate_too_narrow", "is needed but its gate is off: widen the gate"),
+    ("droppable", True): ("gate_too_wide", "is not needed but its gate is on: narrow the gate"),
+    ("ineffective", True): ("patch_ineffective", "is ineffective and its gate is on: mend it"),
+    ("harmful", True): ("patch_harmful", "is harmful and its gate is on: narrow the gate"),
+}
+
+
+def _gate_actions(verdict: Verdict) -> Iterator[Action]:
+    if trouble := _GATE_TROUBLE.get((verdict.verdict, verdict.gate)):
+        kind, advice = trouble
+        message = f"{verdict.patch} {advice} ({verdict.reason})"
+        yield Action(verdict.target, kind, verdict.patch, message)
+
+
+def _declaration_actions(run: Run, target: Target) -> Iterator[Action]:
+    stock = run.results_of(target, STOCK)
+    for scenario in run.scenarios:
+        if (result := stock.get(scenario.id)) is None:
+            continue
+        declared = scenario.is_declared_faulty(target.mlx_lm)
+        if result.outcome == "violated" and not declared:
+            message = f"{scenario.id} is violated, but not declared faulty here ({result.detail})"
+            yield Action(target.id, "undeclared_fault", scenario.id, message)
+        elif result.outcome == "holds" and declared:
+            message = f"{scenario.id} holds, but is declared faulty here: narrow its faulty_in"
+            yield Action(target.id, "fault_gone", scenario.id, message)
+
+
+def _gated_arm_actions(run: Run, target: Target, verdicts: list[Verdict]) -> Iterator[Action]:
+    stock = run.results_of(target, STOCK)
+    relied_on = {
+        v.patch for v in verdicts if (v.target, v.verdict, v.gate) == (target.id, "needed", True)
+    }
+    to_be_mended = {id for patch in run.patches if patch.id in relied_on for id in patch.scenarios}
+    for id, gated in run.results_of(target, GATED).items():
+        if gated.outcome == "holds" or id not in stock:
+            continue
+        if stock[id].outcome == "holds":
+            message = f"{id} holds on stock and fails after apply() ({gated.detail})"
+            yield Action(target.id, "gated_regression", id, message)
+        elif stock[id].outcome == "violated" and id in to_be_mended:
+            message = f"{id} holds with its patch alone and fails after apply() ({gated.detail})"
+            yield Action(target.id, "gated_unmended", id, message)
+
+
+def _open_faults(run: Run, target: Target) -> list[OpenFault]:
+    covered = {id for patch in run.patches for id in patch.scenarios}
+    declared = {each.id for each in run.scenarios if each.is_declared_faulty(target.mlx_lm)}
+    return [
+        OpenFault(target.id, id)
+        for id, result in run.results_of(target, STOCK).items()
+        if result.outcome == "violated" and id in declared - covered
+    ]

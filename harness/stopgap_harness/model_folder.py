@@ -1,0 +1,33 @@
+"""Turns the value of --model into a folder, downloading it once for all workers."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from stopgap_harness.errors import Exit, NoAnswer, UsageError
+from stopgap_harness.processes import capture
+from stopgap_harness.weights import Weights
+from stopgap_harness.workspace import Workspace
+
+
+def local_folder(model: str) -> str:
+    """The model's folder, or "" if the name is to be looked up on Hugging Face."""
+    path = Path(model).expanduser()
+    if not path.exists() and not model.startswith(("/", ".", "~")):
+        return ""
+    for pattern in ("config.json", "*.safetensors"):
+        if not any(path.glob(pattern)):
+            raise UsageError(f"--model {model}: not a model folder, as it has no {pattern}")
+    return str(path.resolve())
+
+
+def locate_weights(weights: Weights, python: Path, workspace: Workspace) -> Weights:
+    if weights.folder:
+        return weights
+    scratch = workspace.new_worker_folder()
+    command = [str(python), "-m", "stopgap_harness.worker.download", weights.name]
+    done = capture(command, cwd=scratch, env=workspace.variables(scratch))
+    if done.returncode == 0:
+        return replace(weights, folder=local_folder(done.stdout.splitlines()[-1]))
+    error = UsageError if done.returncode == Exit.WRONG_CALL else NoAnswer
+    cause = done.stderr.strip().rpartition("\n")[2]
+    raise error(f"--model {weights.name}: no such folder, and from Hugging Face: {cause}")

@@ -1,0 +1,41 @@
+"""What a run is doing, on standard error."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.status import Status
+from rich.text import Text
+
+from stopgap_harness.results import Arm, Result
+
+_WORDS = {"holds": "hold", "violated": "violated", "not_applicable": "n/a", "error": "in error"}
+
+
+class Progress:
+    def __init__(self, status: Status) -> None:
+        self._status = status
+
+    def doing(self, activity: str) -> None:
+        """Shown beside a spinner, on a terminal only."""
+        self._status.update(Text(activity))
+
+    def note(self, line: str) -> None:
+        self._status.console.print(Text(line), soft_wrap=True)
+
+    def scenario_started(self, target: str, arm: Arm, scenario: str) -> None:
+        self.doing(f"{target} {arm}: {scenario}")
+
+    def arm_finished(
+        self, target: str, arm: Arm, results: Sequence[Result], seconds: float
+    ) -> None:
+        counts = Counter(str(result.outcome) for result in results)
+        tally = ", ".join(f"{counts[key]} {word}" for key, word in _WORDS.items() if counts[key])
+        self.note(f"{target} {arm}: {tally} ({seconds:.1f} s)")
+
+
+@contextmanager
+def show_progress() -> Iterator[Progress]:
+    with Console(stderr=True).status("working") as status:
+        yield Progress(status)

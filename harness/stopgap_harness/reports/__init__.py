@@ -1,0 +1,1 @@
+"""Findings as JSON, Markdown and terminal text."""

@@ -1,0 +1,82 @@
+"""Findings as a Markdown page."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from stopgap_harness.findings import Findings
+from stopgap_harness.reports import grids, sentences
+from stopgap_harness.reports.grids import Grid
+from stopgap_harness.reports.text import printable
+from stopgap_harness.results import Arm, Run
+
+_MEASUREMENTS = {
+    "Reasoning tokens": "reasoning_tokens",
+    "Largest distance of a sampled distribution from the expected one": "largest_distance",
+    "Prefill tokens per second": "prefill_tokens_per_s",
+    "Decode tokens per second": "decode_tokens_per_s",
+}
+
+
+def to_markdown(findings: Findings) -> str:
+    run = findings.run
+    blocks = [
+        "# Which patches does mlx-lm still need?",
+        _escape(f"{sentences.setting(run)} Started {run.started[:19].replace('T', ' ')} UTC."),
+        _table(grids.verdicts(findings)),
+        _bullets([sentences.advice(findings, patch) for patch in findings.verdicts]),
+        _section("Needs action", _bullets(sentences.actions(findings))),
+        _section("Open faults that no patch covers", _bullets(sentences.open_faults(findings))),
+        _section("Errors", _bullets(sentences.errors(run))),
+        "## Outcomes",
+        "In this table and the ones below, an arrow leads from stock to patched by `apply()`.",
+        _table(grids.outcomes(run)),
+        _section("What was violated", _bullets(list(_violations(run)))),
+        *(
+            _section(title, _table(grids.measurements(run, metric)))
+            for title, metric in _MEASUREMENTS.items()
+        ),
+        "Throughput comes from one short pass and enters no verdict.",
+        _section("Versions", _table(grids.versions(run))),
+        _section("Logs", "\n\n".join(_logs(run))),
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _violations(run: Run) -> Iterator[str]:
+    places: dict[tuple[str, str], list[str]] = {}
+    for result in run.results:
+        if result.outcome == "violated":
+            place = f"{result.target} {Arm(result.arm, result.patch)}"
+            places.setdefault((result.scenario, result.detail), []).append(place)
+    for (scenario, detail), where in sorted(places.items()):
+        yield f"{scenario} ({', '.join(where)}): {detail}"
+
+
+def _logs(run: Run) -> Iterator[str]:
+    shown = set()
+    for result in run.results:
+        if result.log.strip() and result.log not in shown:
+            shown.add(result.log)
+            title = f"{result.target} {Arm(result.arm, result.patch)}, {result.scenario}"
+            # An indented block has no closing fence that the log could contain.
+            lines = printable(result.log.strip("\n")).splitlines()
+            yield f"### {_escape(title)}\n\n" + "\n".join(f"    {line}" for line in lines)
+
+
+def _section(title: str, body: str) -> str:
+    return f"## {title}\n\n{body}" if body else ""
+
+
+def _bullets(lines: Sequence[str]) -> str:
+    return "\n".join(f"- {_escape(line)}" for line in lines)
+
+
+def _table(grid: Grid) -> str:
+    if not grid.rows:
+        return ""
+    rows = [grid.header, ["---"] * len(grid.header), *grid.rows]
+    return "\n".join(f"| {' | '.join(map(_escape, row))} |" for row in rows)
+
+
+def _escape(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~]", r"\\\g<0>", printable(" ".join(text.split())))

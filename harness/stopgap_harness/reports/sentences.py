@@ -1,0 +1,80 @@
+"""Findings in plain words."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from stopgap_harness.findings import Findings
+from stopgap_harness.results import Arm, Run
+from stopgap_harness.verdicts import Verdict, VerdictName
+
+Key = TypeVar("Key")
+
+
+def setting(run: Run) -> str:
+    """Where the verdicts come from, and so what they can speak for."""
+    device = run.targets[0].device
+    platforms = _listed(sorted({target.platform for target in run.targets}))
+    extras = sorted({extra for target in run.targets for extra in target.extra_requirements})
+    sentence = f"Measured on {device} ({platforms}) with {run.model or 'the built-in models'}"
+    sentence += f" and {_listed(extras)}" if extras else ""
+    sentence += f", up to mlx-lm {run.targets_by_release()[-1].mlx_lm}."
+    return sentence if device == "metal" else f"{sentence} This is not a Metal result."
+
+
+def advice(findings: Findings, patch: str) -> str:
+    """One sentence that answers "can I drop this patch?"."""
+    verdicts = findings.verdicts[patch]
+
+    def on(name: VerdictName) -> str:
+        return _listed([verdict.target for verdict in verdicts if verdict.verdict == name])
+
+    clauses = [f"{name} on {on(name)}" for name in ("needed", "ineffective", "harmful") if on(name)]
+    if release := findings.drop_from[patch]:
+        clauses.append(f"drop it once you require {release}")
+    elif verdicts[-1].verdict == "needed":
+        clauses.append("keep it")
+    elif on("droppable"):
+        clauses.append(f"not needed on {on('droppable')}")
+    clauses += _unanswered(verdicts)
+    clauses = clauses or [f"does not apply to {on('not_applicable')}"]
+    return f"{patch}: {'; '.join(clauses)}."
+
+
+def actions(findings: Findings) -> list[str]:
+    groups = _grouped((action.message, action.target) for action in findings.actions)
+    return [f"On {_listed(targets)}: {message}." for message, targets in groups.items()]
+
+
+def open_faults(findings: Findings) -> list[str]:
+    groups = _grouped((fault.scenario, fault.target) for fault in findings.open_faults)
+    return [f"{scenario} on {_listed(targets)}" for scenario, targets in groups.items()]
+
+
+def errors(run: Run) -> list[str]:
+    """One line per cause: a worker that cannot start gives every scenario the same error."""
+    groups = _grouped(
+        ((result.target, Arm(result.arm, result.patch), result.detail), result.scenario)
+        for result in run.results
+        if result.outcome == "error"
+    )
+    return [
+        f"{target} {arm}, {_listed(ids) if len(ids) <= 3 else f'{len(ids)} scenarios'}: {detail}"
+        for (target, arm, detail), ids in groups.items()
+    ]
+
+
+def _unanswered(verdicts: Sequence[Verdict]) -> list[str]:
+    groups = _grouped((v.reason, v.target) for v in verdicts if v.verdict == "inconclusive")
+    return [f"no answer on {_listed(targets)} ({reason})" for reason, targets in groups.items()]
+
+
+def _grouped(pairs: Iterable[tuple[Key, str]]) -> dict[Key, list[str]]:
+    groups = defaultdict(list)
+    for key, member in pairs:
+        groups[key].append(member)
+    return groups
+
+
+def _listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

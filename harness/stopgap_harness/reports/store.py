@@ -1,0 +1,83 @@
+"""Report files: writing a run, and reading and merging stored ones."""
+
+import secrets
+import tempfile
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TypeVar
+
+from stopgap_harness.errors import UsageError
+from stopgap_harness.files import write_whole
+from stopgap_harness.findings import Findings
+from stopgap_harness.reports.document import from_json, to_json
+from stopgap_harness.reports.markdown import to_markdown
+from stopgap_harness.results import PatchInfo, Run, ScenarioInfo
+
+DEFAULT_FOLDER = Path("reports", "runs")
+
+Declared = TypeVar("Declared", PatchInfo, ScenarioInfo)
+
+
+def check_writable(folder: Path) -> None:
+    """Called before a run, so that its results are not lost after it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UsageError(f"cannot write reports to {folder}: {error.strerror}") from error
+
+
+def save(findings: Findings, folder: Path) -> Path:
+    """Write both forms under a new name, and return the Markdown file."""
+    name = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}"
+    markdown = to_markdown(findings).encode(errors="backslashreplace")
+    write_whole(folder / f"{name}.json", to_json(findings).encode())
+    write_whole(folder / f"{name}.md", markdown)
+    return folder / f"{name}.md"
+
+
+def load(places: Sequence[Path]) -> list[Run]:
+    """Read the given report files, and the ones in the given folders. Oldest first."""
+    runs = []
+    for place in places:
+        files = [place] if place.is_file() else sorted(place.glob("*.json"))
+        if not files:
+            raise UsageError(f"there is no report in {place}")
+        for file in files:
+            try:
+                runs.append(from_json(file.read_bytes()))
+            except (OSError, ValueError) as error:
+                raise UsageError(f"{file} cannot be read as a report: {error}") from error
+    return sorted(runs, key=lambda run: run.started)
+
+
+def merge(runs: Sequence[Run]) -> Run:
+    """Join runs, given oldest first. A target is taken whole from the newest run that has it."""
+    newest = {target.id: (target, run) for run in runs for target in run.targets}
+    settings = {(t.device, run.model or "built-in models") for run in runs for t in run.targets}
+    if len(settings) > 1:
+        found = " and ".join(f"{model} on {device}" for device, model in sorted(settings))
+        raise UsageError(f"one verdict cannot mix devices or models, and these have {found}")
+    used = [run for run in runs if any(run is source for _, source in newest.values())]
+    return Run(
+        started=used[0].started,
+        model=used[0].model,
+        targets=tuple(target for target, _ in newest.values()),
+        patches=_agreed(patch for run in used for patch in run.patches),
+        scenarios=_agreed(scenario for run in used for scenario in run.scenarios),
+        results=tuple(
+            result
+            for id, (_, run) in newest.items()
+            for result in run.results
+            if result.target == id
+        ),
+    )
+
+
+def _agreed(declarations: Iterable[Declared]) -> tuple[Declared, ...]:
+    by_id: dict[str, Declared] = {}
+    for declaration in declarations:
+        if by_id.setdefault(declaration.id, declaration) != declaration:
+            raise UsageError(f"these reports declare {declaration.id} differently: run them anew")
+    return tuple(by_id.values())

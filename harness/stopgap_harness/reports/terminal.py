@@ -1,0 +1,92 @@
+"""Findings and the catalog on standard output."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from stopgap_harness.catalog import Catalog
+from stopgap_harness.findings import Findings
+from stopgap_harness.reports import grids, sentences
+from stopgap_harness.reports.grids import Grid
+from stopgap_harness.reports.text import printable
+
+_GAP = "  "
+_STYLES = {
+    "needed": "yellow",
+    "droppable": "green",
+    "ineffective": "red",
+    "harmful": "red",
+    "inconclusive": "red",
+}
+
+
+def show_findings(findings: Findings) -> None:
+    console, run = Console(soft_wrap=True), findings.run
+    _show_grid(console, grids.verdicts(findings))
+    _show_lines(console, "", [sentences.advice(findings, patch) for patch in findings.verdicts])
+    _show_grid(console, grids.headline(run))
+    if not findings.verdicts:
+        _show_grid(console, grids.outcomes(run))
+    _show_lines(console, "Open faults that no patch covers", sentences.open_faults(findings))
+    _show_lines(console, "Errors (their logs are in the report)", sentences.errors(run))
+    _show_lines(console, "Needs action", sentences.actions(findings))
+    _show_lines(console, "", [sentences.setting(run)])
+
+
+def show_catalog(catalog: Catalog, releases: Sequence[str]) -> None:
+    console = Console(soft_wrap=True)
+    for patch in catalog.patches:
+        lines = [
+            patch.symptom,
+            f"gate: mlx-lm{patch.affects}",
+            f"upstream: {patch.upstream_status}, {' '.join(patch.upstream_links)}",
+            f"scenarios: {', '.join(patch.scenarios)}",
+        ]
+        _show_lines(console, patch.id, lines)
+    _show_lines(
+        console,
+        "Scenarios",
+        [
+            f"{s.id}: {s.summary}" + (f" Faulty in {s.faulty_in}." if s.faulty_in else "")
+            for s in catalog.scenarios
+        ],
+    )
+    _show_lines(console, "Pinned releases", [", ".join(releases)])
+
+
+def _show_lines(console: Console, title: str, lines: Sequence[str]) -> None:
+    if not lines:
+        return
+    console.print()
+    if title:
+        console.print(Text(title, style="bold"))
+    for line in lines:
+        console.print(Text(_GAP * bool(title) + printable(line)))
+
+
+def _show_grid(console: Console, grid: Grid) -> None:
+    if not grid.rows:
+        return
+    rows = [[printable(cell) for cell in row] for row in (grid.header, *grid.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for columns in _column_groups(widths, console.width if console.is_terminal else None):
+        console.print()
+        for row in rows:
+            line = Text(style="bold" if row is rows[0] else "")
+            for at in columns:
+                line.append(row[at].ljust(widths[at]) + _GAP, _STYLES.get(row[at].rstrip("*")))
+            line.rstrip()
+            console.print(line)
+
+
+def _column_groups(widths: Sequence[int], limit: int | None) -> Iterator[list[int]]:
+    """Continue a wide table below itself: shortening a cell could hide a verdict."""
+    group = [0]
+    for column in range(1, len(widths)):
+        width = sum(widths[at] + len(_GAP) for at in group) + widths[column]
+        if limit is not None and width > limit and len(group) > 1:
+            yield group
+            group = [0]
+        group.append(column)
+    yield group

@@ -1,0 +1,1 @@
+"""From the name of what to test to a ready interpreter."""

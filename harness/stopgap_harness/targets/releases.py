@@ -1,0 +1,41 @@
+"""Names of mlx-lm releases."""
+
+import re
+import tomllib
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from stopgap_harness.errors import UsageError
+
+# mlx-lm release -> mlx release
+PINNED: dict[str, str] = tomllib.loads(Path(__file__).with_name("pinned.toml").read_text())
+
+_PREFIX = re.compile(r"^(mlx[-_]lm\s*)?(==\s*)?", re.IGNORECASE)
+
+
+def parse_release(name: str) -> str:
+    """`0.31.3`, `v0.31.3`, `==0.31.3` and `mlx-lm==0.31.3` all give `0.31.3`."""
+    try:
+        version = Version(_PREFIX.sub("", name.strip()))
+    except InvalidVersion:
+        raise unknown_release(name) from None
+    # Written with three parts, so that 0.32 and 0.32.0 are one target.
+    padded = Version(".".join(map(str, _three_parts(version.release))))
+    return str(padded if padded == version else version)
+
+
+def unknown_release(name: str) -> UsageError:
+    numbers = tuple(int(number) for number in re.findall(r"\d{1,9}", name))
+    wanted = numbers or max(map(Version, PINNED)).release
+    nearest = min(PINNED, key=lambda pinned: abs(_rank(Version(pinned).release) - _rank(wanted)))
+    return UsageError(f"unknown mlx-lm release {name!r}; the nearest pinned one is {nearest}")
+
+
+def _rank(numbers: tuple[int, ...]) -> int:
+    major, minor, micro = _three_parts(numbers)
+    return (major * 1000 + minor) * 1000 + micro
+
+
+def _three_parts(numbers: tuple[int, ...]) -> tuple[int, ...]:
+    return (*numbers, 0, 0)[:3]

@@ -1,0 +1,1 @@
+"""The process that runs one arm inside a target, and the messages that it exchanges."""

@@ -1,0 +1,50 @@
+"""The host writes one `Job`. The worker appends events to a file, one JSON object a line.
+
+{"facts": {...}}                    versions and the like, for the target
+{"at_stake": [ids], "log_at": n}    the scenarios that a crash or a hang would now cost
+{"result": {...}}                   one scenario's outcome
+{"done": true}                      the worker ended by itself
+"""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Job:
+    arm: str
+    patch: str | None
+    device: str
+    scenario_files: dict[str, str]  # id -> path
+
+    def write(self, folder: Path) -> None:
+        (folder / "job.json").write_text(json.dumps(asdict(self)))
+
+    @classmethod
+    def read(cls, folder: Path) -> "Job":
+        return cls(**json.loads((folder / "job.json").read_text()))
+
+
+class Events:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "events.jsonl"
+        self._path.touch()
+        self._read_up_to = 0
+
+    def send(self, **event: Any) -> None:
+        with self._path.open("a") as file:
+            file.write(json.dumps(event) + "\n")
+
+    def receive(self) -> list[dict[str, Any]]:
+        """The events that have arrived whole since the last call."""
+        with self._path.open("rb") as file:
+            file.seek(self._read_up_to)
+            lines = [line for line in file if line.endswith(b"\n")]
+        self._read_up_to += sum(map(len, lines))
+        return [json.loads(line) for line in lines]
+
+
+def log_file(folder: Path) -> Path:
+    return folder / "output.log"

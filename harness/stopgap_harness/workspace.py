@@ -1,0 +1,85 @@
+"""A run's private scratch space, and the surroundings that its workers see."""
+
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import mlx_stopgap
+import stopgap_harness
+import stopgap_scenarios
+from stopgap_harness.devices import platform_name
+from stopgap_harness.files import cache_folder, write_whole
+
+# Settings that would change which code runs, which patches apply or which tests are collected.
+_FOREIGN_SETTINGS = ("PYTHON", "PYTEST_", "MLX_STOPGAP_", "STOPGAP_", "MLX_DISABLE_COMPILE")
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @property
+    def library(self) -> Path:
+        """Our three packages alone. The folder they are installed in holds the host's too."""
+        return self.root / "library"
+
+    def scenario_file(self, name: str) -> Path:
+        return self.library / stopgap_scenarios.__name__ / name
+
+    def new_worker_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(prefix="worker-", dir=self.root))
+
+    def variables(self, worker_folder: Path) -> dict[str, str]:
+        variables = {k: v for k, v in os.environ.items() if not k.startswith(_FOREIGN_SETTINGS)}
+        variables |= {
+            "PYTHONPATH": str(self.library),
+            "PYTHONUNBUFFERED": "1",
+            "PYTHONUTF8": "1",
+            "PYTHONFAULTHANDLER": "1",
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+            "TMPDIR": str(worker_folder),
+            # Newer Apple GPUs otherwise multiply float32 matrices at reduced precision.
+            "MLX_ENABLE_TF32": "0",
+        }
+        if sys.platform == "linux" and not shutil.which("g++"):
+            variables["MLX_DISABLE_COMPILE"] = "1"
+        return variables
+
+
+@contextmanager
+def new_workspace() -> Iterator[Workspace]:
+    with tempfile.TemporaryDirectory(prefix="stopgap-", ignore_cleanup_errors=True) as root:
+        workspace = Workspace(Path(root).resolve())
+        for package in (mlx_stopgap, stopgap_harness, stopgap_scenarios):
+            shutil.copytree(
+                package.__path__[0],
+                workspace.library / package.__name__,
+                ignore=shutil.ignore_patterns("__pycache__"),
+            )
+        yield workspace
+
+
+# On the CPU, MLX builds each kernel in place under TMPDIR, where a second process could load it
+# half written and a killed one could leave it so. Workers therefore get copies, and only one that
+# ended by itself gives new kernels back.
+def lend_kernels(worker_folder: Path) -> None:
+    shutil.copytree(
+        cache_folder(f"kernels/{platform_name()}"),
+        worker_folder,
+        dirs_exist_ok=True,
+        ignore=shutil.ignore_patterns(".*"),
+    )
+
+
+def keep_kernels(worker_folder: Path) -> None:
+    cache = cache_folder(f"kernels/{platform_name()}")
+    for kernel in worker_folder.glob("mlx/**/*.so"):
+        kept = cache / kernel.relative_to(worker_folder)
+        if not kept.exists():
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            write_whole(kept, kernel.read_bytes())

@@ -1,0 +1,105 @@
+"""Thin sessions over the harness. They share the one environment of scripts/tools.py."""
+
+import argparse
+import json
+import os
+import runpy
+import secrets
+import tempfile
+import tomllib
+from pathlib import Path
+
+import nox
+
+nox.needs_version = ">=2024.10.9"
+nox.options.default_venv_backend = "none"
+
+ROOT = Path(__file__).resolve().parent
+RELEASES = list(tomllib.loads((ROOT / "harness/stopgap_harness/targets/pinned.toml").read_text()))
+# A folder per call, so that a partial run cannot pick up an earlier one's results.
+# The variable carries it into the processes of `nox --parallel`.
+PARTS = ROOT / ".nox" / "parts" / os.environ.setdefault("STOPGAP_NOX_RUN", secrets.token_hex(6))
+
+ensure_tools = runpy.run_path(str(ROOT / "scripts" / "tools.py"))["ensure_tools"]
+
+
+@nox.session(name="scenarios-mlxlm")
+@nox.parametrize("release", RELEASES, ids=RELEASES)
+def scenarios(session: nox.Session, release: str) -> None:
+    """Say which patches each mlx-lm release still needs. Takes the options of `stopgap run`."""
+    session.notify("summary")
+    options, rest = split_options(session)
+    if options.target:
+        session.skip("the targets given with -t run instead")
+    stopgap(session, "run", "-t", release, *rest, "--quiet", "--out", str(PARTS))
+
+
+@nox.session(default=False)
+def summary(session: nox.Session) -> None:
+    """Merge the releases that scenarios-mlxlm has just run. It follows by itself."""
+    options, _ = split_options(session)
+    if options.target:
+        stopgap(session, "run", *session.posargs)
+    elif any(PARTS.glob("*.json")):
+        stopgap(session, "report", str(PARTS), "--out", options.out, *["--json"] * options.json)
+    else:
+        session.error("no release has left a report in this call")
+
+
+@nox.session(default=False)
+def tests(session: nox.Session) -> None:
+    """Run this project's tests. Takes the options of pytest."""
+    python(session, "pytest", *session.posargs)
+
+
+@nox.session(default=False)
+def lint(session: nox.Session) -> None:
+    """Run ruff on everything and strict mypy on the source."""
+    python(session, "ruff", "check", ".")
+    python(session, "ruff", "format", "--check", ".")
+    python(session, "mypy")
+
+
+@nox.session(name="check-locks", default=False)
+def check_locks(session: nox.Session) -> None:
+    """Check that every lock resolves to wheels for Apple silicon."""
+    python(session, "stopgap_harness.targets.locks", "check")
+
+
+@nox.session(name="refresh-locks", default=False)
+def refresh_locks(session: nox.Session) -> None:
+    """Resolve every pinned release anew."""
+    python(session, "stopgap_harness.targets.locks", "refresh")
+
+
+@nox.session(name="refresh-report", default=False)
+def refresh_report(session: nox.Session) -> None:
+    """Run everything, and replace this platform's committed report if all is as declared."""
+    with tempfile.TemporaryDirectory(dir=ensure_tools().parents[1]) as folder:
+        # One arm at a time, so that none slows another.
+        stopgap(session, "run", "--jobs", "1", "--out", folder)
+        for report in Path(folder).glob("*.json"):
+            target = json.loads(report.read_text())["targets"][0]
+            name = f"{target['platform']}-{target['device']}"
+            for suffix in (".json", ".md"):
+                report.with_suffix(suffix).replace(ROOT / "reports" / f"{name}{suffix}")
+            session.log(f"Moved to reports/{name}.md and .json")
+
+
+def split_options(session: nox.Session) -> tuple[argparse.Namespace, list[str]]:
+    """Set apart the options that concern the whole call and not one release."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("-t", "--target")
+    parser.add_argument("--out", default="reports/runs")
+    parser.add_argument("--json", action="store_true")
+    return parser.parse_known_args(session.posargs)
+
+
+def stopgap(session: nox.Session, *arguments: str) -> None:
+    python(session, "stopgap_harness", *arguments)
+
+
+def python(session: nox.Session, module: str, *arguments: str) -> None:
+    # After Ctrl-C, nox's default of 0.3 s is too short for the harness to clean up.
+    command = [ensure_tools() / "python", "-m", module, *arguments]
+    session.run(*command, external=True, log=False, interrupt_timeout=10)
