@@ -86,6 +86,12 @@ def refresh_report(session: nox.Session) -> None:
             session.log(f"Moved to reports/{name}.md and .json")
 
 
+@nox.session(default=False)
+def measure(session: nox.Session) -> None:
+    """Measure the harness's time and memory, and what apply() adds to a start-up."""
+    python(session, "scripts.measure")
+
+
 def split_options(session: nox.Session) -> tuple[argparse.Namespace, list[str]]:
     """Set apart the options that concern the whole call and not one release."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)

@@ -44,7 +44,7 @@ def judge(scenarios: Sequence[str], stock: Outcomes, forced: Outcomes) -> tuple[
         return "needed", f"{violated[0]} is violated on stock and holds with the patch"
     # One scenario can show that a patch is needed. Only all of them can show that it is not.
     if left_out := [id for id in scenarios if id not in stock]:
-        return "inconclusive", f"{len(left_out)} of its {len(scenarios)} scenarios were not run"
+        return "inconclusive", f"-s left out {len(left_out)} of its {len(scenarios)} scenarios"
     if on_stock("holds"):
         return "droppable", "all of its scenarios that apply hold on stock"
     return "not_applicable", "none of its scenarios applies"

@@ -50,7 +50,12 @@ class Engine:
         for _ in range(times):
             prefilling = self.prefilling
             self._meter.enter("prefill" if prefilling else "decode")
-            for response in batch_api.step(self._generator):
+            try:
+                responses = batch_api.step(self._generator)
+            except Exception:
+                self._meter.enter(None)
+                raise
+            for response in responses:
                 self._deliver(response, count_as_decode=not prefilling)
             if not self._live:
                 self._meter.enter(None)

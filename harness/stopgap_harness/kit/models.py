@@ -51,7 +51,7 @@ def scripted_model(
     # The norm scales a one-hot vector by the root of its length.
     module.model.norm.weight = mx.full((size,), size**-0.5)
     module.lm_head.weight = mx.array(head)
-    mx.eval(module.parameters())
+    _warm_up(module)
     return Model("scripted", module, end_tokens)
 
 
@@ -60,8 +60,13 @@ def load_model(folder: str, name: str) -> Model:
     module, tokenizer = mlx_lm.load(folder)
     if mx.default_device() == mx.cpu:
         module.set_dtype(mx.float32)  # The half types are slower on the CPU.
-        mx.eval(module.parameters())
+    _warm_up(module)
     return Model(name, module, tokenizer=tokenizer)
+
+
+def _warm_up(module: Any) -> None:
+    """Load the weights and compile the model's kernels before any clock starts."""
+    mx.eval(module(mx.array([[0, 0]])), module(mx.array([[0]])))
 
 
 def logprob_tolerance(dtype: Any) -> float:

@@ -63,8 +63,14 @@ def _stock_and_gated(run: Run, show: Callable[[Result], str]) -> Grid:
         if any(stock + gated):
             pairs = zip(stock, gated, strict=True)
             cells = [a if a == b else f"{a or '-'} → {b or '-'}" for a, b in pairs]
-            rows.append([scenario.id, *cells])
+            rows.append([_label(run, scenario.id), *cells])
     return Grid(_header(run, "scenario"), rows)
+
+
+def _label(run: Run, scenario: str) -> str:
+    """In a run on real weights, mark the scenarios that did not use them."""
+    used = {result.metrics.get("model") for result in run.results if result.scenario == scenario}
+    return f"{scenario} (scripted)" if run.model and "scripted" in used else scenario
 
 
 def _cells(run: Run, arm: Arm, scenario: str, show: Callable[[Result], str]) -> list[str]:

@@ -35,7 +35,8 @@ def to_markdown(findings: Findings) -> str:
             _section(title, _table(grids.measurements(run, metric)))
             for title, metric in _MEASUREMENTS.items()
         ),
-        "Throughput comes from one short pass and enters no verdict.",
+        "Throughput comes from one short pass and enters no verdict. On the CPU, the first run "
+        "on an mlx release also pays for compiling the samplers.",
         _section("Versions", _table(grids.versions(run))),
         _section("Logs", "\n\n".join(_logs(run))),
     ]

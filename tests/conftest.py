@@ -1,0 +1,18 @@
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from helpers import PACKAGES, ROOT, Project
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A copy of the project to run, and to spoil, in a folder with a space and an accent."""
+    folder = tmp_path / "the café"
+    for package in PACKAGES:
+        shutil.copytree(ROOT / package, folder / "source" / package.name)
+    return Project(folder)

@@ -1,0 +1,34 @@
+import mlx_lm
+import pytest
+from hypothesis import HealthCheck, settings
+from packaging.specifiers import SpecifierSet
+
+import mlx_stopgap
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=30,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "on(specifier): the releases that a test is for")
+
+
+def pytest_runtest_setup(item):
+    mark = item.get_closest_marker("on")
+    if mark and mlx_lm.__version__ not in SpecifierSet(mark.args[0]):
+        pytest.skip("for other releases")
+
+
+@pytest.fixture(autouse=True)
+def _stock_again(monkeypatch):
+    monkeypatch.delenv("MLX_STOPGAP_DISABLE", raising=False)
+    monkeypatch.delenv("MLX_STOPGAP_FORCE", raising=False)
+    yield
+    mlx_stopgap.revert()

@@ -1,0 +1,162 @@
+"""apply(), status() and revert() on the real library."""
+
+import importlib
+import subprocess
+import sys
+
+import mlx_lm
+import pytest
+
+from mlx_stopgap import PatchError, PatchWarning, apply, revert, status
+from stopgap_harness.kit.processors import always
+
+generate = importlib.import_module("mlx_lm.generate")
+
+ALIGNMENT, SLOTS, XTC, STOP = (
+    "batch-row-alignment",
+    "empty-processor-slots",
+    "xtc-row-threshold",
+    "stop-match-sequence",
+)
+
+
+def applied(decisions):
+    return {decision.id for decision in decisions if decision.applied}
+
+
+def reason(patch):
+    return {decision.id: decision.reason for decision in status()}[patch]
+
+
+def snapshot():
+    """The identity of every attribute of mlx-lm's loaded modules and their classes."""
+    owners = [module for name, module in sys.modules.items() if name.startswith("mlx_lm")]
+    found = {}
+    for owner in owners:
+        for name, value in vars(owner).items():
+            found[owner, name] = id(value)
+            if isinstance(value, type) and value.__module__.startswith("mlx_lm"):
+                owners += [value] if value not in owners else []
+    return found
+
+
+def python(*arguments, **options):
+    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, **options)
+
+
+def test_apply_is_idempotent_and_revert_restores_everything():
+    stock = snapshot()
+    first, patched = apply(), snapshot()
+    assert patched != stock
+    assert (apply(), status(), snapshot()) == (first, first, patched)
+    assert all(mlx_lm.__version__ in decision.reason for decision in first)
+
+    assert applied(revert()) == applied(revert()) == set()
+    assert snapshot() == stock
+    assert apply() == first
+
+
+@pytest.mark.on(">=0.32")
+def test_an_unaffected_release_is_untouched():
+    stock = snapshot()
+    assert applied(apply([ALIGNMENT, SLOTS, XTC])) == set()
+    assert snapshot() == stock
+    assert reason(XTC) == f"mlx-lm {mlx_lm.__version__} is outside >=0.24.0,<0.32.0"
+
+
+@pytest.mark.on("==0.31.3")
+def test_switching_off(monkeypatch):
+    assert applied(apply(only=XTC)) == {XTC}
+    assert applied(apply(disable=[XTC])) == {ALIGNMENT, SLOTS}
+    monkeypatch.setenv("MLX_STOPGAP_DISABLE", f"{SLOTS}, {XTC}")
+    assert applied(apply(force=XTC)) == {ALIGNMENT}
+    assert reason(XTC) == "switched off by MLX_STOPGAP_DISABLE"
+    assert applied(apply(disable="all")) == set()
+
+
+@pytest.mark.on("==0.32.2")
+def test_forcing(monkeypatch):
+    assert applied(apply(force=[XTC])) == {XTC, STOP}
+    monkeypatch.setenv("MLX_STOPGAP_FORCE", SLOTS)
+    assert applied(apply()) == {SLOTS, XTC, STOP}
+    assert reason(SLOTS) == "forced by MLX_STOPGAP_FORCE"
+    assert applied(revert(XTC)) == {SLOTS, STOP}
+
+
+def test_a_mistyped_id_names_the_nearest_and_changes_nothing(monkeypatch):
+    monkeypatch.setenv("MLX_STOPGAP_DISABLE", "xtc-row-treshold")
+    with pytest.raises(ValueError, match=f"MLX_STOPGAP_DISABLE.*nearest is '{XTC}'"):
+        apply()
+    assert applied(status()) == set()
+
+
+@pytest.mark.on("==0.32.2")
+def test_a_patch_that_fails_halfway_leaves_nothing(monkeypatch):
+    monkeypatch.delattr(generate.GenerationBatch, "next")  # The last thing that it needs.
+    before = snapshot()
+    with pytest.warns(PatchWarning, match=STOP):
+        assert applied(apply()) == set()
+    with pytest.raises(PatchError, match=STOP):
+        apply(only=STOP)
+    assert snapshot() == before
+    assert "cannot be installed" in reason(STOP)
+
+
+@pytest.mark.on("==0.30.7")
+def test_forcing_a_patch_onto_code_that_is_not_there_raises():
+    with pytest.raises(PatchError, match="GenerationBatch"):
+        apply(force=ALIGNMENT)
+
+
+@pytest.mark.on("==0.31.3")
+def test_revert_keeps_a_later_patch_of_someone_else(engine, counter):
+    stock = generate.GenerationBatch.filter
+    apply()
+    ours = generate.GenerationBatch.filter
+    theirs = generate.GenerationBatch.filter = lambda batch, keep: ours(batch, keep)
+    try:
+        revert()
+        used = engine()
+        used.run(counter.request(2))
+        assert used.run(counter.request(3, sampler=always(7))).tokens == (7, 8, 9)  # As on stock.
+        assert generate.GenerationBatch.filter is theirs
+    finally:
+        generate.GenerationBatch.filter = stock
+
+
+IMPORT = "from mlx_lm.sample_utils import apply_xtc as alias"
+APPLY = "import mlx_stopgap; mlx_stopgap.apply()"
+COUNT_REMOVED = """
+import mlx.core as mx
+rows = mx.log(mx.array([[.4, .3, .2, .06, .04], [.5, .11, .3, .05, .04]]))
+print(mx.isinf(alias(rows, 1.0, 0.1, [])[0]).sum().item())
+"""
+
+
+@pytest.mark.on("==0.31.3")
+@pytest.mark.parametrize(
+    ("steps", "removed"),
+    [
+        ([IMPORT, APPLY], "2"),
+        ([APPLY, IMPORT], "2"),
+        ([APPLY, IMPORT, "mlx_stopgap.revert()"], "3"),
+    ],
+)
+def test_the_order_of_imports_does_not_matter(steps, removed):
+    assert python("-c", "\n".join([*steps, COUNT_REMOVED])).stdout.strip() == removed
+
+
+@pytest.mark.on("==0.31.3")
+def test_the_launcher(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        f"{IMPORT}\n{COUNT_REMOVED}\nimport sys\nsys.exit(sys.argv[1])"
+    )
+    mine = python("-m", "mlx_stopgap", "mine", "--flag", cwd=tmp_path)
+    assert (mine.stdout, mine.returncode) == ("2\n", 1)
+    assert mine.stderr.endswith("--flag\n")
+
+    server = python("-m", "mlx_stopgap", "mlx_lm.server", "--help")
+    assert server.returncode == 0 and "--port" in server.stdout and XTC in server.stderr
+
+    missing = python("-m", "mlx_stopgap", "no.such.module")
+    assert missing.returncode == 2 and "no module named 'no.such.module'" in missing.stderr

@@ -1,0 +1,129 @@
+import json
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from helpers import ROOT, Report, made_up_run, start_stopgap
+from stopgap_harness.catalog import load_catalog
+from stopgap_harness.errors import UsageError
+from stopgap_harness.files import write_whole
+from stopgap_harness.findings import assess
+from stopgap_harness.reports import document, sentences, store, terminal
+from stopgap_harness.reports.markdown import to_markdown
+from stopgap_harness.targets.releases import PINNED
+
+NEEDED = (True, "violated", "holds", "holds")
+FIXED = (False, "holds", None, "holds")
+BROKEN = (False, "error", None, "error")
+
+
+@pytest.mark.parametrize(
+    ("arms", "sentence"),
+    [
+        ([NEEDED, NEEDED, FIXED], "p: needed on 1 and 2; drop it once you require 3."),
+        ([FIXED, NEEDED], "p: needed on 2; keep it."),
+        ([FIXED], "p: not needed on 1."),
+        ([(False, "not_applicable", None, None)], "p: does not apply to 1."),
+        ([(True, "violated", "violated", None)], "p: ineffective on 1."),
+        (
+            [NEEDED, FIXED, BROKEN],
+            "p: needed on 1; not needed on 2; no answer on 3 (s ended in an error on stock).",
+        ),
+    ],
+)
+def test_one_sentence_per_patch(arms, sentence):
+    run = made_up_run({str(number): each for number, each in enumerate(arms, 1)})
+    assert sentences.advice(assess(run), "p") == sentence
+
+
+@given(st.text())
+def test_a_run_survives_json(detail):
+    run = made_up_run({"1": NEEDED, "2": BROKEN}, "<2", detail=detail)
+    assert document.from_json(document.to_json(assess(run)).encode()) == run
+
+
+def test_text_from_a_log_stays_text(capsys):
+    hostile = "<script>x</script> [a](b) | [bold]\x1b[2J\n```\n# title"
+    findings = assess(made_up_run({"1": BROKEN}, detail=hostile))
+
+    html = MarkdownIt("commonmark").enable("table").render(to_markdown(findings))
+    terminal.show_findings(findings)
+
+    assert "&lt;script&gt;" in html
+    assert not any(markup in html for markup in ("<script>", "<a ", "<h1>title"))
+    printed = capsys.readouterr().out
+    assert "[bold]\\x1b[2J" in printed and "\x1b[2J" not in printed
+
+
+def test_a_narrow_terminal_continues_the_table_and_cuts_nothing(capsys, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("COLUMNS", "45")
+    terminal.show_findings(assess(made_up_run({f"0.{n}.0": FIXED for n in range(6)})))
+    printed = capsys.readouterr().out
+    assert (printed.count("droppable"), printed.count("patch (* gate on)")) == (6, 3)
+
+
+def test_merging_takes_each_target_from_its_newest_run():
+    runs = [made_up_run({"1": NEEDED, "2": BROKEN}), made_up_run({"2": FIXED})]
+    assert assess(store.merge(runs)).drop_from == {"p": "2"}
+
+
+@pytest.mark.parametrize(
+    ("other", "cause"),
+    [
+        (made_up_run({"2": FIXED}, device="metal"), "cannot mix devices"),
+        (replace(made_up_run({"2": FIXED}), model="some/model"), "some/model"),
+        (made_up_run({"2": FIXED}, faulty_in="<2"), "declare s differently"),
+    ],
+)
+def test_unlike_runs_are_not_merged(other, cause):
+    with pytest.raises(UsageError, match=cause):
+        store.merge([made_up_run({"1": NEEDED}), other])
+
+
+@pytest.mark.parametrize("content", [b"", b"[]", b'{"schema": 2}', b'{"schema": 1}', b"\xff{"])
+def test_an_unreadable_report_is_named(tmp_path, content):
+    (tmp_path / "damaged.json").write_bytes(content)
+    with pytest.raises(UsageError, match=r"damaged\.json"):
+        store.load([tmp_path])
+
+
+def test_saving_overwrites_nothing(tmp_path):
+    findings = assess(made_up_run({"1": NEEDED}))
+    store.save(findings, tmp_path)
+    store.save(findings, tmp_path)
+    assert sorted(file.suffix for file in tmp_path.iterdir()) == [".json", ".json", ".md", ".md"]
+
+
+def test_an_interrupted_write_leaves_no_file(tmp_path, monkeypatch):
+    def half_then_interrupt(path, content):
+        path.write_text("half")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("pathlib.Path.write_bytes", half_then_interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        write_whole(tmp_path / "report.json", b"whole")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_stored_report_of_schema_1_opens_whole(tmp_path):
+    file = ROOT / "tests" / "stored" / "schema-1.json"
+    report = Report.of(start_stopgap(tmp_path, "report", "--json", file))
+    stored = json.loads(file.read_text())
+    assert report.status == 0
+    for key in ("targets", "patches", "scenarios", "results"):
+        for old, new in zip(stored[key], report.document[key], strict=True):
+            assert old.items() <= new.items()
+    for row in stored["verdicts"]:
+        assert report.verdict(row["target"], row["patch"]) == (row["verdict"], row["gate"])
+
+
+def test_the_committed_report_is_current():
+    (run,) = store.load([ROOT / "reports" / "linux-x86_64-cpu.json"])
+    catalog = load_catalog()
+    advice = "run `nox -s refresh-report`"
+    assert (run.patches, run.scenarios) == (catalog.patches, catalog.scenarios), advice
+    assert {target.mlx_lm: target.mlx for target in run.targets} == PINNED, advice

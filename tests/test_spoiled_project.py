@@ -1,0 +1,110 @@
+"""Mistakes in a gate, a patch or a scenario, each made in a copy and run on a real release."""
+
+import pytest
+
+ALIGNMENT = "mlx_stopgap/batch_row_alignment.py"
+SLOTS = "mlx_stopgap/empty_processor_slots.py"
+ROWS = "stopgap_scenarios/test_batch_rows.py"
+
+
+def test_a_gate_too_wide(project):
+    project.edit(SLOTS, ">=0.31.2,<0.32.0", ">=0.31.2")
+    report = project.run("-t", "0.32.2", "-p", "empty-processor-slots")
+    assert report.verdict("0.32.2", "empty-processor-slots") == ("droppable", True)
+    assert (report.status, report.action_kinds()) == (1, {"gate_too_wide"})
+
+
+def test_a_gate_so_wide_that_the_patch_cannot_install(project):
+    project.edit(SLOTS, ">=0.31.2,<0.32.0", "<0.32.0")
+    report = project.run("-t", "0.30.7", "-p", "empty-processor-slots")
+    assert report.verdict("0.30.7", "empty-processor-slots") == ("harmful", True)
+    assert "cannot be installed" in report.result("mixed-processor-slots", "forced")["detail"]
+    assert report.status == 1
+
+
+def test_a_gate_too_narrow(project):
+    project.edit(SLOTS, ">=0.31.2,<0.32.0", "==0.31.2")
+    report = project.run("-t", "0.31.3", "-p", "empty-processor-slots")
+    assert report.verdict("0.31.3", "empty-processor-slots") == ("needed", False)
+    assert (report.status, report.action_kinds()) == (1, {"gate_too_narrow"})
+
+
+@pytest.mark.parametrize(
+    ("patch", "release"),
+    [
+        ("batch-row-alignment", "0.31.3"),
+        ("empty-processor-slots", "0.31.3"),
+        ("xtc-row-threshold", "0.31.3"),
+        ("stop-match-sequence", "0.32.2"),
+    ],
+)
+def test_a_patch_made_idle(project, patch, release):
+    module = f"mlx_stopgap/{patch.replace('-', '_')}.py"
+    project.edit(module, "install=install", "install=lambda edits: None")
+    report = project.run("-t", release, "-p", patch)
+    assert report.verdict(release, patch) == ("ineffective", True)
+    assert (report.status, report.action_kinds()) == (1, {"patch_ineffective"})
+    for scenario in report.document["scenarios"]:
+        outcome = report.result(scenario["id"], "forced")["outcome"]
+        assert outcome == ("violated" if scenario["faulty_in"] else "holds")
+
+
+def test_a_patch_that_mends_processors_but_not_samplers(project):
+    project.edit(ALIGNMENT, "if not any(batch.samplers)", "if False")
+    report = project.run("-t", "0.31.3", "-s", "grammar-order", "-s", "sampler-order")
+    assert report.result("grammar-order", "forced")["outcome"] == "holds"
+    assert report.verdict("0.31.3", "batch-row-alignment") == ("ineffective", True)
+
+
+def test_a_patch_that_wipes_live_processors(project):
+    project.edit(ALIGNMENT, "if not any(batch.logits_processors)", "if True")
+    report = project.run("-t", "0.31.3", "-s", "live-processors-survive")
+    assert report.verdict("0.31.3", "batch-row-alignment") == ("harmful", True)
+    assert report.status == 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("len(first.tokens)", "len(first.tokns)", "AttributeError"),
+        ("import traceback", "import tracebak", "tracebak"),
+        ("(6, TWO_TURNS), ", "(6, TWO_TURNS) ", "SyntaxError"),
+        ("def test_processor_joins", "def tset_processor_joins", "did not run"),
+        ("engine.run_together(second)", "engine.run_together(*None)", "TypeError"),
+    ],
+)
+def test_a_typo_in_a_scenario(project, old, new, cause):
+    project.edit(ROWS, old, new)
+    report = project.run("-t", "0.32.2", "-p", "empty-processor-slots")
+    assert report.verdict("0.32.2", "empty-processor-slots") == ("inconclusive", False)
+    assert cause in report.result("mixed-processor-slots")["detail"]
+    assert report.status == 3
+
+
+def test_a_renamed_api_is_an_error_and_not_a_pass(project):
+    project.edit("stopgap_harness/kit/batch_api.py", '"stop_sequences"', '"stop_words"')
+    report = project.run("-t", "0.32.2", "-s", "stop-suffix")
+    assert "its API has changed" in report.result("stop-suffix")["detail"]
+    assert report.status == 3
+
+
+def test_a_selection_that_misses_the_fault_does_not_let_the_patch_go(project):
+    report = project.run("-t", "0.31.3", "-s", "live-processors-survive")
+    assert report.result("live-processors-survive")["outcome"] == "holds"
+    assert report.verdict("0.31.3", "batch-row-alignment") == ("inconclusive", True)
+    assert report.status == 0
+
+
+@pytest.mark.parametrize("sampler", ["without_xtc", "xtc_on_first_token"])
+def test_a_wrong_sampler_is_caught_on_every_path(project, sampler):
+    project.edit(
+        "stopgap_scenarios/test_xtc_decoding.py",
+        "roll(engine, path, dice, xtc.sampler)",
+        f"roll(engine, path, dice, {sampler})",
+    )
+    report = project.run("-t", "0.32.2", "-s", "xtc-shift-*")
+    for path in ("single", "per-request", "shared"):
+        result = report.result(f"xtc-shift-{path}")
+        assert result["outcome"] == "violated"
+        assert all(f"A at {position}" in result["detail"] for position in (2, 3, 4))
+    assert report.status == 1

@@ -1,0 +1,67 @@
+"""Locks, environments, and releases that are not pinned."""
+
+import signal
+
+import pytest
+
+from helpers import Report, wait_until
+from stopgap_harness.targets import locks
+from stopgap_harness.targets.releases import PINNED
+
+
+@pytest.mark.parametrize(("release", "mlx"), PINNED.items())
+def test_a_lock_serves_both_platforms_and_holds_no_address(release, mlx):
+    lock = locks.lock_file(release).read_text()
+    assert {
+        f"mlx-lm=={release}",
+        f"mlx=={mlx}",
+        f"mlx-cpu=={mlx} ; sys_platform == 'linux'",
+        f"mlx-metal=={mlx} ; sys_platform == 'darwin'",
+    } <= set(lock.splitlines())
+    assert "/" not in lock
+
+
+def test_a_release_that_is_not_pinned_runs_on_its_neighbours_mlx(project):
+    report = project.run("-t", "0.30.6", "-s", "xtc-batch-rows")
+    assert report.verdict("0.30.6", "xtc-row-threshold") == ("needed", True)
+    assert report.document["targets"][0]["mlx"] == PINNED["0.30.7"]
+
+
+def test_with_varies_a_companion_package(project):
+    report = project.run("-t", "0.32.1", "--with", "mlx==0.32.5", "-s", "sampler-order")
+    assert (report.status, report.document["targets"][0]["mlx"]) == (0, "0.32.5")
+
+
+def test_an_environment_that_will_not_build_is_no_answer(project):
+    report = project.run(
+        *("-t", "0.32.2", "-p", "xtc-row-threshold"),
+        STOPGAP_CACHE_DIR=project.folder / "cache",
+        UV_OFFLINE=1,
+        UV_NO_CACHE=1,
+    )
+    assert report.verdict("0.32.2", "xtc-row-threshold") == ("inconclusive", False)
+    assert "would not build" in report.result("xtc-batch-rows")["detail"]
+    assert report.status == 3
+
+
+def test_it_runs_offline_once_the_environment_is_built(project):
+    arguments = ("-t", "0.31.3", "-s", "sampler-order")
+    assert project.run(*arguments).status == 0
+    offline = project.run(*arguments, UV_OFFLINE=1, UV_NO_CACHE=1, HF_HUB_OFFLINE=1)
+    assert offline.verdict("0.31.3", "batch-row-alignment") == ("needed", True)
+
+
+def test_a_build_that_is_interrupted_is_redone_and_two_runs_share_it(project):
+    cache = project.folder / "cache"
+    arguments = ("-t", "0.31.3", "-s", "sampler-order")
+    interrupted = project.start(*arguments, STOPGAP_CACHE_DIR=cache)
+    wait_until(lambda: any(cache.glob("envs/*/lib/*/site-packages/pytest")))
+    interrupted.send_signal(signal.SIGINT)
+    assert Report.of(interrupted).status == 130
+    assert not any(cache.glob("envs/*/ready"))
+
+    both = [project.start(*arguments, STOPGAP_CACHE_DIR=cache) for _ in range(2)]
+
+    for report in map(Report.of, both):
+        assert report.verdict("0.31.3", "batch-row-alignment") == ("needed", True)
+    assert len(list(project.folder.glob("reports/runs/*.json"))) == 2

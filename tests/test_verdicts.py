@@ -1,0 +1,110 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from helpers import made_up_run
+from stopgap_harness.findings import OpenFault, assess
+from stopgap_harness.verdicts import Verdict, drop_from, judge
+
+H, V, N, E = "holds", "violated", "not_applicable", "error"
+
+
+def outcomes(pair):
+    return {id: outcome for id, outcome in zip("ab", pair, strict=True) if outcome}
+
+
+@pytest.mark.parametrize(
+    ("stock", "forced", "verdict"),
+    [
+        ((V, H), (H, H), "needed"),
+        ((V, N), (H, N), "needed"),
+        ((V, None), (H, None), "needed"),
+        ((V, V), (H, V), "ineffective"),
+        ((V, H), (E, H), "ineffective"),
+        ((V, H), (N, H), "ineffective"),
+        ((H, H), (H, H), "droppable"),
+        ((H, N), (None, None), "droppable"),
+        ((H, H), (H, V), "harmful"),
+        ((V, H), (H, E), "harmful"),
+        ((E, H), (E, V), "harmful"),
+        ((N, N), (E, E), "not_applicable"),
+        ((E, H), (None, None), "inconclusive"),
+        ((E, V), (E, H), "inconclusive"),
+        ((V, H), (None, None), "inconclusive"),
+        ((H, None), (H, None), "inconclusive"),
+        ((None, None), (None, None), "inconclusive"),
+    ],
+)
+def test_verdict_table(stock, forced, verdict):
+    assert judge("ab", outcomes(stock), outcomes(forced))[0] == verdict
+
+
+any_pair = st.tuples(*[st.sampled_from([H, V, N, E, None])] * 2)
+
+
+@given(any_pair, any_pair)
+def test_only_complete_and_clean_evidence_lets_a_patch_go(stock, forced):
+    droppable = judge("ab", outcomes(stock), outcomes(forced))[0] == "droppable"
+    clean = set(stock) <= {H, N} and H in stock
+    unharmed = all(
+        after in (H, None) for before, after in zip(stock, forced, strict=True) if before == H
+    )
+    assert droppable == (clean and unharmed)
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "expected"),
+    [
+        ("droppable needed droppable droppable", "2"),
+        ("needed droppable needed droppable", "3"),
+        ("needed inconclusive droppable", "2"),
+        ("needed droppable inconclusive", None),
+        ("needed droppable harmful", None),
+        ("needed droppable not_applicable", None),
+        ("droppable needed", None),
+        ("droppable droppable", None),
+        ("ineffective droppable", None),
+    ],
+)
+def test_drop_from(verdicts, expected):
+    row = [Verdict(str(n), "p", name, False, "") for n, name in enumerate(verdicts.split())]
+    assert drop_from(row) == expected
+
+
+def test_releases_are_ordered_as_versions():
+    run = made_up_run({"0.10.0": (False, H, None, H), "0.9.0": (True, V, H, H)}, "<0.10")
+    assert assess(run).drop_from == {"p": "0.10.0"}
+
+
+@pytest.mark.parametrize(
+    ("arms", "faulty_in", "kinds", "status"),
+    [
+        ((True, V, H, H), "<2", [], 0),
+        ((False, H, None, H), None, [], 0),
+        ((False, V, V, V), "<2", [], 0),
+        ((False, V, H, V), "<2", ["gate_too_narrow"], 1),
+        ((True, H, H, H), None, ["gate_too_wide"], 1),
+        ((True, V, V, V), "<2", ["patch_ineffective"], 1),
+        ((True, H, V, V), None, ["patch_harmful", "gated_regression"], 1),
+        ((True, V, H, H), ">2", ["undeclared_fault"], 1),
+        ((False, H, None, H), "<2", ["fault_gone"], 1),
+        ((False, H, None, E), None, ["gated_regression"], 1),
+        ((True, V, H, V), "<2", ["gated_unmended"], 1),
+        ((True, E, E, E), "<2", [], 3),
+    ],
+)
+def test_actions_and_exit_status(arms, faulty_in, kinds, status):
+    findings = assess(made_up_run({"1.0.0": arms}, faulty_in))
+    assert [action.kind for action in findings.actions] == kinds
+    assert findings.exit_status == status
+
+
+def test_action_outranks_no_answer():
+    run = made_up_run({"1.0.0": (True, E, E, E), "2.0.0": (True, H, H, H)})
+    assert assess(run).exit_status == 1
+
+
+def test_a_declared_fault_without_a_patch_is_open_and_no_failure():
+    findings = assess(made_up_run({"1.0.0": (False, V, None, V)}, "<2", covered=False))
+    assert findings.open_faults == [OpenFault("1.0.0", "s")]
+    assert findings.exit_status == 0
