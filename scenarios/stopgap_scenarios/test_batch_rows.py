@@ -123,12 +123,16 @@ def none_slot_is_the_bug() -> Iterator[None]:
 
 def churn(engine: Engine, rng: random.Random, during_prefill: bool) -> list[Reply]:
     """Let requests arrive, run and be cancelled at random, until all 24 have ended."""
+    # 0.31.2 reads its cache out of bounds when groups of unlike size meet in prefill (upstream
+    # #1141). That fault shows only now and then, and would blur the verdict on this one.
+    most_at_once = 1 if during_prefill else 2
     replies: list[Reply] = []
     while (ours := [reply for reply in engine.live if reply in replies]) or len(replies) < 24:
         if ours and rng.random() < 0.08:
             engine.cancel(rng.choice(ours))
         if len(replies) < 24 and (during_prefill or not engine.prefilling) and rng.random() < 0.5:
-            replies += engine.submit(*(random_request(rng) for _ in range(rng.randint(1, 2))))
+            arrivals = [random_request(rng) for _ in range(rng.randint(1, most_at_once))]
+            replies += engine.submit(*arrivals)
         if engine.live:
             engine.step()
     return replies

@@ -80,6 +80,7 @@ def xtc_on_first_token() -> Sampler:
 
 
 def expect_shift(engine: EngineFactory, path: Path, dice: Sequence[str], record: Record) -> None:
+    xtc.require_xtc()
     model = scripted_model(successors())
     for die in dice:
         ((_, logprobs),) = engine.single(replace(request_on(die), max_tokens=1), model)

@@ -29,7 +29,7 @@ def _patched(_stock_again):
 
 @pytest.mark.on(">=0.31.2,<0.32")
 @pytest.mark.parametrize("seed", range(6))
-def test_unrestricted_churn_which_needs_both_batch_patches(engine, seed):
+def test_churn_that_needs_both_batch_patches(engine, seed):
     for reply in churn(engine(COUNTER.model), random.Random(seed), during_prefill=True):
         alone = engine(COUNTER.model).run(reply.request).tokens
         assert reply.tokens == (alone if reply.finish_reason else alone[: len(reply.tokens)])
