@@ -5,7 +5,9 @@ import signal
 import pytest
 
 from helpers import Report, wait_until
+from stopgap_harness.errors import NoAnswer
 from stopgap_harness.targets import locks
+from stopgap_harness.targets.environments import Environment
 from stopgap_harness.targets.releases import PINNED
 
 
@@ -65,3 +67,30 @@ def test_a_build_that_is_interrupted_is_redone_and_two_runs_share_it(project):
     for report in map(Report.of, both):
         assert report.verdict("0.31.3", "batch-row-alignment") == ("needed", True)
     assert len(list(project.folder.glob("reports/runs/*.json"))) == 2
+
+
+def test_uv_overrides_cannot_swap_the_release(tmp_path, monkeypatch):
+    override = 'override-dependencies = ["mlx-lm==0.32.2"]\n'
+    (tmp_path / "pyproject.toml").write_text(f"[tool.uv]\n{override}")
+    (tmp_path / "overrides.txt").write_text("mlx-lm==0.32.2")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("UV_OVERRIDE", str(tmp_path / "overrides.txt"))
+    assert "mlx-lm==0.30.6" in locks.lock_for("0.30.6", []).split()
+
+    (tmp_path / "user.toml").write_text(override)
+    monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "user.toml"))
+    with pytest.raises(NoAnswer, match="another mlx-lm"):
+        locks.lock_for("0.30.6", [])
+
+
+def test_an_environment_that_holds_another_release_gives_no_verdict(project, monkeypatch):
+    fixed = Environment("0.32.2")
+    fixed.ensure()
+    real_folder = fixed.folder
+    monkeypatch.setenv("STOPGAP_CACHE_DIR", str(project.folder / "cache"))
+    Environment("0.31.3").folder.symlink_to(real_folder)
+
+    report = project.run("-t", "0.31.3", "-p", "empty-processor-slots")
+
+    assert report.verdict("0.31.3", "empty-processor-slots") == ("inconclusive", True)
+    assert "this is mlx-lm 0.32.2" in report.result("mixed-processor-slots")["detail"]

@@ -66,7 +66,7 @@ class ArmRunner:
         """Return the fate of at least one of the scenarios."""
         folder = self.workspace.new_worker_folder()
         files = {each.id: str(self.workspace.scenario_file(each.file)) for each in scenarios}
-        Job(arm.name, arm.patch, self.device, files).write(folder)
+        Job(self.target, arm.name, arm.patch, self.device, files).write(folder)
         lend_kernels(folder)
         events, transcript = Events(folder), _Transcript(at_stake=list(files))
         command = [str(self.python), "-m", "stopgap_harness.worker"]

@@ -55,6 +55,6 @@ class Environment:
 
 
 def _base_python() -> str:
-    """This Python if mlx has wheels for it; else uv finds or fetches one that has."""
-    this = f"{sys.version_info.major}.{sys.version_info.minor}"
-    return sys.executable if this in locks.PYTHONS else locks.PYTHONS[-1]
+    """This interpreter if it will do; else a version, for uv to find or fetch."""
+    version = locks.python_version()
+    return sys.executable if sys.version.startswith(f"{version}.") else version

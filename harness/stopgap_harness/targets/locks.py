@@ -4,6 +4,7 @@ import argparse
 import sys
 import tempfile
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from packaging.version import Version
@@ -19,6 +20,12 @@ OLDEST_MACOS = "14.0"
 _FOLDER = Path(__file__).with_name("lockfiles")
 
 
+def python_version() -> str:
+    """This Python if mlx has wheels for it, else the newest that has."""
+    this = f"{sys.version_info.major}.{sys.version_info.minor}"
+    return this if this in PYTHONS else PYTHONS[-1]
+
+
 def lock_file(release: str) -> Path:
     return _FOLDER / f"mlx-lm-{release}.txt"
 
@@ -32,16 +39,21 @@ def nearest_lock(release: str) -> str:
 def lock_for(release: str, extra_requirements: Sequence[str]) -> str:
     if release in PINNED and not extra_requirements:
         return nearest_lock(release)
+    wanted = [*_requirements(release), *extra_requirements]
     try:
-        return _resolve([*_requirements(release), *extra_requirements], nearest_lock(release))
+        lock = _resolve(wanted, nearest_lock(release), "--python-version", python_version())
     except UvFailed as error:
         if f"there is no version of mlx-lm=={release}" in str(error):
             raise unknown_release(release) from error
         raise
+    if f"mlx-lm=={release}" not in lock.split():
+        raise UvFailed(f"uv chose another mlx-lm than {release}: is there an override in uv.toml?")
+    return lock
 
 
 def refresh(release: str) -> None:
-    lock = _resolve([*_requirements(release), f"mlx=={PINNED[release]}"], preferred="")
+    wanted = [*_requirements(release), f"mlx=={PINNED[release]}"]
+    lock = _resolve(wanted, "", "--universal", "--python-version", PYTHONS[0])
     write_whole(lock_file(release), lock.encode())
 
 
@@ -61,14 +73,20 @@ def _requirements(release: str) -> list[str]:
     return [f"mlx-lm=={release}", *mlx, "pytest", "hypothesis"]
 
 
-def _resolve(requirements: Sequence[str], preferred: str) -> str:
+def _resolve(requirements: Sequence[str], preferred: str, *options: str) -> str:
     with tempfile.TemporaryDirectory() as folder:
         wanted, lock = Path(folder, "wanted.in"), Path(folder, "lock.txt")
         wanted.write_text("\n".join(requirements))
         lock.write_text(preferred)  # uv keeps the versions in its output file where it can.
         run_uv(
-            *("pip", "compile", wanted, "--output-file", lock, "--universal"),
-            *("--python-version", PYTHONS[0], "--no-header", "--no-annotate"),
+            "pip",
+            "compile",
+            wanted,
+            "--output-file",
+            lock,
+            "--no-header",
+            "--no-annotate",
+            *options,
         )
         return lock.read_text()
 
@@ -77,14 +95,19 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("job", choices=["refresh", "check"])
     job = parser.parse_args().job
-    for release in PINNED:
+
+    def attend(release: str) -> str:
         try:
             if job == "refresh":
                 refresh(release)
             check_apple_wheels(release)
         except UvFailed as error:
             sys.exit(f"mlx-lm {release}: {error}")
-        print(f"mlx-lm {release}: the lock resolves to wheels for Apple silicon")
+        return f"mlx-lm {release}: the lock resolves to wheels for Apple silicon"
+
+    # The time goes into waiting for the index.
+    with ThreadPoolExecutor(len(PINNED)) as pool:
+        print(*pool.map(attend, PINNED), sep="\n")
 
 
 if __name__ == "__main__":

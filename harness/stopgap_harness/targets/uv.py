@@ -7,7 +7,6 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from stopgap_harness.errors import NoAnswer
-from stopgap_harness.files import cache_folder
 from stopgap_harness.processes import capture
 
 
@@ -16,11 +15,12 @@ class UvFailed(NoAnswer):
 
 
 def run_uv(*arguments: str | Path, variables: Mapping[str, str] | None = None) -> None:
-    # Away from the user's project, whose [tool.uv] overrides would change what "stock" means.
+    # Overrides would change what "stock" means, and uv takes a project's from any parent folder.
+    inherited = {name: value for name, value in os.environ.items() if name != "UV_OVERRIDE"}
     done = capture(
         [find_uv_bin(), "--quiet", "--color", "never", *arguments],
-        cwd=cache_folder("envs"),
-        env={**os.environ, **(variables or {})},
+        cwd=Path("/"),
+        env={**inherited, **(variables or {})},
     )
     if done.returncode != 0:
         raise UvFailed(" ".join(done.stderr.split()) or f"uv ended with status {done.returncode}")

@@ -3,6 +3,7 @@
 import os
 import platform
 import signal
+import sys
 import threading
 from importlib.metadata import version
 from pathlib import Path
@@ -15,6 +16,7 @@ def main() -> None:
     folder = Path.cwd()
     job, events = Job.read(folder), Events(folder)
     events.send(facts=_facts())
+    _check_release(job.release)
     _use_device(job.device)
     _set_up_arm(job)
     _run_scenarios(job, events, folder)
@@ -39,6 +41,12 @@ def _facts() -> dict[str, object]:
         "python": platform.python_version(),
         "compile_enabled": "MLX_DISABLE_COMPILE" not in os.environ,
     }
+
+
+def _check_release(release: str) -> None:
+    """Another release's results under this one's name could let a needed patch go."""
+    if (installed := version("mlx-lm")) != release:
+        raise RuntimeError(f"this is mlx-lm {installed}, not {release}: delete {sys.prefix}")
 
 
 def _use_device(device: str) -> None:

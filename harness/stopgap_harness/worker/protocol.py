@@ -14,6 +14,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Job:
+    release: str
     arm: str
     patch: str | None
     device: str
