@@ -23,7 +23,7 @@ def main() -> None:
     except (ValueError, mlx_stopgap.PatchError) as error:
         _refuse(f"mlx_stopgap: {error}")
     if not _exists(name):
-        _refuse(f"mlx_stopgap: no module named {name!r}")
+        _refuse(f"mlx_stopgap: no module named {name!r} that can be run")
     applied = [decision.id for decision in decisions if decision.applied]
     print(f"mlx_stopgap: applied {', '.join(applied) or 'no patch'}", file=sys.stderr)
     del sys.argv[0]
@@ -32,7 +32,9 @@ def main() -> None:
 
 def _exists(name: str) -> bool:
     try:
-        return importlib.util.find_spec(name) is not None
+        spec = importlib.util.find_spec(name)
+        is_package = spec is not None and spec.submodule_search_locations is not None
+        return _exists(f"{name}.__main__") if is_package else spec is not None
     except (ImportError, ValueError):
         return False
 

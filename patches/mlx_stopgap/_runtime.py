@@ -33,6 +33,8 @@ class PatchWarning(RuntimeWarning):
 
 _lock = threading.RLock()
 _installed: dict[str, Edits] = {}
+# Switched off by argument. A plain apply(), perhaps from some library, leaves these off.
+_kept_off: set[str] = set()
 _reasons = dict.fromkeys(PATCHES, "apply() has not been called for it")
 
 
@@ -41,19 +43,27 @@ def apply(only: Ids | None = None, *, disable: Ids = (), force: Ids = ()) -> lis
 
     `only` limits the call to some patches, `disable` switches some off, and `force` installs
     some whatever their gate says. MLX_STOPGAP_DISABLE and MLX_STOPGAP_FORCE add to the last
-    two. Switching off always wins.
+    two. Switching off wins over forcing, and lasts until the patch is named again or reverted.
     """
     disabled = _switches(disable, "disable", "MLX_STOPGAP_DISABLE")
     forced = _switches(force, "force", "MLX_STOPGAP_FORCE")
     chosen = set(PATCHES) if only is None else _patch_ids(only, "only")
+    named = forced.keys() | (set() if only is None else chosen)
+    failures = {}
     with _lock:
+        _kept_off.difference_update(named)
+        _kept_off.update(id for id, source in disabled.items() if source != "MLX_STOPGAP_DISABLE")
         for patch in PATCHES.values():
             if patch.id in disabled:
                 _uninstall(patch.id, f"switched off by {disabled[patch.id]}")
-            elif patch.id in forced:
-                _settle(patch, forced_by=forced[patch.id], named=True)
-            elif patch.id in chosen:
-                _settle(patch, forced_by=None, named=only is not None)
+            elif patch.id in (chosen | named) - _kept_off - _installed.keys():
+                try:
+                    _settle(patch, forced.get(patch.id))
+                except Exception as error:
+                    _reasons[patch.id] = f"cannot be installed: {type(error).__name__}: {error}"
+                    failures[patch.id] = error
+        # Only now, so that one patch's failure does not cost the others.
+        _complain(failures, named)
         return status()
 
 
@@ -67,24 +77,24 @@ def revert(only: Ids | None = None) -> list[Decision]:
     """Remove the installed patches, or just those in `only`."""
     chosen = set(PATCHES) if only is None else _patch_ids(only, "only")
     with _lock:
+        _kept_off.difference_update(chosen)
         for patch_id in reversed(list(_installed)):
             if patch_id in chosen:
                 _uninstall(patch_id, "reverted")
         return status()
 
 
-def _settle(patch: Patch, forced_by: str | None, named: bool) -> None:
-    if patch.id in _installed:
-        return
-    try:
-        wanted, _reasons[patch.id] = (True, f"forced by {forced_by}") if forced_by else _gate(patch)
-        if wanted:
-            _install(patch)
-    except Exception as error:
-        _reasons[patch.id] = f"cannot be installed: {type(error).__name__}: {error}"
-        message = f"patch {patch.id} {_reasons[patch.id]}"
-        if named:
-            raise PatchError(message) from error
+def _settle(patch: Patch, forced_by: str | None) -> None:
+    wanted, _reasons[patch.id] = (True, f"forced by {forced_by}") if forced_by else _gate(patch)
+    if wanted:
+        _install(patch)
+
+
+def _complain(failures: dict[str, Exception], named: set[str]) -> None:
+    for patch_id in sorted(failures, key=named.__contains__):
+        message = f"patch {patch_id} {_reasons[patch_id]}"
+        if patch_id in named:
+            raise PatchError(message) from failures[patch_id]
         warnings.warn(message, PatchWarning, stacklevel=3)
 
 

@@ -68,6 +68,8 @@ def test_an_unaffected_release_is_untouched():
 def test_switching_off(monkeypatch):
     assert applied(apply(only=XTC)) == {XTC}
     assert applied(apply(disable=[XTC])) == {ALIGNMENT, SLOTS}
+    assert applied(apply()) == {ALIGNMENT, SLOTS}
+    assert applied(apply(XTC)) == {ALIGNMENT, SLOTS, XTC}
     monkeypatch.setenv("MLX_STOPGAP_DISABLE", f"{SLOTS}, {XTC}")
     assert applied(apply(force=XTC)) == {ALIGNMENT}
     assert reason(XTC) == "switched off by MLX_STOPGAP_DISABLE"
@@ -106,6 +108,7 @@ def test_a_patch_that_fails_halfway_leaves_nothing(monkeypatch):
 def test_forcing_a_patch_onto_code_that_is_not_there_raises():
     with pytest.raises(PatchError, match="GenerationBatch"):
         apply(force=ALIGNMENT)
+    assert applied(status()) == {XTC}
 
 
 @pytest.mark.on("==0.31.3")
