@@ -90,7 +90,7 @@ def is_running(pid):
     return bool(state.stdout.strip()) and not state.stdout.strip().startswith("Z")
 
 
-def made_up_run(releases, faulty_in=None, covered=True, detail="", device="cpu"):
+def made_up_run(releases, faulty_in=None, covered=True, detail="", device="cpu", extras=()):
     """A run of patch `p` and scenario `s`, for the code that only reads results.
 
     `releases` maps a release to (gate on, stock, forced, gated); None is an arm not run.
@@ -107,7 +107,7 @@ def made_up_run(releases, faulty_in=None, covered=True, detail="", device="cpu")
         started="2026-01-01T00:00:00.000+00:00",
         model=None,
         targets=tuple(
-            Target(release, release, device, "linux-x86_64", ("p",) if gate else ())
+            Target(release, release, device, "linux-x86_64", ("p",) if gate else (), extras)
             for release, (gate, *_) in releases.items()
         ),
         patches=(PatchInfo("p", "", "<1", "fixed", (), ("s",)),) if covered else (),

@@ -74,8 +74,9 @@ def test_merging_takes_each_target_from_its_newest_run():
 @pytest.mark.parametrize(
     ("other", "cause"),
     [
-        (made_up_run({"2": FIXED}, device="metal"), "cannot mix devices"),
+        (made_up_run({"2": FIXED}, device="metal"), "cannot mix runs on cpu .* and on metal"),
         (replace(made_up_run({"2": FIXED}), model="some/model"), "some/model"),
+        (made_up_run({"2": FIXED}, extras=("mlx==1",)), "mlx==1"),
         (made_up_run({"2": FIXED}, faulty_in="<2"), "declare s differently"),
     ],
 )
@@ -114,7 +115,7 @@ def test_a_stored_report_of_schema_1_opens_whole(tmp_path):
     report = Report.of(start_stopgap(tmp_path, "report", "--json", file))
     stored = json.loads(file.read_text())
     assert report.status == 0
-    for key in ("targets", "patches", "scenarios", "results"):
+    for key in ("targets", "patches", "scenarios", "results", "supporting_results"):
         for old, new in zip(stored[key], report.document[key], strict=True):
             assert old.items() <= new.items()
     for row in stored["verdicts"]:

@@ -91,8 +91,17 @@ def test_a_renamed_api_is_an_error_and_not_a_pass(project):
 def test_a_selection_that_misses_the_fault_does_not_let_the_patch_go(project):
     report = project.run("-t", "0.31.3", "-s", "live-processors-survive")
     assert report.result("live-processors-survive")["outcome"] == "holds"
-    assert report.verdict("0.31.3", "batch-row-alignment") == ("inconclusive", True)
+    assert {row["scenario"] for row in report.document["results"]} == {"live-processors-survive"}
+    assert "violated" in {row["outcome"] for row in report.document["supporting_results"]}
+    assert report.verdict("0.31.3", "batch-row-alignment") == ("needed", True)
     assert report.status == 0
+
+
+def test_a_drop_on_a_selection_rests_on_all_of_the_patchs_scenarios(project):
+    report = project.run("-t", "0.32.2", "-s", "mixed-processor-slots")
+    assert report.verdict("0.32.2", "empty-processor-slots") == ("droppable", False)
+    rows = report.document["results"] + report.document["supporting_results"]
+    assert {row["scenario"] for row in rows} == set(report.document["patches"][0]["scenarios"])
 
 
 @pytest.mark.parametrize("sampler", ["without_xtc", "xtc_on_first_token"])

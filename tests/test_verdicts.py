@@ -22,6 +22,8 @@ def outcomes(pair):
         ((V, V), (H, V), "ineffective"),
         ((V, H), (E, H), "ineffective"),
         ((V, H), (N, H), "ineffective"),
+        ((V, N), (H, E), "ineffective"),
+        ((H, N), (H, V), "harmful"),
         ((H, H), (H, H), "droppable"),
         ((H, N), (None, None), "droppable"),
         ((H, H), (H, V), "harmful"),
@@ -46,9 +48,7 @@ any_pair = st.tuples(*[st.sampled_from([H, V, N, E, None])] * 2)
 def test_only_complete_and_clean_evidence_lets_a_patch_go(stock, forced):
     droppable = judge("ab", outcomes(stock), outcomes(forced))[0] == "droppable"
     clean = set(stock) <= {H, N} and H in stock
-    unharmed = all(
-        after in (H, None) for before, after in zip(stock, forced, strict=True) if before == H
-    )
+    unharmed = all(after in (before, H, None) for before, after in zip(stock, forced, strict=True))
     assert droppable == (clean and unharmed)
 
 

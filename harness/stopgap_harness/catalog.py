@@ -3,7 +3,7 @@
 import ast
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -29,7 +29,7 @@ class Catalog:
         """With both given, keep the matching scenarios that the named patches cover."""
         known_patches = [patch.id for patch in self.patches]
         if unknown := [id for id in patch_ids if id not in known_patches]:
-            raise UsageError(unknown_name("patch", unknown[0], known_patches))
+            raise self._unknown("patch", unknown[0], known_patches)
         patches = [patch for patch in self.patches if not patch_ids or patch.id in patch_ids]
 
         ids = {id for glob in scenario_globs or ["*"] for id in self._matching(glob)}
@@ -42,11 +42,23 @@ class Catalog:
             tuple(scenario for scenario in self.scenarios if scenario.id in ids),
         )
 
+    def rest_of(self, patches: Sequence[PatchInfo], done: Collection[str]) -> "Catalog":
+        """These patches, with those of their scenarios that are not yet done."""
+        ids = {id for patch in patches for id in patch.scenarios if id not in done}
+        return Catalog(tuple(patches), tuple(each for each in self.scenarios if each.id in ids))
+
     def _matching(self, glob: str) -> list[str]:
         known = [scenario.id for scenario in self.scenarios]
         if matching := [id for id in known if fnmatchcase(id, glob)]:
             return matching
-        raise UsageError(unknown_name("scenario", glob, known))
+        raise self._unknown("scenario", glob, known)
+
+    def _unknown(self, kind: str, name: str, known: Sequence[str]) -> UsageError:
+        if any(patch.id == name for patch in self.patches):
+            return UsageError(f"{name!r} is a patch: select it with -p")
+        if any(scenario.id == name for scenario in self.scenarios):
+            return UsageError(f"{name!r} is a scenario: select it with -s")
+        return UsageError(unknown_name(kind, name, known))
 
 
 def load_catalog() -> Catalog:

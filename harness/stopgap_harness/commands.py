@@ -33,8 +33,7 @@ def run(arguments: Namespace) -> Exit:
 
 
 def report(arguments: Namespace) -> Exit:
-    runs = store.load(arguments.places or [store.DEFAULT_FOLDER])
-    findings = assess(store.merge(runs if arguments.places else runs[-1:]))
+    findings = assess(store.merge(store.load(arguments.places or [store.latest()])))
     if arguments.out:
         store.check_writable(arguments.out)
     return _deliver(findings, arguments.out, arguments.json, quiet=False)
@@ -52,10 +51,11 @@ def list_catalog(arguments: Namespace) -> Exit:
 
 def _plan(arguments: Namespace) -> Plan:
     releases = dict.fromkeys(map(parse_release, arguments.targets or PINNED))
-    weights = _weights(arguments)
+    catalog, weights = load_catalog(), _weights(arguments)
     return Plan(
         environments=[Environment(release, arguments.requirements) for release in releases],
-        selection=load_catalog().select(arguments.scenarios, arguments.patches),
+        catalog=catalog,
+        selection=catalog.select(arguments.scenarios, arguments.patches),
         device=choose_device(arguments.device, platform_name()),
         weights=weights,
         timeout=arguments.timeout or (TIMEOUT_WITH_WEIGHTS if weights else TIMEOUT),

@@ -34,7 +34,7 @@ class Findings:
     def exit_status(self) -> Exit:
         if self.actions:
             return Exit.ACTION_NEEDED
-        if any(r.arm == "stock" and r.outcome == "error" for r in self.run.results):
+        if any(r.arm == "stock" and r.outcome == "error" for r in self.run.all_results):
             return Exit.NO_ANSWER
         return Exit.AS_DECLARED
 

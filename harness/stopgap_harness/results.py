@@ -89,12 +89,18 @@ class Run:
     patches: tuple[PatchInfo, ...]
     scenarios: tuple[ScenarioInfo, ...]
     results: tuple[Result, ...]
+    # Of scenarios that were not selected, but had to run before a patch could be called droppable.
+    supporting_results: tuple[Result, ...] = ()
+
+    @property
+    def all_results(self) -> tuple[Result, ...]:
+        return self.results + self.supporting_results
 
     def results_of(self, target: Target, arm: Arm) -> dict[str, Result]:
         """One arm's results, by scenario."""
         return {
             result.scenario: result
-            for result in self.results
+            for result in self.all_results
             if (result.target, result.arm, result.patch) == (target.id, arm.name, arm.patch)
         }
 

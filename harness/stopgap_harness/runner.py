@@ -24,6 +24,7 @@ from stopgap_harness.workspace import Workspace, new_workspace
 @dataclass(frozen=True)
 class Plan:
     environments: Sequence[Environment]
+    catalog: Catalog
     selection: Catalog
     device: str
     weights: Weights | None
@@ -34,7 +35,7 @@ class Plan:
 def execute(plan: Plan, progress: Progress) -> Run:
     started = datetime.now(UTC).isoformat(timespec="milliseconds")
     unbuilt = _build_environments(plan.environments, progress)
-    targets, results = [], []
+    targets, results, supporting = [], [], []
     with new_workspace() as workspace:
         ready = [each for each in plan.environments if each.release not in unbuilt]
         if plan.weights and ready:
@@ -46,12 +47,41 @@ def execute(plan: Plan, progress: Progress) -> Run:
                 results += _all_errors(target, plan.selection.scenarios, cause)
             else:
                 runner = _arm_runner(environment, plan, workspace, progress)
-                results += asyncio.run(_run_arms(runner, target, plan, progress))
+                selected = asyncio.run(_run_arms(runner, target, plan, progress))
+                results += selected
+                supporting += _confirm_drops(selected, runner, target, plan, progress)
                 target = replace(target, **runner.facts)
             targets.append(target)
     model = plan.weights.name if plan.weights else None
-    patches, scenarios = plan.selection.patches, plan.selection.scenarios
-    return Run(started, model, tuple(targets), patches, scenarios, tuple(results))
+    ran = {result.scenario for result in results + supporting}
+    return Run(
+        started=started,
+        model=model,
+        targets=tuple(targets),
+        patches=plan.selection.patches,
+        scenarios=tuple(each for each in plan.catalog.scenarios if each.id in ran),
+        results=tuple(results),
+        supporting_results=tuple(supporting),
+    )
+
+
+def _confirm_drops(
+    results: Sequence[Result], runner: ArmRunner, target: Target, plan: Plan, progress: Progress
+) -> list[Result]:
+    """Where part of a patch's scenarios shows no fault, run the rest: it may lie among them."""
+    stock = {result.scenario: result.outcome for result in results if result.arm == "stock"}
+    unproven = [
+        patch
+        for patch in plan.selection.patches
+        if None in (outcomes := set(map(stock.get, patch.scenarios)))
+        and not outcomes & {"violated", "error"}
+    ]
+    if not unproven:
+        return []
+    names = ", ".join(patch.id for patch in unproven)
+    progress.note(f"{target.id}: a verdict on {names} needs the scenarios that -s left out")
+    rest = replace(plan, selection=plan.catalog.rest_of(unproven, done=stock))
+    return asyncio.run(_run_arms(runner, target, rest, progress))
 
 
 def _build_environments(environments: Sequence[Environment], progress: Progress) -> dict[str, str]:

@@ -36,15 +36,18 @@ def judge(scenarios: Sequence[str], stock: Outcomes, forced: Outcomes) -> tuple[
         return "harmful", f"{broken[0]} holds on stock and fails with the patch"
     if errors := on_stock("error"):
         return "inconclusive", f"{errors[0]} ended in an error on stock"
+    failing = [id for id in scenarios if forced.get(id) in ("violated", "error")]
     if violated := on_stock("violated"):
-        if unmended := [id for id in violated if forced.get(id, "holds") != "holds"]:
-            return "ineffective", f"{unmended[0]} fails with the patch too"
+        if unmended := failing + [id for id in violated if forced.get(id) == "not_applicable"]:
+            return "ineffective", f"{unmended[0]} does not hold with the patch"
         if untried := [id for id in violated if id not in forced]:
             return "inconclusive", f"{untried[0]} was not run with the patch"
         return "needed", f"{violated[0]} is violated on stock and holds with the patch"
     # One scenario can show that a patch is needed. Only all of them can show that it is not.
     if left_out := [id for id in scenarios if id not in stock]:
-        return "inconclusive", f"-s left out {len(left_out)} of its {len(scenarios)} scenarios"
+        return "inconclusive", f"{len(left_out)} of its {len(scenarios)} scenarios were not run"
+    if on_stock("holds") and failing:
+        return "harmful", f"{failing[0]} does not apply on stock and fails with the patch"
     if on_stock("holds"):
         return "droppable", "all of its scenarios that apply hold on stock"
     return "not_applicable", "none of its scenarios applies"

@@ -27,7 +27,7 @@ def verdicts(findings: Findings) -> Grid:
 
 
 def headline(run: Run) -> Grid:
-    budgets = [r.metrics.get("budget") for r in run.results if r.scenario == HEADLINE]
+    budgets = [r.metrics.get("budget") for r in run.all_results if r.scenario == HEADLINE]
     budget = next(filter(None, budgets), None)
     metrics = {"reasoning tokens": "reasoning_tokens", "decode tokens/s": "decode_tokens_per_s"}
     rows = [
@@ -69,7 +69,9 @@ def _stock_and_gated(run: Run, show: Callable[[Result], str]) -> Grid:
 
 def _label(run: Run, scenario: str) -> str:
     """In a run on real weights, mark the scenarios that did not use them."""
-    used = {result.metrics.get("model") for result in run.results if result.scenario == scenario}
+    used = {
+        result.metrics.get("model") for result in run.all_results if result.scenario == scenario
+    }
     return f"{scenario} (scripted)" if run.model and "scripted" in used else scenario
 
 

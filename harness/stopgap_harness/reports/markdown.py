@@ -45,7 +45,7 @@ def to_markdown(findings: Findings) -> str:
 
 def _violations(run: Run) -> Iterator[str]:
     places: dict[tuple[str, str], list[str]] = {}
-    for result in run.results:
+    for result in run.all_results:
         if result.outcome == "violated":
             place = f"{result.target} {Arm(result.arm, result.patch)}"
             places.setdefault((result.scenario, result.detail), []).append(place)
@@ -55,7 +55,7 @@ def _violations(run: Run) -> Iterator[str]:
 
 def _logs(run: Run) -> Iterator[str]:
     shown = set()
-    for result in run.results:
+    for result in run.all_results:
         if result.log.strip() and result.log not in shown:
             shown.add(result.log)
             title = f"{result.target} {Arm(result.arm, result.patch)}, {result.scenario}"

@@ -5,21 +5,23 @@ from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from stopgap_harness.findings import Findings
-from stopgap_harness.results import Arm, Run
+from stopgap_harness.results import Arm, Run, Target
 from stopgap_harness.verdicts import Verdict, VerdictName
 
 Key = TypeVar("Key")
 
 
+def conditions(run: Run, target: Target) -> str:
+    """All that must be alike for results to stand in one verdict."""
+    equipment = [run.model or "the built-in models", *sorted(target.extra_requirements)]
+    return f"{target.device} ({target.platform}) with {_listed(equipment)}"
+
+
 def setting(run: Run) -> str:
     """Where the verdicts come from, and so what they can speak for."""
-    device = run.targets[0].device
-    platforms = _listed(sorted({target.platform for target in run.targets}))
-    extras = sorted({extra for target in run.targets for extra in target.extra_requirements})
-    sentence = f"Measured on {device} ({platforms}) with {run.model or 'the built-in models'}"
-    sentence += f" and {_listed(extras)}" if extras else ""
-    sentence += f", up to mlx-lm {run.targets_by_release()[-1].mlx_lm}."
-    return sentence if device == "metal" else f"{sentence} This is not a Metal result."
+    newest = run.targets_by_release()[-1]
+    sentence = f"Run on {conditions(run, newest)}, up to mlx-lm {newest.mlx_lm}."
+    return sentence if newest.device == "metal" else f"{sentence} This is not a Metal result."
 
 
 def advice(findings: Findings, patch: str) -> str:
@@ -55,7 +57,7 @@ def errors(run: Run) -> list[str]:
     """One line per cause: a worker that cannot start gives every scenario the same error."""
     groups = _grouped(
         ((result.target, Arm(result.arm, result.patch), result.detail), result.scenario)
-        for result in run.results
+        for result in run.all_results
         if result.outcome == "error"
     )
     return [

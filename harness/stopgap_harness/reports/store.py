@@ -2,7 +2,7 @@
 
 import secrets
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
@@ -12,7 +12,8 @@ from stopgap_harness.files import write_whole
 from stopgap_harness.findings import Findings
 from stopgap_harness.reports.document import from_json, to_json
 from stopgap_harness.reports.markdown import to_markdown
-from stopgap_harness.results import PatchInfo, Run, ScenarioInfo
+from stopgap_harness.reports.sentences import conditions
+from stopgap_harness.results import PatchInfo, Result, Run, ScenarioInfo
 
 DEFAULT_FOLDER = Path("reports", "runs")
 
@@ -37,6 +38,12 @@ def save(findings: Findings, folder: Path) -> Path:
     return folder / f"{name}.md"
 
 
+def latest() -> Path:
+    """The newest report in the default folder; or that folder, for `load` to refuse."""
+    ours = DEFAULT_FOLDER.glob("????????T??????Z-*.json")
+    return max(ours, key=lambda file: file.stat().st_mtime_ns, default=DEFAULT_FOLDER)
+
+
 def load(places: Sequence[Path]) -> list[Run]:
     """Read the given report files, and the ones in the given folders. Oldest first."""
     runs = []
@@ -55,23 +62,22 @@ def load(places: Sequence[Path]) -> list[Run]:
 def merge(runs: Sequence[Run]) -> Run:
     """Join runs, given oldest first. A target is taken whole from the newest run that has it."""
     newest = {target.id: (target, run) for run in runs for target in run.targets}
-    settings = {(t.device, run.model or "built-in models") for run in runs for t in run.targets}
+    settings = {conditions(run, target) for run in runs for target in run.targets}
     if len(settings) > 1:
-        found = " and ".join(f"{model} on {device}" for device, model in sorted(settings))
-        raise UsageError(f"one verdict cannot mix devices or models, and these have {found}")
+        raise UsageError(f"one verdict cannot mix runs on {' and on '.join(sorted(settings))}")
     used = [run for run in runs if any(run is source for _, source in newest.values())]
+
+    def current(of: Callable[[Run], Iterable[Result]]) -> tuple[Result, ...]:
+        return tuple(r for id, (_, run) in newest.items() for r in of(run) if r.target == id)
+
     return Run(
         started=used[0].started,
         model=used[0].model,
         targets=tuple(target for target, _ in newest.values()),
         patches=_agreed(patch for run in used for patch in run.patches),
         scenarios=_agreed(scenario for run in used for scenario in run.scenarios),
-        results=tuple(
-            result
-            for id, (_, run) in newest.items()
-            for result in run.results
-            if result.target == id
-        ),
+        results=current(lambda run: run.results),
+        supporting_results=current(lambda run: run.supporting_results),
     )
 
 

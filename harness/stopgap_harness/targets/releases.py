@@ -19,17 +19,17 @@ def parse_release(name: str) -> str:
     try:
         version = Version(_PREFIX.sub("", name.strip()))
     except InvalidVersion:
-        raise unknown_release(name) from None
+        raise unknown_release(name, "is not a release number") from None
     # Written with three parts, so that 0.32 and 0.32.0 are one target.
     padded = Version(".".join(map(str, _three_parts(version.release))))
     return str(padded if padded == version else version)
 
 
-def unknown_release(name: str) -> UsageError:
+def unknown_release(name: str, trouble: str = "is not a published mlx-lm release") -> UsageError:
     numbers = tuple(int(number) for number in re.findall(r"\d{1,9}", name))
     wanted = numbers or max(map(Version, PINNED)).release
     nearest = min(PINNED, key=lambda pinned: abs(_rank(Version(pinned).release) - _rank(wanted)))
-    return UsageError(f"unknown mlx-lm release {name!r}; the nearest pinned one is {nearest}")
+    return UsageError(f"{name!r} {trouble}; the nearest pinned release is {nearest}")
 
 
 def _rank(numbers: tuple[int, ...]) -> int:
