@@ -24,6 +24,7 @@ _STATUSES = (
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # A closed pipe must not read as status 1.
     for request_to_end in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(request_to_end) != signal.SIG_IGN:  # As under nohup.
             signal.signal(request_to_end, signal.default_int_handler)

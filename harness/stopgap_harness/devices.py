@@ -13,7 +13,7 @@ def choose_device(wanted: str, platform: str) -> str:
     """Never falls back: a CPU result must not pass for a Metal one."""
     apple_silicon = platform == "darwin-arm64"
     if wanted == "metal" and not apple_silicon:
-        raise NoAnswer(f"--device metal needs Apple silicon, and this is {platform}")
+        raise NoAnswer(f"--device metal needs a native Python on Apple silicon, not {platform}")
     if wanted == "auto":
         return "metal" if apple_silicon else "cpu"
     return wanted

@@ -61,9 +61,10 @@ def test_the_fit_catches_wrong_samplers(engine: EngineFactory, record: Record) -
     ignoring, first_only = misfits(without_xtc), misfits(xtc_on_first_token)
 
     record(caught_ignoring=ignoring, caught_first_token_only=first_only)
-    control("A at 1" not in first_only, "the one position that has XTC fits")
-    expect(ignoring, everywhere, "misfits of a sampler that ignores XTC")
-    expect(first_only, everywhere[1:], "misfits of XTC on the first token only")
+    # Controls, because a fit without power would be our fault and not mlx-lm's.
+    control(ignoring == everywhere, "a sampler that ignores XTC is caught at every position")
+    control(first_only[-POSITIONS:] == everywhere[1:], "XTC on the first token only is caught")
+    expect(first_only[:-POSITIONS], [], "misfits at the one position that has XTC")
 
 
 def without_xtc() -> Sampler:

@@ -29,7 +29,7 @@ def show_findings(findings: Findings) -> None:
     if not findings.verdicts:
         _show_grid(console, grids.outcomes(run))
     _show_lines(console, "Open faults that no patch covers", sentences.open_faults(findings))
-    _show_lines(console, "Errors (their logs are in the report)", sentences.errors(run))
+    _show_lines(console, "Errors (any logs are in the report)", sentences.errors(run))
     _show_lines(console, "Needs action", sentences.actions(findings))
     _show_lines(console, "", [sentences.setting(run)])
 
