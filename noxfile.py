@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import runpy
 import secrets
 import tempfile
@@ -17,8 +16,7 @@ nox.options.default_venv_backend = "none"
 ROOT = Path(__file__).resolve().parent
 RELEASES = list(tomllib.loads((ROOT / "harness/stopgap_harness/targets/pinned.toml").read_text()))
 # A folder per call, so that a partial run cannot pick up an earlier one's results.
-# The variable carries it into the processes of `nox --parallel`.
-PARTS = ROOT / ".nox" / "parts" / os.environ.setdefault("STOPGAP_NOX_RUN", secrets.token_hex(6))
+PARTS = ROOT / ".nox" / "parts" / secrets.token_hex(6)
 
 ensure_tools = runpy.run_path(str(ROOT / "scripts" / "tools.py"))["ensure_tools"]
 

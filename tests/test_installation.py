@@ -52,8 +52,7 @@ def test_an_installed_command_works_from_any_folder(tmp_path, package):
 @pytest.mark.parametrize(
     "arguments", [["scenarios-mlxlm(0.31.3)", "--"], ["scenarios-mlxlm", "--", "-t", "v0.31.3"]]
 )
-def test_nox_runs_a_release_and_one_summary(tmp_path, monkeypatch, arguments):
-    monkeypatch.delenv("STOPGAP_NOX_RUN", raising=False)  # Set by the nox that runs these tests.
+def test_nox_runs_a_release_and_one_summary(tmp_path, arguments):
     printed = call(ROOT / "nox", "-s", *arguments, *QUICK, "--out", tmp_path, cwd=ROOT)
     assert printed.count(SENTENCE) == 1
     (report,) = tmp_path.glob("*.json")

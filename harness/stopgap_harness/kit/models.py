@@ -59,7 +59,7 @@ def load_model(folder: str, name: str) -> Model:
     """Load real weights. They get no end tokens, so that every reply has a known length."""
     module, tokenizer = mlx_lm.load(folder)
     if mx.default_device() == mx.cpu:
-        module.set_dtype(mx.float32)  # The half types are slower on the CPU.
+        module.set_dtype(mx.float32)  # Twice the memory, for a far tighter tolerance.
     _warm_up(module)
     return Model(name, module, tokenizer=tokenizer)
 

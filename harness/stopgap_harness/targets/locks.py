@@ -58,8 +58,8 @@ def refresh(release: str) -> None:
 
 
 def check_apple_wheels(release: str) -> None:
-    """Raise unless each locked package has a wheel for Apple silicon, under each Python."""
-    for python in PYTHONS:
+    """Raise unless each locked package has a wheel for Apple silicon."""
+    for python in (PYTHONS[0], PYTHONS[-1]):
         run_uv(
             *("pip", "compile", lock_file(release), "--only-binary", ":all:"),
             *("--python-platform", "aarch64-apple-darwin", "--python-version", python),

@@ -9,6 +9,8 @@ from uv import find_uv_bin
 from stopgap_harness.errors import NoAnswer
 from stopgap_harness.processes import capture
 
+_UV = find_uv_bin()  # Once, here: the first call is not safe among threads.
+
 
 class UvFailed(NoAnswer):
     pass
@@ -18,7 +20,7 @@ def run_uv(*arguments: str | Path, variables: Mapping[str, str] | None = None) -
     # Overrides would change what "stock" means, and uv takes a project's from any parent folder.
     inherited = {name: value for name, value in os.environ.items() if name != "UV_OVERRIDE"}
     done = capture(
-        [find_uv_bin(), "--quiet", "--color", "never", *arguments],
+        [_UV, "--quiet", "--color", "never", *arguments],
         cwd=Path("/"),
         env={**inherited, **(variables or {})},
     )
