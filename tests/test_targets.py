@@ -23,6 +23,12 @@ def test_a_lock_serves_both_platforms_and_holds_no_address(release, mlx):
     assert "/" not in lock
 
 
+def test_the_apple_check_fails_where_there_is_no_wheel(monkeypatch):
+    monkeypatch.setattr(locks, "OLDEST_MACOS", "12.0")
+    with pytest.raises(NoAnswer, match="mlx"):
+        locks.check_apple_wheels("0.31.3")
+
+
 def test_a_release_that_is_not_pinned_runs_on_its_neighbours_mlx(project):
     report = project.run("-t", "0.30.6", "-s", "xtc-batch-rows")
     assert report.verdict("0.30.6", "xtc-row-threshold") == ("needed", True)
