@@ -1,6 +1,8 @@
 """The facts that a run gathers. Verdicts and reports are worked out from these alone."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 from packaging.specifiers import SpecifierSet
@@ -96,13 +98,17 @@ class Run:
     def all_results(self) -> tuple[Result, ...]:
         return self.results + self.supporting_results
 
-    def results_of(self, target: Target, arm: Arm) -> dict[str, Result]:
+    def results_of(self, target: Target, arm: Arm) -> Mapping[str, Result]:
         """One arm's results, by scenario."""
-        return {
-            result.scenario: result
-            for result in self.all_results
-            if (result.target, result.arm, result.patch) == (target.id, arm.name, arm.patch)
-        }
+        return self._by_arm.get((target.id, arm), {})
+
+    @cached_property
+    def _by_arm(self) -> dict[tuple[str, Arm], dict[str, Result]]:
+        index: dict[tuple[str, Arm], dict[str, Result]] = {}
+        for result in self.all_results:
+            arm = Arm(result.arm, result.patch)
+            index.setdefault((result.target, arm), {})[result.scenario] = result
+        return index
 
     def targets_by_release(self) -> list[Target]:
         return sorted(self.targets, key=lambda target: Version(target.mlx_lm))

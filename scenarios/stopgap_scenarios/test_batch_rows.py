@@ -122,7 +122,7 @@ def none_slot_is_the_bug() -> Iterator[None]:
 
 
 def churn(engine: Engine, rng: random.Random, during_prefill: bool) -> list[Reply]:
-    """Let requests arrive, run and be cancelled at random, until all 24 have ended."""
+    """Let requests arrive, run and be cancelled at random, until at least 24 have come and gone."""
     # 0.31.2 reads its cache out of bounds when groups of unlike size meet in prefill (upstream
     # #1141). That fault shows only now and then, and would blur the verdict on this one.
     most_at_once = 1 if during_prefill else 2

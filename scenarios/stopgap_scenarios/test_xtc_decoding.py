@@ -1,6 +1,6 @@
 """XTC shifts the distribution at every decode position, on every path through mlx-lm."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
 
@@ -17,7 +17,13 @@ from stopgap_harness.kit import (
     scripted_model,
     xtc,
 )
-from stopgap_harness.kit.decoding import Path, per_request_samplers, shared_sampler, single_path
+from stopgap_harness.kit.decoding import (
+    NewSampler,
+    Path,
+    per_request_samplers,
+    shared_sampler,
+    single_path,
+)
 from stopgap_harness.kit.requests import Sampler
 
 # Two dice with tokens of their own, so a request stays on its die at every position.
@@ -54,7 +60,7 @@ def test_shift_with_a_shared_sampler(engine: EngineFactory, record: Record) -> N
 def test_the_fit_catches_wrong_samplers(engine: EngineFactory, record: Record) -> None:
     """The fit catches a sampler that ignores XTC, and one that applies it to the first token."""
 
-    def misfits(new_sampler: Callable[[], Sampler]) -> list[str]:
+    def misfits(new_sampler: NewSampler) -> list[str]:
         return fit.misfits(roll(engine, per_request_samplers, "A", new_sampler))
 
     everywhere = [*(f"A at {position}" for position in range(1, POSITIONS + 1)), "A overall"]
@@ -95,7 +101,7 @@ def expect_shift(engine: EngineFactory, path: Path, dice: Sequence[str], record:
 
 
 def roll(
-    engine: EngineFactory, path: Path, dice: Sequence[str], new_sampler: Callable[[], Sampler]
+    engine: EngineFactory, path: Path, dice: Sequence[str], new_sampler: NewSampler
 ) -> dict[str, fit.Sample]:
     """Sample each die at each position, and over all positions, which shows a slighter skew."""
     requests = [request_on(die) for die in dice] * REQUESTS_PER_DIE

@@ -1,11 +1,12 @@
 """Prefill and decode throughput of one scenario."""
 
-import importlib
 import time
 from collections import Counter, defaultdict
 from typing import Literal
 
 import mlx.core as mx
+
+from stopgap_harness.kit.batch_api import generate
 
 Phase = Literal["prefill", "decode"]
 
@@ -23,7 +24,7 @@ class Meter:
             return
         # MLX queues work, so wait for it before reading the clock. Waiting only between phases
         # leaves mlx-lm's overlap of one decode step with the next intact.
-        mx.synchronize(importlib.import_module("mlx_lm.generate").generation_stream)
+        mx.synchronize(generate.generation_stream)
         now = time.perf_counter()
         if self._phase is not None:
             self._seconds[self._phase] += now - self._since

@@ -30,7 +30,7 @@ def to_markdown(findings: Findings) -> str:
         "## Outcomes",
         "In this table and the ones below, an arrow leads from stock to patched by `apply()`.",
         _table(grids.outcomes(run)),
-        _section("What was violated", _bullets(list(_violations(run)))),
+        _section("What was violated", _bullets(sentences.violations(run))),
         *(
             _section(title, _table(grids.measurements(run, metric)))
             for title, metric in _MEASUREMENTS.items()
@@ -41,16 +41,6 @@ def to_markdown(findings: Findings) -> str:
         _section("Logs", "\n\n".join(_logs(run))),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
-
-
-def _violations(run: Run) -> Iterator[str]:
-    places: dict[tuple[str, str], list[str]] = {}
-    for result in run.all_results:
-        if result.outcome == "violated":
-            place = f"{result.target} {Arm(result.arm, result.patch)}"
-            places.setdefault((result.scenario, result.detail), []).append(place)
-    for (scenario, detail), where in sorted(places.items()):
-        yield f"{scenario} ({', '.join(where)}): {detail}"
 
 
 def _logs(run: Run) -> Iterator[str]:

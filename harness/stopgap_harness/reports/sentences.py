@@ -53,6 +53,17 @@ def open_faults(findings: Findings) -> list[str]:
     return [f"{scenario} on {_listed(targets)}" for scenario, targets in groups.items()]
 
 
+def violations(run: Run) -> list[str]:
+    groups = _grouped(
+        ((result.scenario, result.detail), f"{result.target} {Arm(result.arm, result.patch)}")
+        for result in run.all_results
+        if result.outcome == "violated"
+    )
+    return [
+        f"{id} ({', '.join(where)}): {detail}" for (id, detail), where in sorted(groups.items())
+    ]
+
+
 def errors(run: Run) -> list[str]:
     """One line per cause: a worker that cannot start gives every scenario the same error."""
     groups = _grouped(
