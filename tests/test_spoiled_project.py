@@ -117,3 +117,60 @@ def test_a_wrong_sampler_is_caught_on_every_path(project, sampler):
         assert result["outcome"] == "violated"
         assert all(f"A at {position}" in result["detail"] for position in (2, 3, 4))
     assert report.status == 1
+
+
+# No release breaks these scenarios, so a wrong patch must: (function, wrapper, what it violates).
+WRONG_XTC = {
+    "never fires": (
+        "apply_xtc",
+        "lambda xtc, logits, *rest: logits",
+        [
+            "xtc-reference",
+            "xtc-llama-cpp-vectors",
+            "xtc-probability-one",
+            "xtc-out-of-range",
+            "xtc-shift-power",
+        ],
+    ),
+    "fires on the first token only": (
+        "make_sampler",
+        "lambda make, **k: (lambda x, todo=[make(**k)], later=make(temp=k['temp']):"
+        " (todo.pop() if todo else later)(x))",
+        ["xtc-shift-single", "xtc-shift-per-request"],
+    ),
+    "fires at half its rate": (
+        "apply_xtc",
+        "lambda xtc, logits, p, *rest: xtc(logits, p / 2, *rest)",
+        ["xtc-probability-middle", "xtc-survivor-single", "xtc-survivor-per-request"],
+    ),
+    "forgets the protected tokens": (
+        "apply_xtc",
+        "lambda xtc, logits, p, threshold, _: xtc(logits, p, threshold, [])",
+        ["xtc-special-tokens"],
+    ),
+    "flips a coin at probability 0": (
+        "make_sampler",
+        "lambda make, **k: make(**k | {'xtc_probability': 1e-9} if k.get('xtc_probability') == 0"
+        " else k)",
+        ["xtc-probability-zero"],
+    ),
+    "comes after temperature": (
+        "make_sampler",
+        "lambda make, temp, **k: lambda x: make(temp=1.0, **k)(x / temp)",
+        ["xtc-temperature"],
+    ),
+}
+
+
+@pytest.mark.parametrize("mistake", WRONG_XTC)
+def test_each_rule_of_xtc_catches_its_mistake(project, mistake):
+    function, wrapper, scenarios = WRONG_XTC[mistake]
+    right = "edits.wrap_function(sample_utils.apply_xtc, row_by_row)"
+    wrong = f"edits.wrap_function(sample_utils.{function}, {wrapper})"
+    project.edit("mlx_stopgap/xtc_row_threshold.py", right, f"{right}; {wrong}")
+    report = project.run("-t", "0.31.3", *(f"--scenario={id}" for id in scenarios))
+    for id in scenarios:
+        print(id, report.result(id, "gated")["detail"])
+        outcomes = [report.result(id, arm)["outcome"] for arm in ("stock", "gated")]
+        assert outcomes == ["holds", "violated"], id
+    assert report.status == 1
