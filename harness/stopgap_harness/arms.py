@@ -50,6 +50,7 @@ class ArmRunner:
     variables: dict[str, str]
     on_scenario: Callable[[Arm, str], None]
     facts: dict[str, Any] = field(default_factory=dict)
+    packages: Sequence[str] = ()
 
     async def run(self, arm: Arm, scenarios: Sequence[ScenarioInfo]) -> list[Result]:
         fates: dict[str, dict[str, Any]] = {}
@@ -66,7 +67,9 @@ class ArmRunner:
         """Return the fate of at least one of the scenarios."""
         folder = self.workspace.new_worker_folder()
         files = {each.id: str(self.workspace.scenario_file(each.file)) for each in scenarios}
-        Job(self.target, arm.name, arm.patch, self.device, files).write(folder)
+        http_only = all(each.http for each in scenarios)
+        job = Job(self.target, arm.name, arm.patch, self.device, files, http_only, self.packages)
+        job.write(folder)
         lend_kernels(folder)
         events, transcript = Events(folder), _Transcript(at_stake=list(files))
         command = [str(self.python), "-m", "stopgap_harness.worker"]
@@ -78,7 +81,7 @@ class ArmRunner:
             ending = await self._watch(arm, worker, events, transcript)
         if transcript.done:
             keep_kernels(folder)
-        self.facts |= transcript.facts
+        self.facts |= {k: tuple(v) if k == "gates_on" else v for k, v in transcript.facts.items()}
         return _fates(transcript, list(files), ending, log_file(folder))
 
     async def _watch(

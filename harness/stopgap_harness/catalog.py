@@ -47,6 +47,10 @@ class Catalog:
         ids = {id for patch in patches for id in patch.scenarios if id not in done}
         return Catalog(tuple(patches), tuple(each for each in self.scenarios if each.id in ids))
 
+    def gated_packages(self) -> list[str]:
+        """Every package whose version some gate or scenario speaks of."""
+        return sorted({p.package for p in self.patches} | {s.package for s in self.scenarios})
+
     def _matching(self, glob: str) -> list[str]:
         known = [scenario.id for scenario in self.scenarios]
         if matching := [id for id in known if fnmatchcase(id, glob)]:
@@ -69,7 +73,9 @@ def load_catalog() -> Catalog:
         if unknown := [id for id in patch.scenarios if id not in known]:
             raise UsageError(f"patch {patch.id}: {unknown_name('scenario', unknown[0], known)}")
     patches = tuple(
-        PatchInfo(p.id, p.symptom, p.gate, p.upstream_status, p.upstream_links, p.scenarios)
+        PatchInfo(
+            p.id, p.symptom, p.gate, p.upstream_status, p.upstream_links, p.scenarios, p.package
+        )
         for p in PATCHES.values()
     )
     return Catalog(patches, scenarios)
@@ -96,7 +102,9 @@ def _describe(mark: ast.Call, function: ast.FunctionDef, file: Path) -> Scenario
     try:
         (id,) = map(ast.literal_eval, mark.args)
         options = {keyword.arg: ast.literal_eval(keyword.value) for keyword in mark.keywords}
-        return ScenarioInfo(id, summary, options.get("faulty_in"), file.name)
+        http = any(argument.arg == "server" for argument in function.args.args)
+        may_crash = bool(options.get("may_crash"))
+        return ScenarioInfo(id, summary, options.get("faulty_in"), file.name, http, may_crash)
     except (TypeError, ValueError) as error:
         raise UsageError(
             f"{file}:{mark.lineno}: @scenario takes a literal id and a literal version specifier "

@@ -59,6 +59,7 @@ def _parser() -> argparse.ArgumentParser:
         ("run", commands.run, "run the scenarios, stock and patched", _add_run_options),
         ("list", commands.list_catalog, "show the patches, gates and scenarios", None),
         ("report", commands.report, "merge stored runs and show them again", _add_report_options),
+        ("model", commands.model, "write the scripted model for a server", _add_model_options),
     ):
         # No abbreviations: a later option could make one ambiguous.
         subparser = subparsers.add_parser(
@@ -74,7 +75,12 @@ def _parser() -> argparse.ArgumentParser:
 def _add_run_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     for flags, dest, metavar, text in (
-        (("-t", "--target"), "targets", "TARGET", "an mlx-lm release (default: every pinned one)"),
+        (
+            ("-t", "--target"),
+            "targets",
+            "TARGET",
+            "an mlx-lm release or a server's URL (default: every pinned release)",
+        ),
         (("-s", "--scenario"), "scenarios", "SCENARIO", "a scenario's id, or a glob"),
         (("-p", "--patch"), "patches", "PATCH", "a patch, with the scenarios that it covers"),
     ):
@@ -93,6 +99,8 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     add("--budget", type=_positive, help=f"thinking budget on --model (default: {DEFAULT_BUDGET})")
     add("--think-start", metavar="TEXT", type=_text, help="the marker that opens reasoning")
     add("--think-end", metavar="TEXT", type=_text, help="the marker that closes it")
+    add("--served-model", metavar="NAME", type=_text, help="the scripted model's name at a URL")
+    add("--may-crash", action="store_true", help="against a URL, run what may end the server too")
     add(
         "--timeout",
         metavar="SECONDS",
@@ -120,6 +128,10 @@ def _add_report_options(parser: argparse.ArgumentParser) -> None:
         help=f"a folder of reports, or a JSON file (default: the newest in {store.DEFAULT_FOLDER})",
     )
     parser.add_argument("--out", metavar="DIR", type=Path, help="also write the merged report")
+
+
+def _add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="DIR", type=Path, help="a new or empty folder")
 
 
 def _positive(value: str) -> int:

@@ -4,10 +4,10 @@ import os
 import secrets
 from pathlib import Path
 
-import platformdirs
-
 
 def cache_folder(name: str) -> Path:
+    import platformdirs  # Late: workers write files too, and do not have it.
+
     root = os.environ.get("STOPGAP_CACHE_DIR") or platformdirs.user_cache_dir("mlx-stopgap")
     folder = Path(root).expanduser().resolve() / name
     folder.mkdir(parents=True, exist_ok=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from stopgap_harness.errors import Exit
-from stopgap_harness.results import GATED, STOCK, Run, Target
+from stopgap_harness.results import GATED, STOCK, Run, ScenarioInfo, Target
 from stopgap_harness.verdicts import Verdict, drop_from, verdicts_on
 
 
@@ -30,6 +30,14 @@ class Findings:
     actions: list[Action]
     open_faults: list[OpenFault]
 
+    def drop_when(self, patch_id: str) -> str | None:
+        """The requirement that lets the patch go, in the package that its gate speaks of."""
+        (patch,) = (each for each in self.run.patches if each.id == patch_id)
+        for target in self.run.targets:
+            if target.id == self.drop_from[patch_id]:
+                return f"{patch.package}>={target.version_of(patch.package)}"
+        return None
+
     @property
     def exit_status(self) -> Exit:
         if self.actions:
@@ -47,7 +55,9 @@ def assess(run: Run) -> Findings:
     for target in run.targets_by_release():
         actions += _declaration_actions(run, target)
         actions += _gated_arm_actions(run, target, all_verdicts)
-        open_faults += _open_faults(run, target)
+        open_faults += _open_faults(run, target, all_verdicts)
+    for server in run.servers():
+        actions += _server_actions(run, server)
     drops = {patch: drop_from(row) for patch, row in verdicts.items()}
     return Findings(run, verdicts, drops, actions, open_faults)
 
@@ -72,7 +82,7 @@ def _declaration_actions(run: Run, target: Target) -> Iterator[Action]:
     for scenario in run.scenarios:
         if (result := stock.get(scenario.id)) is None:
             continue
-        declared = scenario.is_declared_faulty(target.mlx_lm)
+        declared = _is_declared(scenario, target)
         if result.outcome == "violated" and not declared:
             message = f"{scenario.id} is violated, but not declared faulty here ({result.detail})"
             yield Action(target.id, "undeclared_fault", scenario.id, message)
@@ -98,9 +108,23 @@ def _gated_arm_actions(run: Run, target: Target, verdicts: list[Verdict]) -> Ite
             yield Action(target.id, "gated_unmended", id, message)
 
 
-def _open_faults(run: Run, target: Target) -> list[OpenFault]:
-    covered = {id for patch in run.patches for id in patch.scenarios}
-    declared = {each.id for each in run.scenarios if each.is_declared_faulty(target.mlx_lm)}
+def _server_actions(run: Run, server: Target) -> Iterator[Action]:
+    for id, result in run.results_of(server, STOCK).items():
+        if result.outcome == "violated":
+            yield Action(server.id, "nonconforming", id, f"{id} is violated ({result.detail})")
+
+
+def _is_declared(scenario: ScenarioInfo, target: Target) -> bool:
+    return scenario.is_declared_faulty(target.version_of(scenario.package))
+
+
+def _open_faults(run: Run, target: Target, verdicts: list[Verdict]) -> list[OpenFault]:
+    unfit = ("ineffective", "harmful")
+    given_up = {
+        v.patch for v in verdicts if v.target == target.id and v.verdict in unfit and not v.gate
+    }
+    covered = {id for patch in run.patches if patch.id not in given_up for id in patch.scenarios}
+    declared = {each.id for each in run.scenarios if _is_declared(each, target)}
     return [
         OpenFault(target.id, id)
         for id, result in run.results_of(target, STOCK).items()

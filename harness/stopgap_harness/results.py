@@ -1,15 +1,25 @@
 """The facts that a run gathers. Verdicts and reports are worked out from these alone."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 Outcome = Literal["holds", "violated", "not_applicable", "error"]
 ArmName = Literal["stock", "forced", "gated"]
+TargetKind = Literal["release", "server"]
+
+
+def split_gate(gate: str) -> tuple[str, SpecifierSet]:
+    """`mlx>=0.31` is a gate on mlx, and a bare `>=0.31` is one on mlx-lm."""
+    name = re.match(r"\s*[A-Za-z][\w.-]*", gate)
+    package = canonicalize_name(name[0].strip()) if name else "mlx-lm"
+    return package, SpecifierSet(gate[name.end() if name else 0 :])
 
 
 @dataclass(frozen=True)
@@ -31,14 +41,21 @@ class ScenarioInfo:
     summary: str
     faulty_in: str | None
     file: str
+    http: bool = False  # It takes the `server` fixture.
+    may_crash: bool = False
 
     def __post_init__(self) -> None:
-        SpecifierSet(self.faulty_in or "")
+        split_gate(self.faulty_in or "")
 
-    def is_declared_faulty(self, version: str) -> bool:
-        if self.faulty_in is None:
+    @property
+    def package(self) -> str:
+        """The package whose versions `faulty_in` speaks of."""
+        return split_gate(self.faulty_in or "")[0]
+
+    def is_declared_faulty(self, version: str | None) -> bool:
+        if self.faulty_in is None or version is None:
             return False
-        return SpecifierSet(self.faulty_in).contains(version, prereleases=True)
+        return split_gate(self.faulty_in)[1].contains(version, prereleases=True)
 
 
 @dataclass(frozen=True)
@@ -49,6 +66,7 @@ class PatchInfo:
     upstream_status: str
     upstream_links: tuple[str, ...]
     scenarios: tuple[str, ...]
+    package: str = "mlx-lm"  # Whose versions `affects` speaks of.
 
 
 @dataclass(frozen=True)
@@ -56,7 +74,7 @@ class Target:
     """What was tested. Facts that only a worker knows are None if none could start."""
 
     id: str
-    mlx_lm: str
+    mlx_lm: str | None
     device: str
     platform: str
     gates_on: tuple[str, ...]
@@ -66,9 +84,17 @@ class Target:
     transformers: str | None = None
     python: str | None = None
     compile_enabled: bool | None = None
+    kind: TargetKind = "release"
+    # Of any other package that a gate or a scenario names.
+    versions: dict[str, str] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
-        Version(self.mlx_lm)
+        if self.kind == "release":
+            Version(self.mlx_lm or "")
+
+    def version_of(self, package: str) -> str | None:
+        known = {"mlx-lm": self.mlx_lm, "mlx": self.mlx, "transformers": self.transformers}
+        return (known | self.versions).get(package)
 
 
 @dataclass(frozen=True)
@@ -111,4 +137,9 @@ class Run:
         return index
 
     def targets_by_release(self) -> list[Target]:
-        return sorted(self.targets, key=lambda target: Version(target.mlx_lm))
+        """The targets that patches are judged on, oldest first."""
+        releases = [target for target in self.targets if target.kind == "release"]
+        return sorted(releases, key=lambda target: Version(target.mlx_lm or ""))
+
+    def servers(self) -> list[Target]:
+        return [target for target in self.targets if target.kind == "server"]

@@ -16,7 +16,14 @@ from stopgap_harness.devices import platform_name
 from stopgap_harness.files import cache_folder, write_whole
 
 # Settings that would change which code runs, which patches apply or which tests are collected.
-_FOREIGN_SETTINGS = ("PYTHON", "PYTEST_", "MLX_STOPGAP_", "STOPGAP_", "MLX_DISABLE_COMPILE")
+_FOREIGN_SETTINGS = (
+    "PYTHON",
+    "PYTEST_",
+    "MLX_STOPGAP_",
+    "STOPGAP_",
+    "MLX_DISABLE_COMPILE",
+    "OPENAI_",
+)
 
 
 @dataclass(frozen=True)

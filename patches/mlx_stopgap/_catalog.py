@@ -3,6 +3,14 @@
 from mlx_stopgap import (
     batch_row_alignment,
     empty_processor_slots,
+    seed_frozen,
+    server_bad_requests,
+    server_exact_cache_hit,
+    server_held_back_text,
+    server_logprobs_token,
+    server_text_matching,
+    server_xtc_special_tokens,
+    server_xtc_validation,
     stop_match_sequence,
     xtc_row_threshold,
 )
@@ -14,5 +22,13 @@ PATCHES = {
         empty_processor_slots,
         xtc_row_threshold,
         stop_match_sequence,
+        seed_frozen,
+        server_xtc_special_tokens,
+        server_xtc_validation,
+        server_text_matching,
+        server_held_back_text,
+        server_logprobs_token,
+        server_exact_cache_hit,
+        server_bad_requests,
     )
 }

@@ -43,6 +43,9 @@ class Edits:
         self._undo_steps.append(lambda: _rebind(wrapper, original))
         _rebind(original, wrapper)
 
+    def on_undo(self, step: Callable[[], None]) -> None:
+        self._undo_steps.append(step)
+
     def undo(self) -> None:
         self._active = False
         while self._undo_steps:

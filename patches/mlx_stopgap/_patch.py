@@ -18,6 +18,10 @@ class Patch(NamedTuple):
     upstream_links: tuple[str, ...]
     scenarios: tuple[str, ...]
     install: Callable[[Edits], None]
+    # The package whose version `affects` speaks of.
+    package: str = "mlx-lm"
+    # A module that is slow to import and that many programs never use: install once it is.
+    waits_for: str | None = None
 
     @property
     def gate(self) -> str:
@@ -25,4 +29,5 @@ class Patch(NamedTuple):
         return ",".join(sorted(map(str, self.affects), reverse=True))
 
     def gate_is_on(self, mlx_lm_version: str) -> bool:
+        """Takes the version of `package`."""
         return self.affects.contains(mlx_lm_version, prereleases=True)

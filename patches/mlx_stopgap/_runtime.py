@@ -1,7 +1,7 @@
 """Decides which patches to install, and keeps track of the installed ones."""
 
-import importlib
 import os
+import sys
 import threading
 import warnings
 from collections.abc import Iterable
@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 from mlx_stopgap._catalog import PATCHES
 from mlx_stopgap._edits import Edits
+from mlx_stopgap._imports import after_import
 from mlx_stopgap._names import unknown_name
 from mlx_stopgap._patch import Patch
+from mlx_stopgap._versions import version_of
 
 Ids = str | Iterable[str]
 
@@ -35,6 +37,7 @@ _lock = threading.RLock()
 _installed: dict[str, Edits] = {}
 # Switched off by argument. A plain apply(), perhaps from some library, leaves these off.
 _kept_off: set[str] = set()
+_let_through: set[str] = set()
 _reasons = dict.fromkeys(PATCHES, "apply() has not been called for it")
 
 
@@ -58,9 +61,9 @@ def apply(only: Ids | None = None, *, disable: Ids = (), force: Ids = ()) -> lis
                 _uninstall(patch.id, f"switched off by {disabled[patch.id]}")
             elif patch.id in (chosen | named) - _kept_off - _installed.keys():
                 try:
-                    _settle(patch, forced.get(patch.id))
+                    _settle(patch, forced.get(patch.id), may_wait=patch.id not in named)
                 except Exception as error:
-                    _reasons[patch.id] = f"cannot be installed: {type(error).__name__}: {error}"
+                    _give_up(patch, error)
                     failures[patch.id] = error
         # Only now, so that one patch's failure does not cost the others.
         _complain(failures, named)
@@ -84,10 +87,43 @@ def revert(only: Ids | None = None) -> list[Decision]:
         return status()
 
 
-def _settle(patch: Patch, forced_by: str | None) -> None:
+def gates_on() -> list[str]:
+    """The patches whose gates let them through so far, whether or not they could be installed."""
+    return [id for id in PATCHES if id in _let_through]
+
+
+def _settle(patch: Patch, forced_by: str | None, may_wait: bool) -> None:
     wanted, _reasons[patch.id] = (True, f"forced by {forced_by}") if forced_by else _gate(patch)
-    if wanted:
-        _install(patch)
+    if not wanted:
+        return
+    if not forced_by:
+        _let_through.add(patch.id)
+    edits = _installed[patch.id] = Edits()
+    if may_wait and patch.waits_for and patch.waits_for not in sys.modules:
+        edits.on_undo(after_import(patch.waits_for, lambda: _install_late(patch, edits)))
+    else:
+        _install(patch, edits)
+
+
+def _install(patch: Patch, edits: Edits) -> None:
+    try:
+        patch.install(edits)
+    except BaseException:
+        _uninstall(patch.id, "interrupted")
+        raise
+
+
+def _install_late(patch: Patch, edits: Edits) -> None:
+    # Without the lock: whoever holds it may be waiting for this very import.
+    try:
+        _install(patch, edits)
+    except Exception as error:
+        _give_up(patch, error)
+        _complain({patch.id: error}, named=set())
+
+
+def _give_up(patch: Patch, error: Exception) -> None:
+    _reasons[patch.id] = f"cannot be installed: {type(error).__name__}: {error}"
 
 
 def _complain(failures: dict[str, Exception], named: set[str]) -> None:
@@ -99,20 +135,9 @@ def _complain(failures: dict[str, Exception], named: set[str]) -> None:
 
 
 def _gate(patch: Patch) -> tuple[bool, str]:
-    # The imported code's own version: a package's metadata may describe a shadowed copy.
-    version = importlib.import_module("mlx_lm").__version__
+    version = version_of(patch.package)
     is_on = patch.gate_is_on(version)
-    return is_on, f"mlx-lm {version} is {'inside' if is_on else 'outside'} {patch.gate}"
-
-
-def _install(patch: Patch) -> None:
-    edits = Edits()
-    try:
-        patch.install(edits)
-    except BaseException:
-        edits.undo()
-        raise
-    _installed[patch.id] = edits
+    return is_on, f"{patch.package} {version} is {'inside' if is_on else 'outside'} {patch.gate}"
 
 
 def _uninstall(patch_id: str, reason: str) -> None:

@@ -49,6 +49,7 @@ PATCH = Patch(
         "grammar-order",
         "live-processors-survive",
         "batch-churn",
+        "server-processor-order",
     ),
     install=install,
 )

@@ -17,12 +17,12 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "on(specifier): the releases that a test is for")
+    config.addinivalue_line("markers", "on(*specifiers): the releases that a test is for")
 
 
 def pytest_runtest_setup(item):
     mark = item.get_closest_marker("on")
-    if mark and mlx_lm.__version__ not in SpecifierSet(mark.args[0]):
+    if mark and not any(mlx_lm.__version__ in SpecifierSet(each) for each in mark.args):
         pytest.skip("for other releases")
 
 

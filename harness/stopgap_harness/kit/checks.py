@@ -3,7 +3,6 @@
 import json
 from typing import Any, NoReturn
 
-import mlx_lm
 import pytest
 from packaging.version import Version
 
@@ -39,9 +38,15 @@ class _Tally:
 tally = _Tally()
 
 
-def scenario(id: str, *, faulty_in: str | None = None) -> pytest.MarkDecorator:
-    """Mark a test as a scenario. The harness reads both arguments as literals, without import."""
-    return pytest.mark.scenario(id, faulty_in=faulty_in)
+def scenario(
+    id: str, *, faulty_in: str | None = None, may_crash: bool = False
+) -> pytest.MarkDecorator:
+    """Mark a test as a scenario. The harness reads the arguments as literals, without import.
+
+    `faulty_in` speaks of mlx-lm's versions, or of the package that it begins with: "mlx==0.31.2".
+    `may_crash` keeps it from running against a server at a URL unless it is asked for.
+    """
+    return pytest.mark.scenario(id, faulty_in=faulty_in, may_crash=may_crash)
 
 
 def control(condition: bool, what: str = "the baseline is right") -> None:
@@ -70,6 +75,8 @@ def require(present: bool, feature: str, *, since: str) -> None:
     """
     if present:
         return
+    import mlx_lm  # Late: a scenario against a URL has none.
+
     if Version(mlx_lm.__version__) < Version(since):
         raise NotApplicable(f"no {feature} before mlx-lm {since}")
     raise LookupError(f"mlx-lm {mlx_lm.__version__} should have {feature}, but its API has changed")

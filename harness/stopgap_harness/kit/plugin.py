@@ -1,16 +1,15 @@
-"""The pytest plugin that gives scenarios their fixtures."""
+"""The pytest plugin that gives scenarios their fixtures. Each imports only what it needs."""
 
 import os
+import sys
 from collections.abc import Iterator
 
-import mlx.core as mx
 import pytest
 
+from stopgap_harness import kit
 from stopgap_harness.kit.checks import Record
-from stopgap_harness.kit.counter import Counter
-from stopgap_harness.kit.engine import EngineFactory
-from stopgap_harness.kit.models import load_model
-from stopgap_harness.kit.thinker import Thinker
+from stopgap_harness.served_model.folder import write_model
+from stopgap_harness.server_settings import ServerSettings
 from stopgap_harness.weights import Weights
 
 RECORD = pytest.StashKey[Record]()
@@ -23,7 +22,8 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture(autouse=True)
 def _same_random_state() -> None:
     """A scenario's outcome must not depend on which others ran before it."""
-    mx.random.seed(0)
+    if mx := sys.modules.get("mlx.core"):
+        mx.random.seed(0)
 
 
 @pytest.fixture
@@ -32,24 +32,43 @@ def record(request: pytest.FixtureRequest) -> Record:
 
 
 @pytest.fixture(scope="session")
-def thinker() -> Thinker:
+def thinker() -> "kit.Thinker":
     """Reasons on the model under test: the weights given with --model, else a scripted one."""
+    from stopgap_harness.kit.models import load_model
+
     if (weights := Weights.from_environment(os.environ)) is None:
-        return Thinker.scripted()
+        return kit.Thinker.scripted()
     model = load_model(weights.folder, weights.name)
-    return Thinker.on(model, weights.budget, weights.think_start, weights.think_end)
+    return kit.Thinker.on(model, weights.budget, weights.think_start, weights.think_end)
 
 
 @pytest.fixture(scope="session")
-def counter(thinker: Thinker) -> Counter:
+def counter(thinker: "kit.Thinker") -> "kit.Counter":
     """Counts on the model under test."""
-    return Counter.on(thinker.model)
+    return kit.Counter.on(thinker.model)
 
 
 @pytest.fixture
-def engine(thinker: Thinker, record: Record) -> Iterator[EngineFactory]:
+def engine(thinker: "kit.Thinker", record: Record) -> Iterator["kit.EngineFactory"]:
     """Makes generators, by default on the model under test, and records their throughput."""
-    factory = EngineFactory(thinker.model)
+    factory = kit.EngineFactory(thinker.model)
     yield factory
     if factory.models_used:
         record(model=", ".join(sorted(factory.models_used)), **factory.meter.rates())
+
+
+@pytest.fixture(scope="session")
+def _shared_server(tmp_path_factory: pytest.TempPathFactory) -> Iterator["kit.Server"]:
+    settings = ServerSettings.from_environment(os.environ)
+    folder = None if settings.url else write_model(tmp_path_factory.mktemp("scripted"))
+    server = kit.Server(settings, folder)
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def server(_shared_server: "kit.Server", record: Record) -> "kit.Server":
+    """A server that has just answered as the scripted model does."""
+    _shared_server.make_ready()
+    record(model="scripted")
+    return _shared_server

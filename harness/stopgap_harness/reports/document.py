@@ -15,6 +15,7 @@ def to_json(findings: Findings) -> str:
     document = {"schema": SCHEMA, **msgspec.to_builtins(findings.run)}
     for patch in document["patches"]:
         patch["drop_from"] = findings.drop_from[patch["id"]]
+        patch["drop_when"] = findings.drop_when(patch["id"])
     document |= msgspec.to_builtins(
         {
             "verdicts": [verdict for row in findings.verdicts.values() for verdict in row],

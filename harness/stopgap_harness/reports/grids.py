@@ -42,6 +42,22 @@ def outcomes(run: Run) -> Grid:
     return _stock_and_gated(run, lambda result: _SHORT.get(result.outcome, result.outcome))
 
 
+def conformance(run: Run) -> Grid:
+    """The outcomes on servers at URLs."""
+
+    def cell(result: Result | None) -> str:
+        if result is None:
+            return ""
+        tokens = result.metrics.get("reasoning_tokens")
+        outcome = _SHORT.get(result.outcome, result.outcome)
+        return outcome if tokens is None else f"{outcome} ({tokens} reasoning tokens)"
+
+    columns = [run.results_of(server, STOCK) for server in run.servers()]
+    rows = [[each.id, *(cell(column.get(each.id)) for column in columns)] for each in run.scenarios]
+    header = ["scenario", *(server.id for server in run.servers())]
+    return Grid(header, [row for row in rows if any(row[1:])])
+
+
 def measurements(run: Run, metric: str) -> Grid:
     return _stock_and_gated(run, _metric(metric))
 

@@ -24,9 +24,19 @@ def to_markdown(findings: Findings) -> str:
         _escape(f"{sentences.setting(run)} Started {run.started[:19].replace('T', ' ')} UTC."),
         _table(grids.verdicts(findings)),
         _bullets([sentences.advice(findings, patch) for patch in findings.verdicts]),
+        _section("Conformance", _table(grids.conformance(run))),
+        _section("Not applicable", _bullets(sentences.left_out(run))),
         _section("Needs action", _bullets(sentences.actions(findings))),
         _section("Open faults that no patch covers", _bullets(sentences.open_faults(findings))),
         _section("Errors", _bullets(sentences.errors(run))),
+        *(_details(run) if run.targets_by_release() else ()),
+        _section("Logs", "\n\n".join(_logs(run))),
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _details(run: Run) -> list[str]:
+    return [
         "## Outcomes",
         "In this table and the ones below, an arrow leads from stock to patched by `apply()`.",
         _table(grids.outcomes(run)),
@@ -38,9 +48,7 @@ def to_markdown(findings: Findings) -> str:
         "Throughput comes from one short pass and enters no verdict. On the CPU, the first run "
         "on an mlx release also pays for compiling the samplers.",
         _section("Versions", _table(grids.versions(run))),
-        _section("Logs", "\n\n".join(_logs(run))),
     ]
-    return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def _logs(run: Run) -> Iterator[str]:

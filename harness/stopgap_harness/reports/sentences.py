@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from stopgap_harness.findings import Findings
-from stopgap_harness.results import Arm, Run, Target
+from stopgap_harness.results import STOCK, Arm, Run, Target
 from stopgap_harness.verdicts import Verdict, VerdictName
 
 Key = TypeVar("Key")
@@ -19,6 +19,8 @@ def conditions(run: Run, target: Target) -> str:
 
 def setting(run: Run) -> str:
     """Where the verdicts come from, and so what they can speak for."""
+    if not run.targets_by_release():
+        return "Run against a server at a URL, on whichever device it uses."
     newest = run.targets_by_release()[-1]
     sentence = f"Run on {conditions(run, newest)}, up to mlx-lm {newest.mlx_lm}."
     return sentence if newest.device == "metal" else f"{sentence} This is not a Metal result."
@@ -28,12 +30,21 @@ def advice(findings: Findings, patch: str) -> str:
     """One sentence that answers "can I drop this patch?"."""
     verdicts = findings.verdicts[patch]
 
+    (package,) = (each.package for each in findings.run.patches if each.id == patch)
+    targets = {target.id: target for target in findings.run.targets}
+
+    def label(target: str) -> str:
+        version = targets[target].version_of(package)
+        return target if package == "mlx-lm" else f"{target} (with {package} {version})"
+
     def on(name: VerdictName) -> str:
-        return _listed([verdict.target for verdict in verdicts if verdict.verdict == name])
+        return _listed([label(verdict.target) for verdict in verdicts if verdict.verdict == name])
 
     clauses = [f"{name} on {on(name)}" for name in ("needed", "ineffective", "harmful") if on(name)]
     if release := findings.drop_from[patch]:
-        clauses.append(f"drop it once you require {release}")
+        version = targets[release].version_of(package)
+        needs = release if package == "mlx-lm" else f"{package} {version}"
+        clauses.append(f"drop it once you require {needs}")
     elif verdicts[-1].verdict == "needed":
         clauses.append("keep it")
     elif on("droppable"):
@@ -51,6 +62,17 @@ def actions(findings: Findings) -> list[str]:
 def open_faults(findings: Findings) -> list[str]:
     groups = _grouped((fault.scenario, fault.target) for fault in findings.open_faults)
     return [f"{scenario} on {_listed(targets)}" for scenario, targets in groups.items()]
+
+
+def left_out(run: Run) -> list[str]:
+    """Why scenarios say nothing of a server at a URL."""
+    groups = _grouped(
+        ((server.id, result.detail), result.scenario)
+        for server in run.servers()
+        for result in run.results_of(server, STOCK).values()
+        if result.outcome == "not_applicable"
+    )
+    return [f"{_listed(ids)} on {server}: {why}" for (server, why), ids in groups.items()]
 
 
 def violations(run: Run) -> list[str]:

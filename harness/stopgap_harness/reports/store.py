@@ -62,7 +62,7 @@ def load(places: Sequence[Path]) -> list[Run]:
 def merge(runs: Sequence[Run]) -> Run:
     """Join runs, given oldest first. A target is taken whole from the newest run that has it."""
     newest = {target.id: (target, run) for run in runs for target in run.targets}
-    settings = {conditions(run, target) for run in runs for target in run.targets}
+    settings = {conditions(run, target) for run in runs for target in run.targets_by_release()}
     if len(settings) > 1:
         raise UsageError(f"one verdict cannot mix runs on {' and on '.join(sorted(settings))}")
     used = [run for run in runs if any(run is source for _, source in newest.values())]

@@ -28,6 +28,8 @@ def show_findings(findings: Findings) -> None:
     _show_grid(console, grids.headline(run))
     if not findings.verdicts:
         _show_grid(console, grids.outcomes(run))
+    _show_grid(console, grids.conformance(run))
+    _show_lines(console, "Not applicable", sentences.left_out(run))
     _show_lines(console, "Open faults that no patch covers", sentences.open_faults(findings))
     _show_lines(console, "Errors (any logs are in the report)", sentences.errors(run))
     _show_lines(console, "Needs action", sentences.actions(findings))
@@ -39,8 +41,8 @@ def show_catalog(catalog: Catalog, releases: Sequence[str]) -> None:
     for patch in catalog.patches:
         lines = [
             patch.symptom,
-            f"gate: mlx-lm{patch.affects}",
-            f"upstream: {patch.upstream_status}, {' '.join(patch.upstream_links)}",
+            f"gate: {patch.package}{patch.affects}",
+            " ".join(["upstream:", patch.upstream_status, *patch.upstream_links]),
             f"scenarios: {', '.join(patch.scenarios)}",
         ]
         _show_lines(console, patch.id, lines)

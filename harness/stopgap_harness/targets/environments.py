@@ -1,30 +1,56 @@
-"""One uv environment per target, built on first use and reused after."""
+"""uv environments, built on first use and reused after."""
 
 import hashlib
 import shutil
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
 
+from mlx_stopgap._catalog import PATCHES
 from stopgap_harness.devices import platform_name
 from stopgap_harness.files import cache_folder, write_whole
+from stopgap_harness.results import Target
 from stopgap_harness.targets import locks
 from stopgap_harness.targets.uv import run_uv
 
 
-@dataclass(frozen=True)
-class Environment:
-    release: str
-    extra_requirements: Sequence[str] = ()
+class Testable(ABC):
+    """Something to run scenarios on, and the interpreter that its workers get."""
 
     @property
-    def folder(self) -> Path:
-        recipe = [platform_name(), locks.nearest_lock(self.release), *self.extra_requirements]
-        digest = hashlib.sha256("\n".join(recipe).encode()).hexdigest()[:12]
-        return cache_folder("envs") / f"{self.release}-{digest}"
+    @abstractmethod
+    def id(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def python(self) -> Path: ...
+
+    @property
+    @abstractmethod
+    def is_ready(self) -> bool: ...
+
+    @abstractmethod
+    def ensure(self) -> Path:
+        """Make it ready, and return its interpreter."""
+
+    @abstractmethod
+    def describe(self, device: str) -> Target:
+        """What is known before a worker has started."""
+
+
+class Locked(Testable):
+    """A target whose workers run in an environment of ours."""
+
+    @property
+    @abstractmethod
+    def folder(self) -> Path: ...
+
+    @abstractmethod
+    def lock(self) -> str: ...
 
     @property
     def python(self) -> Path:
@@ -36,9 +62,8 @@ class Environment:
         return (self.folder / "ready").exists() and self.python.exists()
 
     def ensure(self) -> Path:
-        """Build the environment unless it is ready, and return its interpreter."""
         if not self.is_ready:
-            lock = locks.lock_for(self.release, self.extra_requirements)
+            lock = self.lock()
             with FileLock(f"{self.folder}.lock"):
                 if not self.is_ready:  # Another run may have built it while we waited.
                     self._build(lock)
@@ -52,6 +77,41 @@ class Environment:
         # Without bytecode, every worker's `import mlx_lm` takes more than twice as long.
         run_uv("pip", "sync", "--compile-bytecode", "--python", self.python, requirements)
         write_whole(self.folder / "ready", b"")
+
+
+@dataclass(frozen=True)
+class Environment(Locked):
+    """A published release."""
+
+    release: str
+    extra_requirements: Sequence[str] = ()
+
+    @property
+    def id(self) -> str:
+        return self.release
+
+    @property
+    def folder(self) -> Path:
+        return folder_for(self.release, locks.nearest_lock(self.release), *self.extra_requirements)
+
+    def lock(self) -> str:
+        return locks.lock_for(self.release, self.extra_requirements)
+
+    def describe(self, device: str) -> Target:
+        patches = [patch for patch in PATCHES.values() if patch.package == "mlx-lm"]
+        return Target(
+            id=self.release,
+            mlx_lm=self.release,
+            device=device,
+            platform=platform_name(),
+            gates_on=tuple(patch.id for patch in patches if patch.gate_is_on(self.release)),
+            extra_requirements=tuple(self.extra_requirements),
+        )
+
+
+def folder_for(name: str, *recipe: str) -> Path:
+    digest = hashlib.sha256("\n".join([platform_name(), *recipe]).encode()).hexdigest()[:12]
+    return cache_folder("envs") / f"{name}-{digest}"
 
 
 def _base_python() -> str:

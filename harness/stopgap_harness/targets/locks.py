@@ -18,6 +18,9 @@ PYTHONS = ("3.11", "3.12", "3.13", "3.14")
 OLDEST_MACOS = "14.0"
 
 _FOLDER = Path(__file__).with_name("lockfiles")
+# All that the HTTP scenarios need on our side of the socket.
+_CLIENT = ("pytest", "openai")
+CLIENT_LOCK = _FOLDER / "client.txt"
 
 
 def python_version() -> str:
@@ -57,6 +60,11 @@ def refresh(release: str) -> None:
     write_whole(lock_file(release), lock.encode())
 
 
+def refresh_client() -> None:
+    lock = _resolve(_CLIENT, "", "--universal", "--python-version", PYTHONS[0])
+    write_whole(CLIENT_LOCK, lock.encode())
+
+
 def check_apple_wheels(release: str) -> None:
     """Raise unless each locked package has a wheel for Apple silicon."""
     for python in (PYTHONS[0], PYTHONS[-1]):
@@ -70,7 +78,7 @@ def check_apple_wheels(release: str) -> None:
 def _requirements(release: str) -> list[str]:
     # mlx-lm asks for mlx on macOS only, and on Linux mlx brings no back end unless told to.
     mlx = ["mlx", "mlx[cpu]; sys_platform == 'linux'"]
-    return [f"mlx-lm=={release}", *mlx, "pytest", "hypothesis"]
+    return [f"mlx-lm=={release}", *mlx, *_CLIENT, "hypothesis"]
 
 
 def _resolve(requirements: Sequence[str], preferred: str, *options: str) -> str:
@@ -105,6 +113,8 @@ def main() -> None:
             sys.exit(f"mlx-lm {release}: {error}")
         return f"mlx-lm {release}: the lock resolves to wheels for Apple silicon"
 
+    if job == "refresh":
+        refresh_client()
     # The time goes into waiting for the index.
     with ThreadPoolExecutor(len(PINNED)) as pool:
         print(*pool.map(attend, PINNED), sep="\n")

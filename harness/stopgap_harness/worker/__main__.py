@@ -5,9 +5,11 @@ import platform
 import signal
 import sys
 import threading
-from importlib.metadata import version
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
+from stopgap_harness.server_settings import ServerSettings
 from stopgap_harness.worker.protocol import Events, Job
 
 
@@ -15,10 +17,11 @@ def main() -> None:
     _end_with_the_host()
     folder = Path.cwd()
     job, events = Job.read(folder), Events(folder)
-    events.send(facts=_facts())
-    _check_release(job.release)
-    _use_device(job.device)
-    _set_up_arm(job)
+    if ServerSettings.from_environment(os.environ).url is None:
+        events.send(facts=_facts(job))
+        _check_release(job.release)
+        _use_device(job.device)
+        _set_up_arm(job, events)
     _run_scenarios(job, events, folder)
     events.send(done=True)
 
@@ -34,8 +37,13 @@ def _end_with_the_host() -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
-def _facts() -> dict[str, object]:
+def _facts(job: Job) -> dict[str, object]:
+    versions = {}
+    for package in set(job.packages) - {"mlx-lm", "mlx", "transformers"}:
+        with suppress(PackageNotFoundError):
+            versions[package] = version(package)
     return {
+        "versions": versions,
         "mlx": version("mlx"),
         "transformers": version("transformers"),
         "python": platform.python_version(),
@@ -58,15 +66,22 @@ def _use_device(device: str) -> None:
     mx.set_default_device(mx.gpu if device == "metal" else mx.cpu)
 
 
-def _set_up_arm(job: Job) -> None:
+def _set_up_arm(job: Job, events: Events) -> None:
+    """Patch this process, and leave word for the servers that it starts."""
+    os.environ |= ServerSettings(patched=job.arm != "stock", device=job.device).to_environment()
     if job.arm == "stock":
         return  # Without even importing the patches.
     import mlx_stopgap
+    from mlx_stopgap._runtime import gates_on
 
     if job.patch is None:
         mlx_stopgap.apply()
-    else:
-        mlx_stopgap.apply(only=job.patch, force=job.patch)
+        events.send(facts={"gates_on": gates_on()})
+        return
+    others = [decision.id for decision in mlx_stopgap.status() if decision.id != job.patch]
+    os.environ |= {"MLX_STOPGAP_FORCE": job.patch, "MLX_STOPGAP_DISABLE": ",".join(others)}
+    if not job.http_only:  # Otherwise this process need not import mlx-lm at all.
+        mlx_stopgap.apply()
 
 
 def _run_scenarios(job: Job, events: Events, folder: Path) -> None:

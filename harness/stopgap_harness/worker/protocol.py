@@ -7,6 +7,7 @@
 """
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ class Job:
     patch: str | None
     device: str
     scenario_files: dict[str, str]  # id -> path
+    http_only: bool = False
+    packages: Sequence[str] = ()  # Whose versions to report.
 
     def write(self, folder: Path) -> None:
         (folder / "job.json").write_text(json.dumps(asdict(self)))

@@ -1,0 +1,1 @@
+"""The client side of the HTTP scenarios. Nothing here imports MLX."""

@@ -1,0 +1,115 @@
+"""Sends one request and reads its reply. Well-formed ones go through the `openai` client."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import httpx2
+import openai
+
+from stopgap_harness.kit.http import answers
+from stopgap_harness.kit.http.answers import Answer, Json
+from stopgap_harness.kit.http.failures import CutShort, Dropped, NotUnderstood, Refused, TimedOut
+
+
+class Route(NamedTuple):
+    endpoint: str
+    stream: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.endpoint}, streamed" if self.stream else self.endpoint
+
+    @property
+    def length_field(self) -> str:
+        return "max_output_tokens" if self.endpoint == "responses" else "max_tokens"
+
+    def body(self, prompt: str) -> Json:
+        """The prompt, in the field that this endpoint takes it in."""
+        if self.endpoint == "chat/completions":
+            return {"messages": [{"role": "user", "content": prompt}]}
+        return {"input" if self.endpoint == "responses" else "prompt": prompt}
+
+
+COMPLETION, CHAT = Route("completions"), Route("chat/completions")
+CHAT_ROUTES = (CHAT, Route("chat/completions", stream=True))
+ROUTES = (COMPLETION, Route("completions", stream=True), *CHAT_ROUTES)
+RESPONSE_ROUTES = (Route("responses"), Route("responses", stream=True))
+
+
+class Client:
+    def __init__(self, url: str, api_key: str | None, patience: float) -> None:
+        """`patience` is how many seconds of silence a short request may take."""
+        self._base, self._patience = f"{url}/v1/", patience
+        self._authorization = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        # No proxy and no redirect: the key goes to the address that was named, and nowhere else.
+        self._http = httpx2.Client(trust_env=False, verify=url.startswith("https:"))
+        self._openai = openai.OpenAI(
+            base_url=self._base, api_key=api_key or "none", max_retries=0, http_client=self._http
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def generate(
+        self, route: Route, model: str, prompt: str, max_tokens: int, fields: Json
+    ) -> Answer:
+        options: Json = {"model": model, "stream": route.stream, route.length_field: max_tokens}
+        options |= route.body(prompt) | {
+            "extra_body": fields,
+            "timeout": self._patience + max_tokens / 20,
+        }
+        with _plain_failures(midway=route.stream):
+            if route.endpoint == "responses":
+                reply = self._openai.responses.create(**options)
+                if route.stream:
+                    return answers.read_response_events(map(_as_json, reply))
+                return answers.read_response(_as_json(reply))
+            api: Any = self._openai.chat if route in CHAT_ROUTES else self._openai
+            reply = api.completions.create(**options)
+            return answers.read_completion(map(_as_json, reply if route.stream else [reply]))
+
+    def post(self, endpoint: str, body: Json | bytes) -> None:
+        """Send anything at all, and raise unless it is served."""
+        content = body if isinstance(body, bytes) else json.dumps(body).encode()
+        headers = {"Content-Type": "application/json", **self._authorization}
+        with _plain_failures():
+            reply = self._http.post(
+                self._base + endpoint, content=content, headers=headers, timeout=self._patience
+            )
+        if not reply.is_success:
+            raise Refused(reply.status_code, reply.text)
+        if not reply.content:
+            raise CutShort("the reply is empty")
+
+    def models(self) -> list[str]:
+        with _plain_failures():
+            listing = self._openai.models.with_raw_response.list(timeout=self._patience)
+            return [model["id"] for model in json.loads(listing.text)["data"]]
+
+
+def _as_json(packet: Any) -> Json:
+    if not isinstance(packet, openai.BaseModel):
+        raise NotUnderstood(f"the reply is not a JSON object: {str(packet)[:80]!r}")
+    return dict(packet.to_dict(warnings=False))
+
+
+@contextmanager
+def _plain_failures(midway: bool = False) -> Iterator[None]:
+    try:
+        yield
+    except openai.APIStatusError as error:
+        raise Refused(error.status_code, error.response.text) from None
+    except (openai.APITimeoutError, httpx2.TimeoutException):
+        raise TimedOut("the server did not answer in time") from None
+    except (openai.APIConnectionError, httpx2.TransportError) as error:
+        cause = error.__cause__ or error
+        if midway and "body" in str(cause):
+            raise CutShort(f"the stream was cut short: {cause}") from None
+        raise Dropped(f"no connection, or it was dropped: {cause}") from None
+    except openai.APIError as error:
+        raise CutShort(f"the stream was cut short by an error: {error.message}") from None
+    except json.JSONDecodeError as error:
+        raise NotUnderstood(f"the reply is not JSON: {error.doc[:80]!r}") from None
+    except (AttributeError, KeyError, TypeError) as error:
+        raise NotUnderstood(f"the reply is not of the API's form: {error!r}") from error

@@ -1,0 +1,107 @@
+"""The target's own `mlx_lm.server`, as a child process on loopback."""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from stopgap_harness.kit.http.failures import ServerDown
+from stopgap_harness.server_settings import ServerSettings
+
+_LISTENING = "Starting httpd at"
+_PORT_TAKEN = "Address already in use"
+# The HTTP side lives on after this, and only the log tells. Up to 0.31.3 it is Python's own line.
+_DEATH_NOTICES = ("generation thread died:", "(_generate):")
+
+
+class ServerProcess:
+    """Ends itself when its generation thread dies, so that no request waits for it."""
+
+    def __init__(self, model: Path, settings: ServerSettings, options: Sequence[str] = ()) -> None:
+        port = _free_port()
+        self.url = f"http://127.0.0.1:{port}"
+        self.log: deque[str] = deque(maxlen=60)
+        self._death: str | None = None
+        self._listening = False
+        self._settled = threading.Event()
+        launcher = ["mlx_stopgap"] if settings.patched else []
+        command = [sys.executable, "-m", *launcher, "mlx_lm.server", "--model", str(model)]
+        self._process = subprocess.Popen(
+            [*command, "--host", "127.0.0.1", "--port", str(port), *options],
+            cwd=model,
+            env=_variables(settings),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        )
+        self._reader = threading.Thread(target=self._read, args=[self._process.stdout], daemon=True)
+        self._reader.start()
+
+    @classmethod
+    def start(
+        cls, model: Path, settings: ServerSettings, options: Sequence[str] = ()
+    ) -> "ServerProcess":
+        """Wait for its own word that it listens: what answers on the port may be another arm's."""
+        while True:
+            server = cls(model, settings, options)
+            try:
+                server._settled.wait()
+            finally:
+                if not server._listening:
+                    server.stop()
+            if server._listening:
+                return server
+            last_words = server.log[-1] if server.log else "it said nothing"
+            if _PORT_TAKEN not in last_words:
+                raise RuntimeError(f"the server did not start: {last_words}")
+
+    def check_alive(self, wait: float = 0) -> None:
+        self._reader.join(wait)
+        if not self._reader.is_alive():
+            error = ServerDown(
+                self._death or f"the server exited with status {self._process.wait()}"
+            )
+            error.add_note("\n".join(self.log))
+            raise error
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    def _read(self, lines: Iterable[str]) -> None:
+        dying = False
+        for line in lines:
+            self.log.append(line.rstrip())
+            if _LISTENING in line:
+                self._listening = True
+                self._settled.set()
+            elif _PORT_TAKEN in line:
+                break
+            elif any(notice in line for notice in _DEATH_NOTICES):
+                dying = True
+            elif dying and line.split(":")[0].isidentifier():  # The traceback's last line.
+                self._death = f"the server's generation thread died of {line.strip()}"
+                break
+        if self._death:
+            self.stop()
+        self._settled.set()
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def _variables(settings: ServerSettings) -> dict[str, str]:
+    # Offline, or a request that names an unknown model would go to the hub.
+    variables = os.environ | {"HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1", "NO_COLOR": "1"}
+    if settings.device == "cpu" and sys.platform == "darwin":
+        folders = [str(Path(__file__).with_name("on_cpu")), os.environ.get("PYTHONPATH")]
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+    return variables

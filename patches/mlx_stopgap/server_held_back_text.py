@@ -1,0 +1,38 @@
+"""Deliver the text that is still held back when the model ends its reply.
+
+The server holds back text that might begin a stop string or a marker. If the end-of-sequence
+token comes next, it throws that text away.
+"""
+
+from packaging.specifiers import SpecifierSet
+
+from mlx_stopgap._edits import Edits
+from mlx_stopgap._patch import Patch
+from mlx_stopgap._replies import Reply, Responses, rewrite_replies
+from mlx_stopgap._server import SERVER
+
+
+def install(edits: Edits) -> None:
+    rewrite_replies(edits, _flush_before_the_end)
+
+
+def _flush_before_the_end(reply: Reply, responses: Responses) -> Responses:
+    for response in responses:
+        if response.finish_reason == "stop" and reply.ends_sequence(response):
+            if hasattr(reply.context, "stop_token_sequences"):
+                reply.context.stop_token_sequences = []  # Up to 0.31.1, only this releases it.
+            yield from reply.flushed(response)
+        else:
+            yield response
+
+
+PATCH = Patch(
+    id="server-held-back-text",
+    symptom="A reply that ends like the start of a stop string or a marker loses that ending.",
+    affects=SpecifierSet(">=0.30.7,!=0.31.2,!=0.31.3"),
+    upstream_status="unreported",
+    upstream_links=("https://github.com/ml-explore/mlx-lm/pull/1501",),
+    scenarios=("server-held-back-text",),
+    install=install,
+    waits_for=SERVER,
+)

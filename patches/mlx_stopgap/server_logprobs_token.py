@@ -1,0 +1,58 @@
+"""Make each entry of a reply's logprobs describe the token that was sampled.
+
+With `top_logprobs`, the server copies each entry from the first of the alternatives.
+"""
+
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+
+from mlx_stopgap._edits import Edits, Function
+from mlx_stopgap._patch import Patch
+from mlx_stopgap._replies import Reply, Responses, rewrite_replies
+from mlx_stopgap._server import SERVER, mlx_server
+
+
+class _Alternatives(tuple[dict[str, Any], ...]):
+    """Carries the sampled token through the handler, which keeps only the alternatives."""
+
+    sampled: dict[str, Any]
+
+
+def install(edits: Edits) -> None:
+    edits.wrap_method(mlx_server().APIHandler, "generate_response", _name_sampled_tokens)
+    rewrite_replies(edits, _note_sampled_tokens)
+
+
+def _note_sampled_tokens(reply: Reply, responses: Responses) -> Responses:
+    def noted(response: Any) -> Any:
+        if response.token is not None:
+            response.top_tokens = _Alternatives(response.top_tokens)
+            response.top_tokens.sampled = {
+                "id": response.token,
+                "token": reply.tokenizer.convert_ids_to_tokens(response.token),
+                "logprob": response.logprob,
+            }
+        return response
+
+    return map(noted, responses) if reply.arguments.top_logprobs > 0 else responses
+
+
+def _name_sampled_tokens(original: Function, handler: Any, /, *args: Any, **kwargs: Any) -> Any:
+    packet = original(handler, *args, **kwargs)
+    if kwargs.get("top_tokens"):
+        for entry in packet["choices"][0]["logprobs"]["content"]:
+            entry.update(getattr(entry.get("top_logprobs"), "sampled", {}))
+    return packet
+
+
+PATCH = Patch(
+    id="server-logprobs-token",
+    symptom="With top_logprobs, each entry names the likeliest token, not the sampled one.",
+    affects=SpecifierSet(">=0.30.7"),
+    upstream_status="unreported",
+    upstream_links=(),
+    scenarios=("server-logprobs-token",),
+    install=install,
+    waits_for=SERVER,
+)

@@ -1,0 +1,189 @@
+"""Find stop strings and markers in a reply's text, however its tokens split them.
+
+The server ends a reply only on the tokens that a stop string has when it stands alone, and up to
+0.31.3 it finds thinking and tool markers the same way. 0.32.0 and 0.32.1 find markers in the text,
+but give all of a token's text to the part that follows the marker.
+
+mlx-lm still matches the stops' tokens too: a reply that ends that way keeps its prompt cache.
+"""
+
+import copy
+from collections import deque
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+
+from mlx_stopgap._edits import Edits, Function
+from mlx_stopgap._patch import Patch
+from mlx_stopgap._replies import Reply, Responses, rewrite_replies
+from mlx_stopgap._server import SERVER, Overlay, mlx_server
+from mlx_stopgap._text_search import Needles
+
+
+def install(edits: Edits) -> None:
+    server = mlx_server()
+    finds_markers = hasattr(getattr(server, "TextStateMachine", None), "split")
+    responses_have_states = "state" in server.Response.__dataclass_fields__
+
+    def rewrite(reply: Reply, responses: Responses) -> Responses:
+        stops = Needles(reply.arguments.stop_words)
+        if finds_markers and not stops:
+            return responses
+        responses = _with_whole_ending(reply, responses)
+        if stops:
+            _keep_stops_from_handler(reply)
+            responses = _cut_at_stop(reply, responses, stops)
+        if not finds_markers:
+            responses = _markers_apart(reply, responses)
+        return _with_states(reply, responses) if responses_have_states else responses
+
+    rewrite_replies(edits, rewrite)
+    if responses_have_states:
+        edits.wrap_method(server.ResponseGenerator, "_next_request", _without_token_matches)
+
+
+def _without_token_matches(original: Function, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """0.31.2 and 0.31.3 erase all the text of the tokens that match, and we need it."""
+    taken = original(generator, *args, **kwargs)
+    if taken is None or not getattr(taken[1], "stopgap_is_rewritten", False):
+        return taken
+    queue = taken[0]
+
+    def put(item: Any) -> None:
+        if getattr(item, "match", None):
+            item.match = None
+        queue.put(item)
+
+    return Overlay(queue, put=put), *taken[1:]
+
+
+def _keep_stops_from_handler(reply: Reply) -> None:
+    """Its own search for them could only take away more."""
+    if hasattr(reply.context, "text_sm"):
+        reply.context.text_sm = mlx_server().make_text_state_machine(reply.tokenizer)
+    if hasattr(reply.context, "stop_token_sequences"):
+        reply.context.stop_token_sequences = []
+
+
+def _with_whole_ending(reply: Reply, responses: Responses) -> Responses:
+    """Give the last response all the text that is left, and not the end token's own."""
+    tokens, length = [], 0
+    for response in responses:
+        if response.token is not None:
+            tokens.append(response.token)
+            if response.finish_reason:
+                said = tokens[:-1] if reply.ends_sequence(response) else tokens
+                response.text = _detokenize(reply.tokenizer, said)[length:]
+                yield from reply.flushed(response)
+                return
+        length += len(response.text)
+        yield response
+
+
+def _detokenize(tokenizer: Any, tokens: list[int]) -> str:
+    # Up to 0.31.3, each new detokenizer maps the whole vocabulary again.
+    if "_stopgap_detokenizer" not in vars(tokenizer):
+        tokenizer._stopgap_detokenizer = tokenizer.detokenizer
+    detokenizer = copy.copy(tokenizer._stopgap_detokenizer)
+    detokenizer.reset()
+    for token in tokens:
+        detokenizer.add_token(token)
+    detokenizer.finalize()
+    return str(detokenizer.text)
+
+
+def _cut_at_stop(reply: Reply, responses: Responses, stops: Needles) -> Responses:
+    """Hold a response back while a stop could begin in it."""
+    held: deque[Any] = deque()
+    text = ""
+    for response in responses:
+        if not held and stops.cannot_start_in(response.text):
+            yield response
+            continue
+        held.append(response)
+        text += response.text
+        if found := stops.first_in(text):
+            yield from _end_after(reply, held, found[0], responses)
+            return
+        settled = stops.settled_length(text)
+        while held and (length := len(held[0].text)) <= settled:
+            text, settled = text[length:], settled - length
+            yield held.popleft()
+    yield from held
+
+
+def _end_after(reply: Reply, held: deque[Any], length: int, rest: Responses) -> Responses:
+    if held[-1].token is None:  # A filler: the token that it speaks for comes next.
+        held.append(next(rest))
+    for response in held:
+        response.text, response.finish_reason = response.text[:length], None
+        length -= len(response.text)
+    *earlier, last = held
+    last.finish_reason = "stop"
+    yield from earlier
+    yield from reply.flushed(last)
+    # Stopped early, an unbatched request would leave the ranks out of step.
+    if reply.handler.response_generator._is_distributed:
+        deque(rest, maxlen=0)
+
+
+def _markers_apart(reply: Reply, responses: Responses) -> Responses:
+    """Give each marker a response of its own."""
+    markers = Needles(
+        [marker for edges in _transitions(reply.tokenizer).values() for marker in edges]
+        + list(getattr(reply.tokenizer, "structural_markers", ()))
+    )
+    text = ""
+    for response in responses:
+        if text or not markers.cannot_start_in(response.text):
+            text += response.text
+            while found := markers.first_in(text):
+                yield reply.filler(response, text[: found[0]], flush=True)
+                yield reply.filler(response, text[found[0] : found[1]])
+                text = text[found[1] :]
+            settled = len(text) if response.finish_reason else markers.settled_length(text)
+            response.text, text = text[:settled], text[settled:]
+        yield response
+
+
+def _with_states(reply: Reply, responses: Responses) -> Responses:
+    """0.31.2 and 0.31.3 take a response's word for whether it is reasoning or a tool call."""
+    transitions, state = _transitions(reply.tokenizer), reply.tokenized[3]
+    for response in responses:
+        if response.text in transitions[state]:
+            response.text, state = "", transitions[state][response.text]
+        response.state = state
+        yield response
+
+
+def _transitions(tokenizer: Any) -> dict[str, dict[str, str]]:
+    """By state, the markers that leave it and where each leads."""
+    edges = {
+        "normal": {tokenizer.think_start: "reasoning", tokenizer.tool_call_start: "tool"},
+        "reasoning": {tokenizer.think_end: "normal"},
+        "tool": {tokenizer.tool_call_end: "normal"},
+    }
+    return {state: {m: to for m, to in out.items() if m} for state, out in edges.items()}
+
+
+PATCH = Patch(
+    id="server-text-matching",
+    symptom=(
+        "A stop string that tokenizes differently in the reply does not end it, and text beside "
+        "a stop or a marker is lost or lands in the wrong part."
+    ),
+    affects=SpecifierSet(">=0.30.7"),
+    upstream_status="reported",
+    upstream_links=(
+        "https://github.com/ml-explore/mlx-examples/issues/524",
+        "https://github.com/ml-explore/mlx-lm/pull/1501",
+    ),
+    scenarios=(
+        "server-stop-retokenized",
+        "server-stop-anywhere",
+        "server-marker-retokenized",
+        "server-trailing-space",
+    ),
+    install=install,
+    waits_for=SERVER,
+)

@@ -1,0 +1,45 @@
+"""Give the server's XTC sampler a flat list of the tokens that it must spare.
+
+The server nests the newline's tokens inside that list, which the sampler cannot index with. It
+also names one end-of-sequence token where a model may have several.
+"""
+
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+
+from mlx_stopgap._edits import Edits, Function
+from mlx_stopgap._patch import Patch
+from mlx_stopgap._server import SERVER, Overlay, mlx_server
+
+
+def install(edits: Edits) -> None:
+    server = mlx_server()
+    edits.wrap_function(server._make_sampler, _with_every_end_token)
+    edits.wrap_function(server.make_sampler, _with_a_flat_list)
+
+
+def _with_every_end_token(original: Function, arguments: Any, tokenizer: Any) -> Any:
+    return original(arguments, Overlay(tokenizer, eos_token_id=list(tokenizer.eos_token_ids)))
+
+
+def _with_a_flat_list(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    if spared := kwargs.get("xtc_special_tokens"):
+        groups = [each if isinstance(each, list) else [each] for each in spared]
+        kwargs["xtc_special_tokens"] = [token for group in groups for token in group]
+    return original(*args, **kwargs)
+
+
+PATCH = Patch(
+    id="server-xtc-special-tokens",
+    symptom="Any request that samples with XTC ends generation for everyone.",
+    affects=SpecifierSet(">=0.30.7,<0.32.0"),
+    upstream_status="fixed",
+    upstream_links=(
+        "https://github.com/ml-explore/mlx-lm/issues/1257",
+        "https://github.com/ml-explore/mlx-lm/pull/1176",
+    ),
+    scenarios=("server-xtc-shift", "server-xtc-beside", "server-xtc-spared", "server-xtc-seed"),
+    install=install,
+    waits_for=SERVER,
+)

@@ -1,0 +1,41 @@
+"""Check a request's XTC fields against the ranges that the sampler accepts.
+
+The server lets a threshold of up to 1 through, and the sampler then raises in the generation
+thread. It also refuses the whole numbers 0 and 1, which is how JavaScript writes 0.0 and 1.0.
+"""
+
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+
+from mlx_stopgap._edits import Edits, Function
+from mlx_stopgap._patch import Patch
+from mlx_stopgap._server import SERVER, BadRequest, answer_bad_requests, mlx_server
+
+_HIGHEST = {"xtc_probability": 1, "xtc_threshold": 0.5}
+
+
+def install(edits: Edits) -> None:
+    answer_bad_requests(edits)
+    edits.wrap_method(mlx_server().APIHandler, "validate_model_parameters", _check_xtc_first)
+
+
+def _check_xtc_first(original: Function, handler: Any) -> Any:
+    for field, highest in _HIGHEST.items():
+        value = getattr(handler, field)
+        if type(value) not in (int, float) or not 0 <= value <= highest:
+            raise BadRequest(field, f"must be a number from 0 to {highest}")
+        setattr(handler, field, float(value))
+    return original(handler)
+
+
+PATCH = Patch(
+    id="server-xtc-validation",
+    symptom="One request with an xtc_threshold above 0.5 ends generation for everyone.",
+    affects=SpecifierSet(">=0.30.7"),
+    upstream_status="unreported",
+    upstream_links=(),
+    scenarios=("server-xtc-validation", "server-xtc-probability", "server-xtc-whole-numbers"),
+    install=install,
+    waits_for=SERVER,
+)

@@ -1,0 +1,114 @@
+"""No request ends generation for the others."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from stopgap_harness.kit import Server, control, expect, scenario, violation
+from stopgap_harness.kit.http.client import CHAT, COMPLETION, ROUTES, Route
+from stopgap_harness.kit.http.failures import Dropped, NoReply, Refused
+from stopgap_harness.served_model.folder import write_model
+from stopgap_harness.served_model.script import Cue
+
+NAN = float("nan")
+# Each of these can only be wrong. The first key is the field at fault.
+WRONG_FIELDS: list[dict[str, Any]] = [
+    {"stop": 5},
+    {"stop": [["x"]]},
+    {"temperature": "hot"},
+    {"temperature": -1},
+    {"top_p": 2, "temperature": 1},
+    {"min_p": NAN, "temperature": 1},
+    {"max_tokens": -3},
+    {"seed": "one"},
+    {"seed": 2**70, "temperature": 1},
+    {"logit_bias": {"5": None}},
+    {"logit_bias": {"99999999999999999999": 1}},
+    {"stream_options": 1, "stream": True},
+]
+WRONG_PROMPTS: list[tuple[Route, dict[str, Any]]] = [
+    (COMPLETION, {"prompt": None}),
+    (COMPLETION, {"prompt": {"a": 1}}),
+    (CHAT, {"messages": []}),
+    (CHAT, {"messages": [7]}),
+    (CHAT, {"messages": [{"role": "user", "content": [7]}]}),
+]
+
+
+@scenario("server-survives-bad-request", faulty_in=">=0.30.7", may_crash=True)
+def test_a_bad_request_harms_no_other(server: Server) -> None:
+    """After an empty prompt, or a top_k above the vocabulary size, plain requests are served."""
+    cases: list[tuple[Route, dict[str, Any]]] = [(route, {"prompt": ""}) for route in ROUTES[:2]]
+    cases += [(route, {"top_k": 10**6, "temperature": 1}) for route in ROUTES]
+    cases += [(COMPLETION, {"max_tokens": 0}), (COMPLETION, {"stop": [[1]]})]
+    neighbour = partial(server.ask, Cue.P_OR_Q, max_tokens=32)
+    control(neighbour().text == "p" * 32, "a plain request is served")
+
+    for route, fields in cases:
+        with server.must_survive(f"a request with {fields}"):
+            send(server, route, fields)
+            calls: list[Callable[[], Any]] = [neighbour, partial(send, server, route, fields)]
+            beside, _ = server.together(calls)
+        expect(beside.text, "p" * 32, f"the reply beside a request with {fields}")
+
+
+@scenario("server-names-bad-field", faulty_in=">=0.30.7", may_crash=True)
+def test_a_bad_request_is_told_why(server: Server) -> None:
+    """A request with a wrong field gets a 4xx that names the field."""
+    control(all(server.refusal(route, {}) is None for route in ROUTES), "good requests are served")
+
+    cases = [(route, fields) for fields in WRONG_FIELDS for route in ROUTES] + WRONG_PROMPTS
+    for route, fields in cases:
+        field = next(iter(fields))
+        with server.must_survive(f"a request with {fields}"):
+            try:
+                refused = server.refusal(route, fields)
+            except Dropped:
+                violation(f"the connection is dropped, with no answer to {fields}")
+        if refused is None and not server.is_ours:
+            continue  # A server may ignore a field that it does not support.
+        named = refused is not None and refused.status // 100 == 4 and field in refused.text
+        expect(named, True, f"a 4xx names {field} in {fields}, given {refused or 'HTTP 200'}")
+
+
+@scenario("server-survives-failed-step", faulty_in=">=0.30.7", may_crash=True)
+def test_a_step_that_raises(server: Server, tmp_path: Path) -> None:
+    """After a request for a model that loads but cannot run, plain requests are served."""
+    server.require(server.is_ours, "loading a model from the harness's own folder")
+    sound = write_model(tmp_path / "sound")
+    broken = write_model(tmp_path / "broken", rope_traditional="neither")
+    control(server.refusal(COMPLETION, {"model": str(sound)}) is None, "another model is served")
+
+    with server.must_survive("a request whose forward pass raises"):
+        refused = send(server, COMPLETION, {"model": str(broken)})
+
+    status = refused.status if isinstance(refused, Refused) else None
+    control(refused is not None and status != 404, "the broken model loads, and then fails")
+    expect(server.ask(Cue.P_OR_Q, max_tokens=4).text, "pppp", "the next reply")
+
+
+@scenario("server-exact-cache-hit", faulty_in=">=0.30.7", may_crash=True)
+def test_a_prompt_that_the_cache_holds_exactly(server: Server) -> None:
+    """A prompt that equals an earlier prompt plus its reply is served."""
+    for route in ROUTES:
+        for fields in ({}, {"seed": 1}):  # mlx-lm serves a seeded request outside the batch.
+            prompt = server.prompt(Cue.SAYS_END)
+            reply = server.complete(prompt, route, 2, **fields).text
+            control(reply == "cd", "the first request is served")
+
+            with server.must_survive("a prompt that its cache holds exactly"):
+                try:
+                    answer = server.complete(prompt + reply, route, 3, **fields)
+                except Dropped:
+                    violation("the connection is dropped on a prompt that the cache holds exactly")
+
+            expect(answer.text.lstrip(), "ENDx", f"the reply that continues it ({route})")
+
+
+def send(server: Server, route: Route, fields: dict[str, Any]) -> Exception | None:
+    """Return why the request was not served, if it was not."""
+    try:
+        return server.refusal(route, fields)
+    except NoReply as failure:
+        return failure

@@ -1,0 +1,125 @@
+"""However tokens split a reply, the patched server loses none of it and leaks no stop or marker."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import mlx_lm
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from packaging.version import Version
+
+from stopgap_harness.kit import Server
+from stopgap_harness.kit.http.client import CHAT_ROUTES, ROUTES
+from stopgap_harness.served_model.folder import write_model
+from stopgap_harness.served_model.script import END, says
+from stopgap_harness.served_model.tokenizer import vocabulary
+from stopgap_harness.server_settings import ServerSettings
+
+CALL = '<tool_call>{"name":"f","arguments":{}}</tool_call>'
+WORDS = ["a", "aa", "b", " ", "<", "</", "é", "END", "<think>", "</think>"]
+STOPS = ["END", "aab", "ab", "b ", " E", "é<", "<t!", "a!", "k>a", "</think>", "D"]
+# Any two words side by side, or a call between two, can share a token.
+SAMPLES = [a + b for a in WORDS for b in WORDS] + [a + CALL[:13] for a in WORDS]
+SAMPLES += [CALL[-14:] + a for a in WORDS] + [CALL, "a</think>b"]
+PIECES = {s[i:j] for s in SAMPLES for i in range(len(s)) for j in range(i + 1, len(s) + 1)}
+SCRIPT = says(*sorted(PIECES))
+IDS = vocabulary(SCRIPT)
+# Earlier servers set reasoning apart only if the prompt opened it.
+HAS_STATES = Version(mlx_lm.__version__) >= Version("0.31.2")
+
+
+@pytest.fixture(scope="module")
+def recite(tmp_path_factory):
+    folder = write_model(tmp_path_factory.mktemp("model"), SCRIPT, model_file="reciter.py")
+    shutil.copy(Path(__file__).with_name("reciter.py"), folder)
+    server = Server(ServerSettings(patched=True), folder, ["--trust-remote-code"])
+
+    def ask(pieces, route, **fields):
+        prompt = server.prompt("")
+        template = 1 + len("user: ") if route in CHAT_ROUTES else 0
+        tokens = [IDS[piece] for piece in [*pieces, END.encode()]]
+        script = {"prompt_length": template + len(prompt), "tokens": tokens}
+        (folder / "says.json").write_text(json.dumps(script))
+        usage = {"stream_options": {"include_usage": True}} if route.stream else {}
+        return server.complete(prompt, route, **fields, **usage)
+
+    yield ask
+    server.close()
+
+
+@st.composite
+def tokenized(draw, words):
+    """Some text, cut anywhere, even inside a character."""
+    rest, pieces = "".join(draw(st.lists(st.sampled_from(words), max_size=7))).encode(), []
+    while rest:
+        known = [rest[:n] for n in range(len(rest), 0, -1) if rest[:n] in IDS]
+        pieces.append(draw(st.sampled_from(known)))
+        rest = rest[len(pieces[-1]) :]
+    return pieces
+
+
+def until_stop(pieces, stops):
+    """The text before the first stop, and how many tokens it took to see that stop."""
+    for count in range(1, len(pieces) + 1):
+        text = b"".join(pieces[:count]).decode(errors="ignore").removeprefix(" ")
+        for end in range(len(text) + 1):
+            if ending := [stop for stop in stops if text[:end].endswith(stop)]:
+                return text[: end - max(map(len, ending))], count
+    # mlx-lm's detokenizer drops a reply's first space.
+    return b"".join(pieces).decode().removeprefix(" "), None
+
+
+def parts(text):
+    if not HAS_STATES:
+        return text, ""
+    thought = r"<think>(.*?)(?:</think>|$)"
+    return re.sub(thought, "", text), "".join(re.findall(thought, text))
+
+
+@settings(max_examples=120)
+@given(
+    pieces=tokenized(WORDS).filter(lambda pieces: pieces[:1] != [b" "]),
+    stops=st.lists(st.sampled_from(STOPS), max_size=3),
+    route=st.sampled_from(ROUTES),
+    unbatched=st.booleans(),
+    at_the_limit=st.booleans(),
+)
+@example([b"a", b"b"], ["aab"], ROUTES[0], False, False)
+@example([b"<", b"<think>", b"a</think>b"], [], ROUTES[2], False, False)
+@example([b"a", b" ", b"</think>"], ["</think>"], ROUTES[3], False, False)
+def test_stops_and_thinking(recite, pieces, stops, route, unbatched, at_the_limit):
+    limit = len(pieces) if at_the_limit and pieces else 99
+    fields = {"seed": 1} if unbatched else {}
+
+    answer = recite(pieces, route, max_tokens=limit, stop=stops, **fields)
+
+    text, stopped_at = until_stop(pieces, stops)
+    content, reasoning = parts(text)
+    assert answer.text == content
+    assert answer.reasoning == (reasoning if route in CHAT_ROUTES else "")
+    assert answer.finish_reason == ("stop" if stopped_at or limit == 99 else "length")
+    # The detokenizer shows a lone space only with the token after it.
+    late = bool(stopped_at) and pieces[stopped_at - 1] == b" "
+    least = stopped_at or min(limit, len(pieces) + 1)
+    assert least <= answer.completion_tokens <= least + late * len(pieces)
+
+
+@settings(max_examples=40)
+@given(pieces=tokenized(["a", "b", "<", CALL]), route=st.sampled_from(CHAT_ROUTES))
+def test_tool_calls(recite, pieces, route):
+    text = b"".join(pieces).decode()
+
+    answer = recite(pieces, route, max_tokens=999)
+
+    assert answer.text == text.replace(CALL, "")
+    assert answer.tool_calls == [{"name": "f", "arguments": "{}"}] * text.count(CALL)
+    assert answer.finish_reason == ("tool_calls" if CALL in text else "stop")
+
+
+def test_logprobs_have_one_entry_a_token(recite):
+    pieces = [b"a<", b"think>", b"a</think>b", b"aEND"]
+    answer = recite(pieces, ROUTES[2], max_tokens=9, stop="EN", logprobs=True, top_logprobs=2)
+    assert [token.encode() for token, _ in answer.logprobs] == pieces
