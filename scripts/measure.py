@@ -11,6 +11,7 @@ from pathlib import Path
 
 import mlx_stopgap
 from stopgap_harness.targets.environments import Environment
+from stopgap_harness.workspace import new_workspace
 
 RELEASES = ("0.30.7", "0.31.3", "0.32.2")
 ROUNDS = 5
@@ -53,12 +54,20 @@ def one_round(release: str, scratch: str) -> dict[str, float]:
     }
 
 
+def compare_servers(release: str) -> None:
+    script = Path(__file__).with_name("server_throughput.py")
+    with new_workspace() as workspace:
+        variables = workspace.variables(workspace.new_worker_folder())
+        subprocess.run([Environment(release).ensure(), script], env=variables, check=True)
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for release in RELEASES:
             _warm_up, *rounds = (one_round(release, scratch) for _ in range(1 + ROUNDS))
             medians = {name: statistics.median(each[name] for each in rounds) for name in rounds[0]}
             print(release, *(f"{name}: {value:.1f}" for name, value in medians.items()), sep=" | ")
+            compare_servers(release)
 
 
 if __name__ == "__main__":

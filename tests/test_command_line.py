@@ -85,7 +85,7 @@ def test_a_patch_selects_its_scenarios_and_a_glob_selects_their_patches():
 def test_list_shows_gates_links_and_scenarios(tmp_path):
     text, _ = start_stopgap(tmp_path, "list").communicate()
     listing = json.loads(start_stopgap(tmp_path, "list", "--json").communicate()[0])
-    assert len(listing["patches"]) == 4
+    assert len(listing["patches"]) == len(load_catalog().patches)
     for patch in listing["patches"]:
         facts = [patch["id"], patch["affects"], *patch["upstream_links"], *patch["scenarios"]]
         assert all(fact in text for fact in facts)

@@ -14,6 +14,14 @@ VERDICTS = {
     "empty-processor-slots": [D, D, N, N, D, D, D],
     "xtc-row-threshold": [N, N, N, N, D, D, D],
     "stop-match-sequence": [X, X, D, D, N, N, N],
+    "seed-frozen": [D, D, D, N, D, D, D],
+    "server-xtc-special-tokens": [N, N, N, N, D, D, D],
+    "server-xtc-validation": [N] * 7,
+    "server-text-matching": [N] * 7,
+    "server-held-back-text": [N, N, D, D, N, N, N],
+    "server-logprobs-token": [N] * 7,
+    "server-exact-cache-hit": [N] * 7,
+    "server-bad-requests": [N] * 7,
 }
 
 
@@ -39,12 +47,19 @@ def test_verdicts_and_gates(matrix, patch):
 
 
 def test_drop_from(matrix):
-    assert {patch["id"]: patch["drop_from"] for patch in matrix.document["patches"]} == {
-        "batch-row-alignment": "0.32.0",
-        "empty-processor-slots": "0.32.0",
-        "xtc-row-threshold": "0.32.0",
-        "stop-match-sequence": None,
+    drops = {p["id"]: (p["drop_from"], p["drop_when"]) for p in matrix.document["patches"]}
+    fixed = ["batch-row-alignment", "empty-processor-slots", "xtc-row-threshold"]
+    assert drops == dict.fromkeys(VERDICTS, (None, None)) | {
+        **dict.fromkeys([*fixed, "server-xtc-special-tokens"], ("0.32.0", "mlx-lm>=0.32.0")),
+        "seed-frozen": ("0.32.0", "mlx>=0.32.3"),
     }
+
+
+def test_all_patches_together_mend_everything(matrix):
+    gated = [row for row in matrix.document["results"] if row["arm"] == "gated"]
+    assert {row["outcome"] for row in gated} == {"holds", "not_applicable"}
+    shift = [row["metrics"] for row in gated if row["scenario"] == "server-xtc-shift"]
+    assert [metrics["proportions_checked"] for metrics in shift] == [True] * len(RELEASES)
 
 
 @pytest.mark.parametrize("release", ["0.31.2", "0.31.3"])
@@ -63,6 +78,19 @@ def test_reasoning_tokens_and_throughput(matrix, release):
         ("0.31.3", "mixed-processor-slots", "'NoneType' object is not iterable"),
         ("0.31.3", "xtc-batch-rows", "observed [[3, 4], [1, 3, 4]]"),
         ("0.32.2", "stop-match-sequence", "expected (3, 4, 5), observed 'no such field'"),
+        ("0.31.3", "server-processor-order", "expected 'qqqq', observed 'qppp'"),
+        ("0.31.3", "server-xtc-shift", "generation thread died of ValueError: Initialization"),
+        ("0.32.2", "server-xtc-validation", "generation thread died of ValueError: `threshold`"),
+        ("0.31.1", "server-xtc-validation", "generation thread died"),
+        ("0.32.0", "server-xtc-probability", "the connection is dropped"),
+        ("0.31.3", "server-stop-retokenized", "expected 'cd ', observed 'cd ENDxyz'"),
+        ("0.32.2", "server-stop-retokenized", "expected 'cd ', observed 'cd xyz'"),
+        ("0.31.1", "server-held-back-text", "(completions, streamed; chat/completions, streamed)"),
+        ("0.32.2", "server-held-back-text", "expected 'cd ENDxyz', observed 'cd ENDxy'"),
+        ("0.32.2", "server-survives-bad-request", "has an empty prompt"),
+        ("0.32.2", "server-exact-cache-hit", "has an empty prompt"),
+        ("0.32.2", "server-logprobs-token", "the entries name the reply's tokens"),
+        ("0.31.3", "seed-frozen", "repeat one token"),
     ],
 )
 def test_faults_show_for_their_reason(matrix, release, scenario, symptom):

@@ -36,6 +36,7 @@ def test_a_gate_too_narrow(project):
         ("empty-processor-slots", "0.31.3"),
         ("xtc-row-threshold", "0.31.3"),
         ("stop-match-sequence", "0.32.2"),
+        ("server-held-back-text", "0.32.2"),
     ],
 )
 def test_a_patch_made_idle(project, patch, release):

@@ -108,3 +108,9 @@ def test_a_declared_fault_without_a_patch_is_open_and_no_failure():
     findings = assess(made_up_run({"1.0.0": (False, V, None, V)}, "<2", covered=False))
     assert findings.open_faults == [OpenFault("1.0.0", "s")]
     assert findings.exit_status == 0
+
+
+def test_a_declared_fault_is_open_where_its_patch_is_off_and_would_not_help():
+    run = made_up_run({"1.0.0": (False, "violated", "violated", "violated")}, faulty_in="==1.0.0")
+    findings = assess(run)
+    assert (findings.open_faults, findings.exit_status) == ([OpenFault("1.0.0", "s")], 0)

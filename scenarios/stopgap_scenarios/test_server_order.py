@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from stopgap_harness.kit import Record, Server, control, expect, scenario
 from stopgap_harness.kit.http.client import CHAT, RESPONSE_ROUTES, ROUTES, Route
 from stopgap_harness.served_model.script import REASONING, Cue
 
+BIAS: dict[str, Any] = {"logit_bias": {str(ord("q")): 10}}
 BUDGET = 300
 # Some servers count the token that they force.
 WITHIN_BUDGET = (BUDGET - 1, BUDGET)
-UNSUPPORTED = "thinking_budget: it refuses the field, or never applies it"
+UNSUPPORTED = "thinking_budget: it accepts the field and never applies it"
 
 
 @scenario("server-processor-order", faulty_in=">=0.31.2,<0.32.0")
@@ -18,16 +20,18 @@ def test_logit_bias_survives_a_plain_request(server: Server) -> None:
     """A request's logit_bias acts on all its tokens, also after a request without one."""
 
     def biased(route: Route) -> str:
-        return server.ask(Cue.P_OR_Q, route, 4, logit_bias={str(ord("q")): 10}).text
+        return server.ask(Cue.P_OR_Q, route, 4, **BIAS).text
 
     def after_a_plain_request(route: Route) -> str:
         server.ask(Cue.P_OR_Q, route, 4)
         return biased(route)
 
     # The fault ends with the request that it hits, so the second of two starts clean.
-    alone = {route: [biased(route), biased(route)][1] for route in server.taking("logit_bias", {})}
+    alone = {route: [biased(route), biased(route)][1] for route in server.taking(BIAS)}
     routes = [route for route, text in alone.items() if text != "pppp"]
-    server.require(bool(routes), "logit_bias", since="0.30.7")
+    server.require(
+        bool(routes), "logit_bias: it accepts the field and never applies it", since="0.30.7"
+    )
     control(all(alone[route] == "qqqq" for route in routes), "alone, the bias picks every token")
 
     server.expect_all({str(route): after_a_plain_request(route) for route in routes}, "qqqq")
@@ -59,7 +63,7 @@ def expect_budget(server: Server, routes: Sequence[Route], record: Record) -> No
         server.require(min(short) <= 2, UNSUPPORTED)
 
     counts: dict[str, list[int]] = {}
-    for route in server.taking("thinking_budget", BUDGET, routes):
+    for route in server.taking({"thinking_budget": BUDGET}, routes):
         first, second = budgeted(route), budgeted(route)
         if {first, second} <= {0, len(REASONING)}:
             continue  # It is never applied here, or this endpoint does not show the reasoning.

@@ -30,7 +30,7 @@ def test_sampling_varies(server: Server) -> None:
 def test_logprobs_name_the_sampled_token(server: Server) -> None:
     """With top_logprobs, each entry gives the sampled token and its log-probability."""
     asked = {"logprobs": True, "top_logprobs": 3}
-    greedy = {r: server.ask(Cue.DIE, r, 2, **asked) for r in server.taking("logprobs", True)}
+    greedy = {r: server.ask(Cue.DIE, r, 2, **asked) for r in server.taking(asked)}
     routes = [route for route, answer in greedy.items() if answer.logprobs]
     server.require(bool(routes), "logprobs", since="0.30.7")
     control(all(len(greedy[route].logprobs) == 2 for route in routes), "each token has an entry")

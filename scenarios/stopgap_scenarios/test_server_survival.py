@@ -42,15 +42,21 @@ def test_a_bad_request_harms_no_other(server: Server) -> None:
     cases: list[tuple[Route, dict[str, Any]]] = [(route, {"prompt": ""}) for route in ROUTES[:2]]
     cases += [(route, {"top_k": 10**6, "temperature": 1}) for route in ROUTES]
     cases += [(COMPLETION, {"max_tokens": 0}), (COMPLETION, {"stop": [[1]]})]
-    neighbour = partial(server.ask, Cue.P_OR_Q, max_tokens=32)
-    control(neighbour().text == "p" * 32, "a plain request is served")
+
+    def neighbour() -> str:
+        try:
+            return server.ask(Cue.P_OR_Q, max_tokens=32).text
+        except Refused as refused:
+            return str(refused)
+
+    control(neighbour() == "p" * 32, "a plain request is served")
 
     for route, fields in cases:
         with server.must_survive(f"a request with {fields}"):
             send(server, route, fields)
             calls: list[Callable[[], Any]] = [neighbour, partial(send, server, route, fields)]
             beside, _ = server.together(calls)
-        expect(beside.text, "p" * 32, f"the reply beside a request with {fields}")
+        expect(beside, "p" * 32, f"the reply beside a request with {fields}")
 
 
 @scenario("server-names-bad-field", faulty_in=">=0.30.7", may_crash=True)

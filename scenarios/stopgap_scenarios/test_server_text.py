@@ -2,7 +2,7 @@
 
 from stopgap_harness.kit import Server, control, expect, scenario
 from stopgap_harness.kit.http.client import CHAT, CHAT_ROUTES, RESPONSE_ROUTES
-from stopgap_harness.served_model.script import Cue
+from stopgap_harness.served_model.script import REASONING, Cue
 
 # Said as c, d, " E", ND, x, y, z. Alone, END tokenizes as E, N, D.
 WHOLE = "cd ENDxyz"
@@ -11,8 +11,8 @@ WHOLE = "cd ENDxyz"
 @scenario("server-stop-retokenized", faulty_in=">=0.30.7")
 def test_a_stop_that_tokenizes_differently(server: Server) -> None:
     """A stop string ends the reply even if the model says it in other tokens."""
-    alike = server.texts(Cue.SAYS_END, stop="xy")
-    control(set(alike.values()) == {"cd END"}, f"a stop said in its own tokens works: {alike}")
+    alike = server.texts(Cue.SAYS_END, stop="y")
+    control(set(alike.values()) == {"cd ENDx"}, f"a stop said in its own tokens works: {alike}")
 
     answers = server.ask_everywhere(Cue.SAYS_END, stop="END")
 
@@ -25,7 +25,7 @@ def test_a_stop_at_any_place(server: Server) -> None:
     """Wherever a stop begins and ends among the tokens, the reply is the text before it."""
     control(set(server.texts(Cue.SAYS_END).values()) == {WHOLE}, "with no stop, it is whole")
 
-    for stop in ("N", "Dx", "d EN", "E"):
+    for stop in ("xy", "N", "Dx", "d EN", "E"):
         before = WHOLE.partition(stop)[0]
         server.expect_all(server.texts(Cue.SAYS_END, stop=stop), before, f"with stop {stop!r}")
     # What is held back for one stop must come out when another ends the reply.
@@ -59,9 +59,9 @@ def test_a_space_at_the_end(server: Server) -> None:
 @scenario("server-marker-retokenized", faulty_in=">=0.31.2,<0.32.2")
 def test_markers_that_share_tokens_with_text(server: Server) -> None:
     """Reasoning is set apart exactly, even if its markers share tokens with the text around."""
-    whole = server.ask(Cue.OPENS_THINKING, CHAT, max_tokens=3)
+    whole = server.ask(Cue.OPENS_THINKING, CHAT, max_tokens=len(REASONING) + 8)
     server.require(bool(whole.reasoning), "setting apart reasoning", since="0.31.2")
-    control(whole.text == "", "a marker that is one token is found")
+    control(whole.text == "Done.", "a marker that is one token is found")
 
     answers = server.ask_everywhere(Cue.SPLITS_MARKERS, CHAT_ROUTES)
 

@@ -88,10 +88,11 @@ def test_a_probability_out_of_range(server: Server) -> None:
 @scenario("server-xtc-whole-numbers", faulty_in=">=0.30.7")
 def test_whole_numbers(server: Server) -> None:
     """The XTC fields may be written 1 and 0, as JavaScript writes 1.0 and 0.0."""
-    control(status(server, ROUTES[0], {"temperature": 0} | XTC) == 200, "1.0 and 0.1 are served")
+    routes = server.taking(XTC | {"temperature": 0})
+    control(status(server, routes[0], XTC | {"temperature": 0}) == 200, "1.0 and 0.1 are served")
 
     whole = {"temperature": 0, "xtc_probability": 1, "xtc_threshold": 0}
-    server.expect_all({str(route): status(server, route, whole) for route in ROUTES}, 200, "status")
+    server.expect_all({str(route): status(server, route, whole) for route in routes}, 200, "status")
 
 
 def require_xtc(server: Server, routes: Sequence[Route] = ROUTES) -> None:
@@ -99,9 +100,13 @@ def require_xtc(server: Server, routes: Sequence[Route] = ROUTES) -> None:
     plain = server.texts(Cue.DIE, routes, max_tokens=4, temperature=COLD)
     control(set(plain.values()) == {"AAAA"}, "without XTC, the likeliest token wins")
     with server.must_survive("a request with XTC"):
-        taken = server.taking("xtc_probability", 0.0, routes)
+        taken = server.taking(XTC | {"temperature": COLD}, routes)
         texts = server.texts(Cue.DIE, taken, max_tokens=4, temperature=COLD, **XTC)
-    server.require(bool(set(texts.values()) - {"AAAA"}), "XTC", since="0.30.7")
+    server.require(
+        bool(set(texts.values()) - {"AAAA"}),
+        "XTC: it accepts the fields and never applies them",
+        since="0.30.7",
+    )
     server.expect_all(texts, "CCCC", "the likeliest token that XTC leaves")
 
 
@@ -132,13 +137,12 @@ def sample(text: str, expected: Sequence[float]) -> fit.Sample:
 
 def expect_refusals(server: Server, field: str, values: Sequence[float]) -> None:
     # At temperature 0 XTC is skipped, so this cannot meet a fault of XTC itself.
-    served = status(server, ROUTES[0], {"temperature": 0} | XTC) == 200
-    server.require(served, "XTC", since="0.30.7")
+    routes = server.taking(XTC | {"temperature": 0})
 
     for value in values:
         with server.must_survive(f"{field} {value}"):
             wrong = {"temperature": 1} | XTC | {field: value}
-            statuses = {str(route): status(server, route, wrong) for route in ROUTES}
+            statuses = {str(route): status(server, route, wrong) for route in routes}
         if not server.is_ours and set(statuses.values()) == {200}:
             require_xtc(server)  # A server without XTC has nothing to validate.
         server.expect_all(statuses, 400, f"status for {field} {value}")

@@ -4,6 +4,7 @@ import importlib
 import subprocess
 import sys
 
+import mlx.core as mx
 import mlx_lm
 import pytest
 
@@ -11,6 +12,7 @@ from mlx_stopgap import PatchError, PatchWarning, apply, revert, status
 from stopgap_harness.kit.processors import always
 
 generate = importlib.import_module("mlx_lm.generate")
+importlib.import_module("mlx_lm.server")
 
 ALIGNMENT, SLOTS, XTC, STOP = (
     "batch-row-alignment",
@@ -21,7 +23,8 @@ ALIGNMENT, SLOTS, XTC, STOP = (
 
 
 def applied(decisions):
-    return {decision.id for decision in decisions if decision.applied}
+    """Of the four patches that these tests switch."""
+    return {each.id for each in decisions if each.applied} & {ALIGNMENT, SLOTS, XTC, STOP}
 
 
 def reason(patch):
@@ -49,7 +52,8 @@ def test_apply_is_idempotent_and_revert_restores_everything():
     first, patched = apply(), snapshot()
     assert patched != stock
     assert (apply(), status(), snapshot()) == (first, first, patched)
-    assert all(mlx_lm.__version__ in decision.reason for decision in first)
+    assert mlx_lm.__version__ in reason(XTC)
+    assert reason("seed-frozen").startswith(f"mlx {mx.__version__} is")
 
     assert applied(revert()) == applied(revert()) == set()
     assert snapshot() == stock
@@ -163,3 +167,14 @@ def test_the_launcher(tmp_path):
 
     missing = python("-m", "mlx_stopgap", "no.such.module")
     assert missing.returncode == 2 and "no module named 'no.such.module'" in missing.stderr
+
+
+IS_PATCHED = "hasattr(server.APIHandler.do_POST, '__wrapped__')"
+
+
+@pytest.mark.on("==0.32.2")
+@pytest.mark.parametrize(("between", "printed"), [("", "True"), ("mlx_stopgap.revert()", "False")])
+def test_the_server_is_patched_only_once_it_is_imported(between, printed):
+    steps = [APPLY, "import sys; assert 'mlx_lm.server' not in sys.modules", between]
+    done = python("-c", "\n".join([*steps, "from mlx_lm import server", f"print({IS_PATCHED})"]))
+    assert (done.stdout.strip(), done.stderr) == (printed, "")

@@ -10,7 +10,14 @@ import openai
 
 from stopgap_harness.kit.http import answers
 from stopgap_harness.kit.http.answers import Answer, Json
-from stopgap_harness.kit.http.failures import CutShort, Dropped, NotUnderstood, Refused, TimedOut
+from stopgap_harness.kit.http.failures import (
+    CutShort,
+    Dropped,
+    NotUnderstood,
+    Refused,
+    TimedOut,
+    excerpt,
+)
 
 
 class Route(NamedTuple):
@@ -43,7 +50,12 @@ class Client:
         self._base, self._patience = f"{url}/v1/", patience
         self._authorization = {"Authorization": f"Bearer {api_key}"} if api_key else {}
         # No proxy and no redirect: the key goes to the address that was named, and nowhere else.
-        self._http = httpx2.Client(trust_env=False, verify=url.startswith("https:"))
+        self._http = httpx2.Client(
+            trust_env=False,
+            verify=url.startswith("https:"),
+            # A connection that the server has closed in the meantime would look like its death.
+            limits=httpx2.Limits(max_keepalive_connections=0),
+        )
         self._openai = openai.OpenAI(
             base_url=self._base, api_key=api_key or "none", max_retries=0, http_client=self._http
         )
@@ -90,7 +102,7 @@ class Client:
 
 def _as_json(packet: Any) -> Json:
     if not isinstance(packet, openai.BaseModel):
-        raise NotUnderstood(f"the reply is not a JSON object: {str(packet)[:80]!r}")
+        raise NotUnderstood(f"the reply is not a JSON object: {excerpt(str(packet), 80)!r}")
     return dict(packet.to_dict(warnings=False))
 
 
@@ -110,6 +122,6 @@ def _plain_failures(midway: bool = False) -> Iterator[None]:
     except openai.APIError as error:
         raise CutShort(f"the stream was cut short by an error: {error.message}") from None
     except json.JSONDecodeError as error:
-        raise NotUnderstood(f"the reply is not JSON: {error.doc[:80]!r}") from None
+        raise NotUnderstood(f"the reply is not JSON: {excerpt(error.doc, 80)!r}") from None
     except (AttributeError, KeyError, TypeError) as error:
         raise NotUnderstood(f"the reply is not of the API's form: {error!r}") from error

@@ -1,5 +1,16 @@
 """The ways in which a request can go unanswered. None is a violation unless a scenario says so."""
 
+import os
+
+from stopgap_harness.server_settings import API_KEY
+
+
+def excerpt(text: str, length: int) -> str:
+    """The start of what a server sent. The key goes first: half of one would not be found."""
+    if key := os.environ.get(API_KEY):
+        text = text.replace(key, "[key]")
+    return " ".join(text.split())[:length]
+
 
 class ServerDown(Exception):
     """The server is dead or hung: it no longer serves a plain request."""
@@ -27,7 +38,7 @@ class NotUnderstood(Exception):
 
 class Refused(Exception):
     def __init__(self, status: int, text: str) -> None:
-        super().__init__(f"HTTP {status}: {' '.join(text.split())[:300]}")
+        super().__init__(f"HTTP {status}: {excerpt(text, 300)}")
         self.status, self.text = status, text
 
 

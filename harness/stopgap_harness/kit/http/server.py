@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ from stopgap_harness.kit.http.failures import (
     Refused,
     ServerDown,
     TimedOut,
+    excerpt,
 )
 from stopgap_harness.kit.http.process import ServerProcess
 from stopgap_harness.served_model.script import Cue
@@ -103,10 +105,12 @@ class Server:
         refused = self.refusal(RESPONSE_ROUTES[0], {})
         self.require(refused is None or refused.status not in (404, 405, 501), "/v1/responses")
 
-    def taking(self, field: str, value: Any, routes: Sequence[Route] = ROUTES) -> list[Route]:
-        """The routes that do not refuse this field."""
-        refusals = {route: self.refusal(route, {field: value}) for route in routes}
-        return [r for r, each in refusals.items() if each is None or each.status not in (400, 422)]
+    def taking(self, fields: Json, routes: Sequence[Route] = ROUTES) -> list[Route]:
+        """The routes that do not refuse these fields. If all do, the scenario does not apply."""
+        refusals = {route: self.refusal(route, fields) for route in routes}
+        taken = [r for r, each in refusals.items() if each is None or each.status not in (400, 422)]
+        self.require(bool(taken), f"{next(iter(fields))}: it refuses the field", since="0.30.7")
+        return taken
 
     @staticmethod
     def expect_all(by_route: Mapping[str, object], expected: object, what: str = "text") -> None:
@@ -144,8 +148,8 @@ class Server:
             ) from None
         if answer.text != "pppp":
             raise AnotherModel(
-                f"the server answered {answer.text[:40]!r} where the scripted model says 'pppp': "
-                "serve the folder that `stopgap model DIR` writes"
+                f"the server answered {excerpt(answer.text, 40)!r} where the scripted model says "
+                "'pppp': serve the folder that `stopgap model DIR` writes"
             )
 
     def close(self) -> None:
@@ -182,11 +186,14 @@ class Server:
                 self._check_serving()
             raise
 
-    def _check_serving(self) -> None:
+    def _check_serving(self, patient: bool = True) -> None:
         try:
             self._plain_request()
         except (NoReply, Refused) as failure:
-            self._give_up(failure)
+            if self.is_ours or isinstance(failure, TimedOut) or not patient:
+                self._give_up(failure)
+            time.sleep(1)  # It may still be clearing up after the last request.
+            self._check_serving(patient=False)
 
     def _plain_request(self) -> Answer:
         assert self._client is not None
