@@ -62,6 +62,7 @@ def test_a_real_server_that_the_user_started(tmp_path):
     [
         (None, "holds", 300, 0),
         ("loses budgets", "violated", 580, 1),
+        ("streams no budgets", "violated", 580, 1),
         ("ignores budgets", "not_applicable", None, 0),
         ("refuses budgets", "not_applicable", None, 0),
     ],
@@ -101,6 +102,7 @@ def test_a_server_without_a_feature_is_not_blamed_for_it(tmp_path):
         ("another model", "answered 'Hello!'"),
         ("not json", "not JSON"),
         ("cuts streams", "cut short"),
+        ("limits its rate", "429"),
     ],
 )
 def test_a_bad_reply_is_an_error_and_never_a_violation(tmp_path, flaw, cause):

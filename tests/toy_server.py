@@ -42,7 +42,10 @@ class _Handler(BaseHTTPRequestHandler):
             return time.sleep(30)
         if flaw == "refuses budgets" and "thinking_budget" in body:
             return self._send(400, "unknown field thinking_budget")
-        if flaw == "ignores budgets" or (flaw == "loses budgets" and after_plain):
+        if flaw == "limits its rate" and len(bodies) > 2:
+            return self._send(429, "later")
+        ignores = {"loses budgets": after_plain, "streams no budgets": body.get("stream")}
+        if ignores.get(flaw, flaw == "ignores budgets"):
             body = body | {"thinking_budget": None}
         text = "Hello!" if flaw == "another model" else _say(body)
         if flaw == "loses text and XTC":

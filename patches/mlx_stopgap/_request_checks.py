@@ -8,6 +8,8 @@ from mlx_stopgap._server import BadRequest
 _LARGEST_INDEX = 2**31 - 1
 # Far enough inside float32 that logits can still be scaled by it.
 _LARGEST_NUMBER = 1e30
+# Every other request waits while the server builds its matchers from them.
+_LONGEST_STOPS = 10_000
 
 
 def _is_number(value: Any) -> bool:
@@ -32,18 +34,19 @@ def _of_type(kind: type, name: str) -> tuple[Callable[[Any], bool], str]:
 def _are_stops(value: Any) -> bool:
     stops = value if isinstance(value, list) else [value or ""]
     # A lone surrogate is valid JSON, and no tokenizer takes it.
-    return all(isinstance(s, str) and s.encode(errors="replace").decode() == s for s in stops)
+    valid = all(isinstance(s, str) and s.encode(errors="replace").decode() == s for s in stops)
+    return valid and sum(map(len, stops)) <= _LONGEST_STOPS
 
 
 def _is_bias(value: Any) -> bool:
     try:
-        return all(int(token) >= 0 and _is_number(float(bias)) for token, bias in value.items())
+        return all(int(id) >= 0 and float(bias) <= _LARGEST_NUMBER for id, bias in value.items())
     except (AttributeError, OverflowError, TypeError, ValueError):
         return False
 
 
 _NUMBER = _is_number, f"a number of size {_LARGEST_NUMBER:g} at most"
-_OBJECT = _of_type(dict, "an object")
+_OBJECT = (lambda value: not value or isinstance(value, dict)), "an object"
 _TEXT = _of_type(str, "a string")
 # Only what the server's own validation misses, or reports under another name.
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
@@ -56,16 +59,20 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     },
     **dict.fromkeys(["max_tokens", "max_completion_tokens"], _whole(1, 2**63 - 1)),
     "seed": _whole(0, 2**64 - 1),
-    "stop": (_are_stops, "a string or a list of strings, in valid Unicode"),
-    "logit_bias": (_is_bias, "an object from token ids to finite numbers"),
-    "tools": _of_type(list, "a list"),
-    **dict.fromkeys(["stream_options", "role_mapping", "chat_template_kwargs"], _OBJECT),
+    "stop": (_are_stops, f"a string or a list of them, of up to {_LONGEST_STOPS} valid characters"),
+    "logit_bias": (_is_bias, "an object from token ids to numbers"),
+    "stream_options": _of_type(dict, "an object"),
+    # Some languages write an empty list and an empty object alike.
+    "tools": (lambda value: not value or isinstance(value, list), "a list"),
+    **dict.fromkeys(["role_mapping", "chat_template_kwargs"], _OBJECT),
     **dict.fromkeys(["model", "draft_model", "adapters"], _TEXT),
 }
 
 
 def check_fields(body: dict[str, Any]) -> None:
     """The checks that need no model."""
+    if body.get("max_completion_tokens") is not None:
+        body = body | {"max_tokens": None}
     for field, value in body.items():
         if value is not None and field in _RULES and not _RULES[field][0](value):
             raise BadRequest(field, f"must be {_RULES[field][1]}")
@@ -82,9 +89,9 @@ def check_against_model(arguments: Any, vocabulary: int) -> None:
 
 
 def vocabulary_size(model: Any, tokenizer: Any) -> int:
-    """The smaller of the tokenizer's and the model's: either can have ids that the other lacks."""
-    if "_stopgap_vocabulary" not in vars(tokenizer):
-        settings = getattr(getattr(model, "language_model", model), "args", None)
-        size = len(tokenizer._tokenizer)
-        tokenizer._stopgap_vocabulary = min(size, getattr(settings, "vocab_size", None) or size)
-    return int(tokenizer._stopgap_vocabulary)
+    """The model's, if it says. A tokenizer's can be smaller or larger, and is slow to count."""
+    settings = getattr(getattr(model, "language_model", model), "args", None)
+    if size := getattr(settings, "vocab_size", None) or vars(tokenizer).get("_stopgap_size"):
+        return int(size)
+    tokenizer._stopgap_size = len(tokenizer._tokenizer)
+    return int(tokenizer._stopgap_size)

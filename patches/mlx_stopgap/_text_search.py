@@ -2,14 +2,19 @@
 
 from collections.abc import Iterable
 
+_LONE_SURROGATES = 0xD800
+
 
 class Needles:
     def __init__(self, needles: Iterable[str | None]) -> None:
         self._needles = [needle for needle in needles if needle]
         self._first_characters = frozenset(needle[0] for needle in self._needles)
 
-    def __bool__(self) -> bool:
-        return bool(self._needles)
+    def masked(self, text: str) -> str:
+        """The text at the same length, with each needle in characters that no text has."""
+        for number, needle in enumerate(self._needles):
+            text = text.replace(needle, chr(_LONE_SURROGATES + number) * len(needle))
+        return text
 
     def cannot_start_in(self, text: str) -> bool:
         return self._first_characters.isdisjoint(text)

@@ -35,6 +35,8 @@ def install(edits: Edits) -> None:
     edits.wrap_method(generator, "_tokenize", _admit)
     edits.wrap_method(generator, "_next_request", _note_under_way)
     edits.wrap_method(generator, "_generate", _start_again_after_failure)
+    detokenizer = importlib.import_module("mlx_lm.tokenizer_utils").SPMStreamingDetokenizer
+    edits.wrap_method(detokenizer, "add_token", _skip_padding)
 
 
 def _always_answer(original: Function, handler: Any) -> None:
@@ -135,6 +137,12 @@ def _try_sampler(arguments: Any, tokenizer: Any, vocabulary: int) -> None:
         raise BadRequest(" or ".join(used), _describe(error)) from error
 
 
+def _skip_padding(original: Function, detokenizer: Any, token: int) -> None:
+    """A model may have more rows than its tokenizer has tokens, and a hot sampler finds them."""
+    if token < len(detokenizer.tokenmap):
+        original(detokenizer, token)
+
+
 class _GenerationFailed(RuntimeError):
     pass
 
@@ -183,6 +191,7 @@ PATCH = Patch(
         "server-survives-bad-request",
         "server-names-bad-field",
         "server-survives-failed-step",
+        "server-survives-padding-token",
     ),
     install=install,
     waits_for=SERVER,

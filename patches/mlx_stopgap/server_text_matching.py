@@ -26,13 +26,13 @@ def install(edits: Edits) -> None:
     responses_have_states = "state" in server.Response.__dataclass_fields__
 
     def rewrite(reply: Reply, responses: Responses) -> Responses:
-        stops = Needles(reply.arguments.stop_words)
+        stops = any(reply.arguments.stop_words)
         if finds_markers and not stops:
             return responses
         responses = _with_whole_ending(reply, responses)
         if stops:
             _keep_stops_from_handler(reply)
-            responses = _cut_at_stop(reply, responses, stops)
+            responses = _cut_at_stop(reply, responses)
         if not finds_markers:
             responses = _markers_apart(reply, responses)
         return _with_states(reply, responses) if responses_have_states else responses
@@ -67,45 +67,58 @@ def _keep_stops_from_handler(reply: Reply) -> None:
 
 def _with_whole_ending(reply: Reply, responses: Responses) -> Responses:
     """Give the last response all the text that is left, and not the end token's own."""
-    tokens, length = [], 0
+    tokens, sent = [], ""
     for response in responses:
         if response.token is not None:
             tokens.append(response.token)
             if response.finish_reason:
-                said = tokens[:-1] if reply.ends_sequence(response) else tokens
-                response.text = _detokenize(reply.tokenizer, said)[length:]
+                is_end = reply.ends_sequence(response)
+                whole = _detokenize(reply.tokenizer, tokens[:-1] if is_end else tokens)
+                if is_end or whole.startswith(sent):
+                    response.text = whole[len(sent) :]
                 yield from reply.flushed(response)
                 return
-        length += len(response.text)
+        sent += response.text
         yield response
 
 
 def _detokenize(tokenizer: Any, tokens: list[int]) -> str:
-    # Up to 0.31.3, each new detokenizer maps the whole vocabulary again.
-    if "_stopgap_detokenizer" not in vars(tokenizer):
-        tokenizer._stopgap_detokenizer = tokenizer.detokenizer
-    detokenizer = copy.copy(tokenizer._stopgap_detokenizer)
-    detokenizer.reset()
+    if kept := vars(tokenizer).get("_stopgap_detokenizer"):
+        detokenizer = copy.copy(kept)
+        detokenizer.reset()
+    else:
+        detokenizer = tokenizer.detokenizer
+        if hasattr(detokenizer, "tokenmap"):  # Up to 0.31.3, each new one builds that again.
+            tokenizer._stopgap_detokenizer = copy.copy(detokenizer)
+    text = ""
     for token in tokens:
         detokenizer.add_token(token)
+        text += detokenizer.last_segment  # As the server reads it: that can change the text.
     detokenizer.finalize()
-    return str(detokenizer.text)
+    return text + str(detokenizer.last_segment)
 
 
-def _cut_at_stop(reply: Reply, responses: Responses, stops: Needles) -> Responses:
-    """Hold a response back while a stop could begin in it."""
+def _cut_at_stop(reply: Reply, responses: Responses) -> Responses:
+    """Hold a response back while a stop could begin in it. Part of a marker is never a stop."""
+    markers = _markers(reply.tokenizer)
+    stops = Needles(map(markers.masked, reply.arguments.stop_words))
     held: deque[Any] = deque()
     text = ""
     for response in responses:
-        if not held and stops.cannot_start_in(response.text):
+        if (
+            not held
+            and stops.cannot_start_in(new := response.text)
+            and markers.cannot_start_in(new)
+        ):
             yield response
             continue
         held.append(response)
-        text += response.text
-        if found := stops.first_in(text):
+        text = markers.masked(text + response.text)
+        known = text if response.finish_reason else text[: markers.settled_length(text)]
+        if found := stops.first_in(known):
             yield from _end_after(reply, held, found[0], responses)
             return
-        settled = stops.settled_length(text)
+        settled = stops.settled_length(known)
         while held and (length := len(held[0].text)) <= settled:
             text, settled = text[length:], settled - length
             yield held.popleft()
@@ -129,10 +142,7 @@ def _end_after(reply: Reply, held: deque[Any], length: int, rest: Responses) -> 
 
 def _markers_apart(reply: Reply, responses: Responses) -> Responses:
     """Give each marker a response of its own."""
-    markers = Needles(
-        [marker for edges in _transitions(reply.tokenizer).values() for marker in edges]
-        + list(getattr(reply.tokenizer, "structural_markers", ()))
-    )
+    markers = _markers(reply.tokenizer)
     text = ""
     for response in responses:
         if text or not markers.cannot_start_in(response.text):
@@ -154,6 +164,11 @@ def _with_states(reply: Reply, responses: Responses) -> Responses:
             response.text, state = "", transitions[state][response.text]
         response.state = state
         yield response
+
+
+def _markers(tokenizer: Any) -> Needles:
+    leading_on = [marker for edges in _transitions(tokenizer).values() for marker in edges]
+    return Needles([*leading_on, *getattr(tokenizer, "structural_markers", ())])
 
 
 def _transitions(tokenizer: Any) -> dict[str, dict[str, str]]:

@@ -28,11 +28,12 @@ def test_logit_bias_survives_a_plain_request(server: Server) -> None:
 
     # The fault ends with the request that it hits, so the second of two starts clean.
     alone = {route: [biased(route), biased(route)][1] for route in server.taking(BIAS)}
-    routes = [route for route, text in alone.items() if text != "pppp"]
+    applied = {route.endpoint for route, text in alone.items() if text != "pppp"}
+    routes = [route for route in alone if route.endpoint in applied]
     server.require(
         bool(routes), "logit_bias: it accepts the field and never applies it", since="0.30.7"
     )
-    control(all(alone[route] == "qqqq" for route in routes), "alone, the bias picks every token")
+    control("qqqq" in alone.values(), "alone, the bias picks every token")
 
     server.expect_all({str(route): after_a_plain_request(route) for route in routes}, "qqqq")
 
@@ -62,13 +63,15 @@ def expect_budget(server: Server, routes: Sequence[Route], record: Record) -> No
         short = [reasoning_tokens(CHAT, 12, thinking_budget=2) for _ in range(2)]
         server.require(min(short) <= 2, UNSUPPORTED)
 
-    counts: dict[str, list[int]] = {}
-    for route in server.taking({"thinking_budget": BUDGET}, routes):
-        first, second = budgeted(route), budgeted(route)
-        if {first, second} <= {0, len(REASONING)}:
-            continue  # It is never applied here, or this endpoint does not show the reasoning.
-        control(reasoning_tokens(route) > BUDGET, "with no budget, the model reasons for longer")
-        counts[str(route)] = [second, budgeted(route)]
+    taken = server.taking({"thinking_budget": BUDGET}, routes)
+    alone = {route: (budgeted(route), budgeted(route)) for route in taken}
+    # An endpoint may not show the reasoning, or not have the field. Streaming must not matter.
+    applied = {route.endpoint for route, pair in alone.items() if set(pair) - {0, len(REASONING)}}
+    counts = {}
+    for route in taken:
+        if route.endpoint in applied:
+            control(reasoning_tokens(route) > BUDGET, "with no budget, the model reasons longer")
+            counts[str(route)] = [alone[route][1], budgeted(route)]
     server.require(bool(counts), UNSUPPORTED)
 
     worst = max(after for _, after in counts.values())

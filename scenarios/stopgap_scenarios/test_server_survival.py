@@ -1,5 +1,6 @@
 """No request ends generation for the others."""
 
+import json
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from stopgap_harness.kit.http.client import CHAT, COMPLETION, ROUTES, Route
 from stopgap_harness.kit.http.failures import Dropped, NoReply, Refused
 from stopgap_harness.served_model.folder import write_model
 from stopgap_harness.served_model.script import Cue
+from stopgap_harness.served_model.tokenizer import SENTENCEPIECE_DECODER
 
 NAN = float("nan")
 # Each of these can only be wrong. The first key is the field at fault.
@@ -92,6 +94,23 @@ def test_a_step_that_raises(server: Server, tmp_path: Path) -> None:
     status = refused.status if isinstance(refused, Refused) else None
     control(refused is not None and status != 404, "the broken model loads, and then fails")
     expect(server.ask(Cue.P_OR_Q, max_tokens=4).text, "pppp", "the next reply")
+
+
+@scenario("server-survives-padding-token", faulty_in=">=0.30.7", may_crash=True)
+def test_a_token_that_the_tokenizer_lacks(server: Server, tmp_path: Path) -> None:
+    """A request is served that samples a row of the model beyond its SentencePiece vocabulary."""
+    server.require(server.is_ours, "loading a model from the harness's own folder")
+    file = write_model(tmp_path) / "tokenizer.json"
+    tokenizer = json.loads(file.read_text()) | {"decoder": SENTENCEPIECE_DECODER}
+    padding = tokenizer["model"]["vocab"].pop(tokenizer["added_tokens"].pop()["content"])
+    file.write_text(json.dumps(tokenizer))
+    model = str(tmp_path)
+    control(send(server, COMPLETION, {"model": model}) is None, "the model is served")
+
+    with server.must_survive("a request that samples a padding token"):
+        failure = send(server, COMPLETION, {"model": model, "logit_bias": {str(padding): 100}})
+
+    expect(failure and str(failure), None, "the request's failure")
 
 
 @scenario("server-exact-cache-hit", faulty_in=">=0.30.7", may_crash=True)

@@ -23,7 +23,8 @@ GREEDY = [
     {"repetition_penalty": 1.3},
     {"logprobs": True, "top_logprobs": 3},
     {"seed": 3},
-    {"stream_options": {}},
+    {"stream_options": {}, "tools": {}, "chat_template_kwargs": []},
+    {"max_completion_tokens": 2},
 ]
 SAMPLED = [{}, {"top_k": 3}, {"top_p": 0.9}, {"xtc_probability": 1, "xtc_threshold": 0.1}]
 NONSENSE = [float("nan"), float("inf"), -(10**400), "x", [[1]], {"a": None}]
@@ -38,6 +39,7 @@ BAD = [{field: value} for field in NUMBERS.split() for value in NONSENSE] + [
     {"max_completion_tokens": -1},
     {"seed": -1},
     {"stop": [1]},
+    {"stop": "x" * 20_000},
     {"stop": "\ud800"},
     {"stop": {"a": 1}},
     {"logit_bias": {"100000": 1}},
@@ -118,3 +120,11 @@ def test_a_stream_whose_step_fails_says_so(server, tmp_path):
     with pytest.raises(Exception, match="cut short by an error: generation failed"):
         server.ask(Cue.DIE, ROUTES[1], model=broken)
     server.make_ready()
+
+
+def test_odd_requests_that_stock_serves_are_still_served(server):
+    for fields in [
+        {"logit_bias": {"5": float("-inf")}},
+        {"max_tokens": 0, "max_completion_tokens": 1},
+    ]:
+        assert server.refusal(COMPLETION, fields) is None

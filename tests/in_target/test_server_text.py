@@ -15,12 +15,12 @@ from stopgap_harness.kit import Server
 from stopgap_harness.kit.http.client import CHAT_ROUTES, ROUTES
 from stopgap_harness.served_model.folder import write_model
 from stopgap_harness.served_model.script import END, says
-from stopgap_harness.served_model.tokenizer import vocabulary
+from stopgap_harness.served_model.tokenizer import SENTENCEPIECE_DECODER, vocabulary
 from stopgap_harness.server_settings import ServerSettings
 
 CALL = '<tool_call>{"name":"f","arguments":{}}</tool_call>'
 WORDS = ["a", "aa", "b", " ", "<", "</", "é", "END", "<think>", "</think>"]
-STOPS = ["END", "aab", "ab", "b ", " E", "é<", "<t!", "a!", "k>a", "</think>", "D"]
+STOPS = ["END", "aab", "ab", "b ", " E", "é<", "<t!", "a!", "k>a", "</think>", "D", ">", "</"]
 # Any two words side by side, or a call between two, can share a token.
 SAMPLES = [a + b for a in WORDS for b in WORDS] + [a + CALL[:13] for a in WORDS]
 SAMPLES += [CALL[-14:] + a for a in WORDS] + [CALL, "a</think>b"]
@@ -62,14 +62,19 @@ def tokenized(draw, words):
 
 
 def until_stop(pieces, stops):
-    """The text before the first stop, and how many tokens it took to see that stop."""
-    for count in range(1, len(pieces) + 1):
-        text = b"".join(pieces[:count]).decode(errors="ignore").removeprefix(" ")
-        for end in range(len(text) + 1):
-            if ending := [stop for stop in stops if text[:end].endswith(stop)]:
-                return text[: end - max(map(len, ending))], count
-    # mlx-lm's detokenizer drops a reply's first space.
-    return b"".join(pieces).decode().removeprefix(" "), None
+    """The text before the first stop, and whether there was one."""
+    # From 0.31.2, mlx-lm itself ends the reply on a stop's own tokens, here its bytes.
+    spelled = [[bytes([byte]) for byte in stop.encode()] for stop in stops if stop != "</think>"]
+    ends = [n for n in range(len(pieces) + 1) for s in spelled if pieces[:n][-len(s) :] == s]
+    ends *= HAS_STATES
+    # Its detokenizer drops a reply's first space.
+    text = b"".join(pieces[: min(ends, default=None)]).decode().removeprefix(" ")
+    inside = {n for m in re.finditer("</?think>", text) for n in range(m.start() + 1, m.end())}
+    for end in sorted(set(range(len(text) + 1)) - inside):
+        starts = {end - len(stop) for stop in stops if text[:end].endswith(stop)} - inside
+        if starts:
+            return text[: min(starts)], True
+    return text, bool(ends)
 
 
 def parts(text):
@@ -87,6 +92,7 @@ def parts(text):
     unbatched=st.booleans(),
     at_the_limit=st.booleans(),
 )
+@example([b"<think>", b"a", b"</think>", b"b"], [">", "</"], ROUTES[2], False, False)
 @example([b"a", b"b"], ["aab"], ROUTES[0], False, False)
 @example([b"<", b"<think>", b"a</think>b"], [], ROUTES[2], False, False)
 @example([b"a", b" ", b"</think>"], ["</think>"], ROUTES[3], False, False)
@@ -96,15 +102,13 @@ def test_stops_and_thinking(recite, pieces, stops, route, unbatched, at_the_limi
 
     answer = recite(pieces, route, max_tokens=limit, stop=stops, **fields)
 
-    text, stopped_at = until_stop(pieces, stops)
+    text, stopped = until_stop(pieces, stops)
     content, reasoning = parts(text)
     assert answer.text == content
     assert answer.reasoning == (reasoning if route in CHAT_ROUTES else "")
-    assert answer.finish_reason == ("stop" if stopped_at or limit == 99 else "length")
-    # The detokenizer shows a lone space only with the token after it.
-    late = bool(stopped_at) and pieces[stopped_at - 1] == b" "
-    least = stopped_at or min(limit, len(pieces) + 1)
-    assert least <= answer.completion_tokens <= least + late * len(pieces)
+    assert answer.finish_reason == ("stop" if stopped or limit == 99 else "length")
+    most = min(limit, len(pieces) + 1)
+    assert 0 < answer.completion_tokens <= most if stopped else answer.completion_tokens == most
 
 
 @settings(max_examples=40)
@@ -123,3 +127,24 @@ def test_logprobs_have_one_entry_a_token(recite):
     pieces = [b"a<", b"think>", b"a</think>b", b"aEND"]
     answer = recite(pieces, ROUTES[2], max_tokens=9, stop="EN", logprobs=True, top_logprobs=2)
     assert [token.encode() for token, _ in answer.logprobs] == pieces
+    assert answer.completion_tokens == len(pieces)
+
+
+METASPACE = {"type": "Metaspace", "replacement": "\u2581", "prepend_scheme": "always"}
+
+
+@pytest.mark.on("==0.31.3", "==0.32.2")
+@pytest.mark.parametrize("decoder", [METASPACE, SENTENCEPIECE_DECODER])
+def test_the_other_detokenizers(tmp_path, decoder):
+    file = write_model(tmp_path, says("a", "b", "#", "_c", "#d#", "_e", "fg")) / "tokenizer.json"
+    text = file.read_text().replace('"#"', r'"\n"').replace('"#d#"', r'"d\n"')
+    text = text.replace('"_c"', '"\u2581c"').replace('"_e"', '"\u2581e"')
+    file.write_text(json.dumps(json.loads(text) | {"decoder": decoder}))
+    # mlx-lm's fallback detokenizer takes each line for a new text, and drops its first space.
+    whole = "b\ncd\nefg" if decoder is METASPACE else "b\n cd\n efg"
+    server = Server(ServerSettings(patched=True), tmp_path)
+    try:
+        for fields, expected in [({}, whole), ({"stop": "g!"}, whole), ({"stop": "g"}, whole[:-1])]:
+            assert set(server.texts("a", **fields).values()) == {expected}
+    finally:
+        server.close()

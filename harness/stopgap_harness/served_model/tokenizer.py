@@ -17,6 +17,16 @@ CHAT_TEMPLATE = (
     f"{THINK}{{% endif %}}"
 )
 
+# In place of the byte-level decoder, this makes mlx-lm choose its SentencePiece detokenizer.
+SENTENCEPIECE_DECODER = {
+    "type": "Sequence",
+    "decoders": [
+        {"type": "Replace", "pattern": {"String": "\u2581"}, "content": " "},
+        {"type": "ByteFallback"},
+        {"type": "Fuse"},
+    ],
+}
+
 
 def vocabulary(script: Script) -> dict[bytes, int]:
     named = [token for last, following in script.items() for token in (last, *following)]

@@ -32,6 +32,8 @@ _OWN_PATIENCE = 60
 _URL_PATIENCE = 10
 # mlx-lm's server listens with a backlog of 5.
 _AT_ONCE = 4
+# These say nothing of the request, nor that the server is down.
+_TURNED_AWAY = (401, 403, 429)
 
 
 class Server:
@@ -81,6 +83,8 @@ class Server:
             with self._diagnosed() as client:
                 client.post(route.endpoint, body)
         except Refused as refused:
+            if refused.status in _TURNED_AWAY:
+                raise
             return refused
         return None
 
@@ -190,6 +194,8 @@ class Server:
         try:
             self._plain_request()
         except (NoReply, Refused) as failure:
+            if isinstance(failure, Refused) and failure.status in _TURNED_AWAY:
+                raise
             if self.is_ours or isinstance(failure, TimedOut) or not patient:
                 self._give_up(failure)
             time.sleep(1)  # It may still be clearing up after the last request.
