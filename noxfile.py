@@ -4,8 +4,10 @@ import argparse
 import json
 import runpy
 import secrets
+import subprocess
 import tempfile
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 
 import nox
@@ -58,6 +60,12 @@ def lint(session: nox.Session) -> None:
     python(session, "mypy")
 
 
+@nox.session(name="lint-workflows", default=False)
+def lint_workflows(session: nox.Session) -> None:
+    """Check the GitHub Actions workflows. Needs actionlint on PATH."""
+    session.run("actionlint", *map(str, ROOT.glob(".github/workflows/*.yml")), external=True)
+
+
 @nox.session(name="check-locks", default=False)
 def check_locks(session: nox.Session) -> None:
     """Check that every lock resolves to wheels for Apple silicon."""
@@ -100,7 +108,19 @@ def split_options(session: nox.Session) -> tuple[argparse.Namespace, list[str]]:
 
 
 def stopgap(session: nox.Session, *arguments: str) -> None:
-    python(session, "stopgap_harness", *arguments)
+    # Not session.run, which would log a failed command whole: a target's URL may hold a token.
+    with subprocess.Popen(
+        [ensure_tools() / "python", "-m", "stopgap_harness", *arguments]
+    ) as child:
+        try:
+            status = child.wait()
+        except KeyboardInterrupt:
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(10)  # After Ctrl-C it is already cleaning up.
+            child.terminate()
+            raise
+    if status:
+        session.error(f"stopgap ended with status {status}")
 
 
 def python(session: nox.Session, module: str, *arguments: str) -> None:

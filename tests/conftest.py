@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from helpers import PACKAGES, ROOT, Project
+from histories import History
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -16,3 +17,8 @@ def project(tmp_path):
     for package in PACKAGES:
         shutil.copytree(ROOT / package, folder / "source" / package.name)
     return Project(folder)
+
+
+@pytest.fixture(scope="session")
+def history(tmp_path_factory):
+    return History(tmp_path_factory.mktemp("a fork"))

@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -71,10 +72,10 @@ class Project:
         imports = "import os, sys, time, pytest\nfrom stopgap_harness.kit import *\n"
         (self.folder / "source" / "stopgap_scenarios" / name).write_text(imports + source)
 
-    def start(self, *arguments, **variables):
+    def start(self, *arguments, command="run", **variables):
         source = self.folder / "source"
         return start_stopgap(
-            self.folder, "run", "--json", *arguments, PYTHONPATH=source, **variables
+            self.folder, command, "--json", *arguments, PYTHONPATH=source, **variables
         )
 
     def run(self, *arguments, **variables):
@@ -86,6 +87,11 @@ def wait_until(condition, seconds=300):
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.02)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
 def is_running(pid):

@@ -42,7 +42,6 @@ def test_nearest_release(name, nearest):
         (["-p", "xtc-row-threshold", "-s", "sampler-order"], "cover none"),
         (["-s", "batch-row-alignment"], "with -p"),
         (["-p", "sampler-order"], "with -s"),
-        (["-t", "git:main"], "not a release number"),
         (["--model", "./nowhere"], "config.json"),
         (["--think-end", "</think>"], "go with --model"),
         (["--with", "mlx-lm==0.31.3"], "with -t"),

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from helpers import Report, start_stopgap, wait_until
+from helpers import Report, free_port, start_stopgap, wait_until
 from stopgap_harness.targets.environments import Environment
 from stopgap_harness.targets.servers import parse_url
 from toy_server import toy_server
@@ -20,11 +20,6 @@ def run(folder, url, *arguments, **variables):
 
 def outcomes(report):
     return {row["scenario"]: row["outcome"] for row in report.document["results"]}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def listens(port):

@@ -11,7 +11,7 @@ from typing import Any
 
 from stopgap_harness.processes import spawn
 from stopgap_harness.results import Arm, Result, ScenarioInfo
-from stopgap_harness.worker.protocol import Events, Job, log_file
+from stopgap_harness.worker.protocol import Events, Job, Setup, log_file
 from stopgap_harness.workspace import Workspace, keep_kernels, lend_kernels
 
 _POLL_SECONDS = 0.02
@@ -51,6 +51,10 @@ class ArmRunner:
     on_scenario: Callable[[Arm, str], None]
     facts: dict[str, Any] = field(default_factory=dict)
     packages: Sequence[str] = ()
+    setup: Setup = field(default_factory=Setup)
+
+    def learn(self, facts: dict[str, Any]) -> None:
+        self.facts |= {k: tuple(v) if isinstance(v, list) else v for k, v in facts.items()}
 
     async def run(self, arm: Arm, scenarios: Sequence[ScenarioInfo]) -> list[Result]:
         fates: dict[str, dict[str, Any]] = {}
@@ -68,12 +72,21 @@ class ArmRunner:
         folder = self.workspace.new_worker_folder()
         files = {each.id: str(self.workspace.scenario_file(each.file)) for each in scenarios}
         http_only = all(each.http for each in scenarios)
-        job = Job(self.target, arm.name, arm.patch, self.device, files, http_only, self.packages)
+        job = Job(
+            self.target,
+            arm.name,
+            arm.patch,
+            self.device,
+            files,
+            http_only,
+            self.packages,
+            self.setup,
+        )
         job.write(folder)
         lend_kernels(folder)
         events, transcript = Events(folder), _Transcript(at_stake=list(files))
         command = [str(self.python), "-m", "stopgap_harness.worker"]
-        variables = self.workspace.variables(folder) | self.variables
+        variables = self.workspace.variables(folder, self.setup) | self.variables
         with (
             log_file(folder).open("wb") as log,
             spawn(command, cwd=folder, env=variables, stdout=log) as worker,
@@ -81,7 +94,7 @@ class ArmRunner:
             ending = await self._watch(arm, worker, events, transcript)
         if transcript.done:
             keep_kernels(folder)
-        self.facts |= {k: tuple(v) if k == "gates_on" else v for k, v in transcript.facts.items()}
+        self.learn(transcript.facts)
         return _fates(transcript, list(files), ending, log_file(folder))
 
     async def _watch(

@@ -5,16 +5,13 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
-from pathlib import Path
+from typing import NoReturn
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
-
-from stopgap_harness import commands
+from stopgap_harness import commands, options
+from stopgap_harness.credentials import without_credentials
 from stopgap_harness.errors import Exit, StopgapError
-from stopgap_harness.reports import document, store
+from stopgap_harness.reports import document
 from stopgap_harness.reports.text import printable
-from stopgap_harness.weights import DEFAULT_BUDGET
 
 _STATUSES = (
     "Exit status: 0, everything is as declared; 1, something needs action; 2, wrong call; "
@@ -43,6 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str, status: Exit, as_json: bool) -> int:
+    message = without_credentials(message)
     print(f"stopgap: {printable(message)}", file=sys.stderr)
     if as_json:
         failure = {"schema": document.SCHEMA, "error": message, "exit_status": int(status)}
@@ -50,16 +48,25 @@ def _fail(message: str, status: Exit, as_json: bool) -> int:
     return int(status)
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(without_credentials(message))
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="stopgap", description="Which patches does mlx-lm still need?", epilog=_STATUSES
     )
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, command, summary, add_options in (
-        ("run", commands.run, "run the scenarios, stock and patched", _add_run_options),
-        ("list", commands.list_catalog, "show the patches, gates and scenarios", None),
-        ("report", commands.report, "merge stored runs and show them again", _add_report_options),
-        ("model", commands.model, "write the scripted model for a server", _add_model_options),
+    for name, command, add_options, summary in (
+        ("run", commands.run, options.run, "run the scenarios, stock and patched"),
+        ("list", commands.list_catalog, None, "show the patches, gates and scenarios"),
+        ("upgrade", commands.upgrade, options.upgrade, "say what to drop, keep and add"),
+        ("bisect", commands.bisect, options.bisect, "find where a scenario's outcome changed"),
+        ("watch", commands.watch, options.watch, "run the releases newer than the pinned ones"),
+        ("report", commands.report, options.report, "merge stored runs and show them again"),
+        ("model", commands.model, options.model, "write the scripted model for a server"),
+        ("cache", commands.manage_cache, options.cache, "list or prune what is cached"),
     ):
         # No abbreviations: a later option could make one ambiguous.
         subparser = subparsers.add_parser(
@@ -70,89 +77,3 @@ def _parser() -> argparse.ArgumentParser:
             add_options(subparser)
         subparser.add_argument("--json", action="store_true", help="print one JSON document")
     return parser
-
-
-def _add_run_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    for flags, dest, metavar, text in (
-        (
-            ("-t", "--target"),
-            "targets",
-            "TARGET",
-            "an mlx-lm release or a server's URL (default: every pinned release)",
-        ),
-        (("-s", "--scenario"), "scenarios", "SCENARIO", "a scenario's id, or a glob"),
-        (("-p", "--patch"), "patches", "PATCH", "a patch, with the scenarios that it covers"),
-    ):
-        add(*flags, dest=dest, metavar=metavar, action="append", default=[], help=text)
-    add(
-        "--with",
-        dest="requirements",
-        metavar="REQUIREMENT",
-        type=_requirement,
-        action="append",
-        default=[],
-        help="add or change a package in each target, as in mlx==0.32.5",
-    )
-    add("--device", choices=["auto", "metal", "cpu"], default="auto", help="default: auto")
-    add("--model", metavar="ID_OR_DIR", type=_text, help="real weights: Hugging Face id or folder")
-    add("--budget", type=_positive, help=f"thinking budget on --model (default: {DEFAULT_BUDGET})")
-    add("--think-start", metavar="TEXT", type=_text, help="the marker that opens reasoning")
-    add("--think-end", metavar="TEXT", type=_text, help="the marker that closes it")
-    add("--served-model", metavar="NAME", type=_text, help="the scripted model's name at a URL")
-    add("--may-crash", action="store_true", help="against a URL, run what may end the server too")
-    add(
-        "--timeout",
-        metavar="SECONDS",
-        type=_positive,
-        help=f"per scenario (default: {commands.TIMEOUT}; "
-        f"{commands.TIMEOUT_WITH_WEIGHTS} with --model)",
-    )
-    add("--jobs", metavar="N", type=_positive, help="arms to run at once")
-    add(
-        "--out",
-        metavar="DIR",
-        type=Path,
-        default=store.DEFAULT_FOLDER,
-        help=f"where the report goes (default: {store.DEFAULT_FOLDER})",
-    )
-    add("--quiet", action="store_true", help="show progress only; the report is still written")
-
-
-def _add_report_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "places",
-        metavar="DIR",
-        nargs="*",
-        type=Path,
-        help=f"a folder of reports, or a JSON file (default: the newest in {store.DEFAULT_FOLDER})",
-    )
-    parser.add_argument("--out", metavar="DIR", type=Path, help="also write the merged report")
-
-
-def _add_model_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="DIR", type=Path, help="a new or empty folder")
-
-
-def _positive(value: str) -> int:
-    if not value.isdecimal() or int(value) < 1:
-        raise argparse.ArgumentTypeError(f"{value!r} is not a whole number of at least 1")
-    return int(value)
-
-
-def _text(value: str) -> str:
-    if not value:
-        raise argparse.ArgumentTypeError("must not be empty")
-    return value
-
-
-def _requirement(value: str) -> str:
-    try:
-        requirement = Requirement(value)
-    except InvalidRequirement:
-        raise argparse.ArgumentTypeError(f"{value!r} is not like mlx==0.32.5") from None
-    if requirement.url:
-        raise argparse.ArgumentTypeError("give a package and a version, not a URL")
-    if canonicalize_name(requirement.name) == "mlx-lm":
-        raise argparse.ArgumentTypeError("choose mlx-lm with -t")
-    return str(requirement)

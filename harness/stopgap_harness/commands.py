@@ -1,52 +1,100 @@
 """What each subcommand does with its parsed arguments."""
 
-import os
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
+from packaging.version import Version
 
-from stopgap_harness.catalog import Catalog, load_catalog
-from stopgap_harness.devices import choose_device, platform_name
-from stopgap_harness.errors import Exit, UsageError
+from stopgap_harness import cache
+from stopgap_harness.catalog import load_catalog
+from stopgap_harness.errors import Exit, UsageError, worst
 from stopgap_harness.findings import Findings, assess
-from stopgap_harness.model_folder import local_folder
+from stopgap_harness.planning import MOST_JOBS, TIMEOUT, TIMEOUT_WITH_WEIGHTS, names_for, plan_for
 from stopgap_harness.progress import show_progress
-from stopgap_harness.reports import document, store, terminal
+from stopgap_harness.reports import changes, document, store, terminal
+from stopgap_harness.reports.markdown import to_markdown
 from stopgap_harness.reports.text import printable
-from stopgap_harness.runner import Plan, execute
+from stopgap_harness.results import GATED
+from stopgap_harness.rig import open_rig
+from stopgap_harness.runner import execute
 from stopgap_harness.served_model.folder import MARK, write_model
-from stopgap_harness.targets.environments import Environment, Testable
-from stopgap_harness.targets.releases import PINNED, parse_release
-from stopgap_harness.targets.servers import RemoteServer, is_url, parse_url
-from stopgap_harness.weights import DEFAULT_BUDGET, Weights
+from stopgap_harness.targets import index
+from stopgap_harness.targets.releases import PINNED
+from stopgap_harness.targets.servers import is_url
+from stopgap_harness.tracking import bisect as bisecting
+from stopgap_harness.tracking.histories import history_between
+from stopgap_harness.tracking.upgrade import compare
+from stopgap_harness.tracking.watch import News, news_in
 
-TIMEOUT = 120
-TIMEOUT_WITH_WEIGHTS = 1800
-MOST_JOBS = 4
+__all__ = ["MOST_JOBS", "TIMEOUT", "TIMEOUT_WITH_WEIGHTS"]
 
 
 def run(arguments: Namespace) -> Exit:
-    plan = _plan(arguments)
-    store.check_writable(arguments.out)
+    findings = _run_and_assess(arguments, arguments.targets or list(PINNED))
+    return _deliver([findings], arguments.out, arguments.json, arguments.quiet)
+
+
+def upgrade(arguments: Namespace) -> Exit:
+    if is_url(arguments.old) or is_url(arguments.new):
+        raise UsageError("a server at a URL has no patches to compare")
+    findings = _run_and_assess(arguments, [arguments.old, arguments.new], distinct=True)
+    old, new = findings.run.targets
+    change = compare(findings, old, new)
+    _note_report(store.save(findings, arguments.out), sys.stderr)
+    text = changes.describe_upgrade(findings, change, old, new)
+    _answer(arguments, text, {"from": old.id, "to": new.id}, change, document.content(findings))
+    patched = findings.run.results_of(new, GATED)
+    is_unmended = any(patched[id].outcome != "holds" for id in change.broke)
+    return Exit.ACTION_NEEDED if is_unmended else findings.exit_status
+
+
+def watch(arguments: Namespace) -> Exit:
+    pinned = max(PINNED, key=Version)
     with show_progress() as progress:
-        findings = assess(execute(plan, progress))
-    return _deliver(findings, arguments.out, arguments.json, arguments.quiet)
+        progress.doing("asking the package index")
+        newer = index.releases_between(pinned, index.latest_release())
+    if not newer:
+        _answer(arguments, f"No release is newer than mlx-lm {pinned}.\n", News([], {}, [], {}))
+        return Exit.AS_DECLARED
+    findings = _run_and_assess(arguments, [pinned, *newer])
+    news = news_in(findings)
+    _note_report(store.save(findings, arguments.out), sys.stderr)
+    _answer(arguments, changes.describe_news(findings, news), news, document.content(findings))
+    is_news = news.can_go or news.gate_edits or news.regressed
+    return Exit.ACTION_NEEDED if is_news else findings.exit_status
+
+
+def bisect(arguments: Namespace) -> Exit:
+    arguments.scenarios = [arguments.scenario]
+    with cache.in_use(), show_progress() as progress:
+        plan = plan_for(arguments, [])
+        if (count := len(plan.selection.scenarios)) > 1:
+            raise UsageError(f"{arguments.scenario!r} matches {count} scenarios: name one")
+        history = history_between(arguments.old, arguments.new, names_for(arguments))
+        with open_rig(plan, progress) as rig:
+            found = bisecting.bisect(history, rig, arguments.requirements)
+    _answer(arguments, changes.describe_bisection(found), found)
+    return Exit.AS_DECLARED if found.first else Exit.NO_ANSWER
 
 
 def report(arguments: Namespace) -> Exit:
-    findings = assess(store.merge(store.load(arguments.places or [store.latest()])))
+    runs = store.load(arguments.places or [store.latest()])
+    groups = [assess(store.merge(alike)) for alike in store.by_conditions(runs)]
     if arguments.out:
         store.check_writable(arguments.out)
-    return _deliver(findings, arguments.out, arguments.json, quiet=False)
+    if arguments.markdown and not arguments.json:
+        sys.stdout.write("\n".join(map(to_markdown, groups)))
+    return _deliver(groups, arguments.out, arguments.json, quiet=arguments.markdown)
 
 
 def list_catalog(arguments: Namespace) -> Exit:
     catalog = load_catalog()
     if arguments.json:
-        listing = {"schema": document.SCHEMA, **msgspec.to_builtins(catalog), "releases": [*PINNED]}
-        sys.stdout.write(document.dump(listing))
+        _answer(arguments, "", catalog, {"releases": [*PINNED]})
     else:
         terminal.show_catalog(catalog, list(PINNED))
     return Exit.AS_DECLARED
@@ -62,87 +110,51 @@ def model(arguments: Namespace) -> Exit:
         write_model(folder)
     except OSError as error:
         raise UsageError(f"cannot write the model to {folder}: {error.strerror}") from error
-    if arguments.json:
-        sys.stdout.write(
-            document.dump({"schema": document.SCHEMA, "folder": str(folder.resolve())})
-        )
-    else:
-        print(f"Wrote the scripted model to {printable(str(folder))}")
+    text = printable(f"Wrote the scripted model to {folder}\n")
+    _answer(arguments, text, {"folder": str(folder.resolve())})
     return Exit.AS_DECLARED
 
 
-def _plan(arguments: Namespace) -> Plan:
-    targets = {
-        each.id: each for each in (_target(n, arguments) for n in arguments.targets or PINNED)
-    }
-    catalog, weights = load_catalog(), _weights(arguments)
-    selection = catalog.select(arguments.scenarios, arguments.patches)
-    _check_server_options(arguments, list(targets.values()), selection)
-    return Plan(
-        environments=list(targets.values()),
-        catalog=catalog,
-        selection=selection,
-        # To name a scenario in full is to ask for it. A glob is not.
-        may_crash=[s.id for s in selection.scenarios]
-        if arguments.may_crash
-        else arguments.scenarios,
-        device=choose_device(arguments.device, platform_name()),
-        weights=weights,
-        timeout=arguments.timeout or (TIMEOUT_WITH_WEIGHTS if weights else TIMEOUT),
-        # Each worker holds its own copy of real weights.
-        jobs=arguments.jobs or (1 if weights else min(os.cpu_count() or 1, MOST_JOBS)),
-    )
+def manage_cache(arguments: Namespace) -> Exit:
+    is_pruning = arguments.action == "prune"
+    if arguments.all and not is_pruning:
+        raise UsageError("--all goes with prune")
+    entries = cache.prune(arguments.all) if is_pruning else cache.entries()
+    if arguments.json:
+        _answer(arguments, "", {"removed" if is_pruning else "entries": entries})
+    else:
+        terminal.show_cache(entries, is_pruning)
+    return Exit.AS_DECLARED
 
 
-def _target(name: str, arguments: Namespace) -> Testable:
-    if is_url(name):
-        return RemoteServer(parse_url(name), arguments.served_model)
-    return Environment(parse_release(name), arguments.requirements)
+def _run_and_assess(arguments: Namespace, names: Sequence[str], distinct: bool = False) -> Findings:
+    with cache.in_use(), show_progress() as progress:
+        plan = plan_for(arguments, names)
+        if distinct and len(plan.environments) < len(names):
+            raise UsageError(f"both ends are {plan.environments[0].id}")
+        store.check_writable(arguments.out)
+        return assess(execute(plan, progress))
 
 
-def _check_server_options(
-    arguments: Namespace, targets: list[Testable], selection: Catalog
-) -> None:
-    are_urls = [isinstance(target, RemoteServer) for target in targets]
-    if not any(are_urls):
-        if arguments.served_model:
-            raise UsageError("--served-model goes with a server's URL as the target")
-        return
-    if all(are_urls) and (arguments.model or arguments.requirements):
-        raise UsageError("--model and --with do not change a server at a URL; see --served-model")
-    runnable = [
-        each
-        for each in selection.scenarios
-        if each.http
-        and (not each.may_crash or arguments.may_crash or each.id in arguments.scenarios)
-    ]
-    if not runnable:
-        raise UsageError(
-            "none of the selected scenarios runs against a URL: only the HTTP ones do, and those "
-            "that may end the server need --may-crash"
-        )
+def _answer(arguments: Namespace, text: str, *parts: object) -> None:
+    """Print the text, or with --json the parts as one document."""
+    merged: dict[str, Any] = {"schema": document.SCHEMA}
+    for part in parts:
+        merged |= msgspec.to_builtins(part)
+    sys.stdout.write(document.dump(merged) if arguments.json else text)
 
 
-def _weights(arguments: Namespace) -> Weights | None:
-    if arguments.model is None:
-        if arguments.budget or arguments.think_start or arguments.think_end:
-            raise UsageError("--budget, --think-start and --think-end go with --model")
-        return None
-    return Weights(
-        name=arguments.model,
-        folder=local_folder(arguments.model),
-        budget=arguments.budget or DEFAULT_BUDGET,
-        think_start=arguments.think_start,
-        think_end=arguments.think_end,
-    )
-
-
-def _deliver(findings: Findings, folder: Path | None, as_json: bool, quiet: bool) -> Exit:
-    saved = store.save(findings, folder) if folder else None
+def _deliver(groups: Sequence[Findings], folder: Path | None, as_json: bool, quiet: bool) -> Exit:
+    for findings in groups:
+        saved = store.save(findings, folder) if folder else None
+        if not (as_json or quiet):
+            terminal.show_findings(findings)
+        if saved and not quiet:
+            _note_report(saved, sys.stderr if as_json else sys.stdout)
     if as_json:
-        sys.stdout.write(document.to_json(findings))
-    elif not quiet:
-        terminal.show_findings(findings)
-    if saved and not quiet:
-        print(f"Report: {saved} (and .json)", file=sys.stderr if as_json else sys.stdout)
-    return findings.exit_status
+        sys.stdout.write(document.groups_to_json(groups))
+    return worst(findings.exit_status for findings in groups)
+
+
+def _note_report(saved: Path, stream: Any) -> None:
+    print(f"Report: {saved} (and .json)", file=stream)

@@ -1,5 +1,6 @@
 """Exit statuses, and the errors that end a command with one."""
 
+from collections.abc import Iterable
 from enum import IntEnum
 
 
@@ -9,6 +10,10 @@ class Exit(IntEnum):
     WRONG_CALL = 2
     NO_ANSWER = 3
     INTERRUPTED = 130
+
+
+def worst(statuses: Iterable[Exit]) -> Exit:
+    return max(statuses, key=[Exit.AS_DECLARED, Exit.NO_ANSWER, Exit.ACTION_NEEDED].index)
 
 
 class StopgapError(Exception):

@@ -30,6 +30,9 @@ class Findings:
     actions: list[Action]
     open_faults: list[OpenFault]
 
+    def verdict(self, patch_id: str, target: Target) -> Verdict:
+        return next(each for each in self.verdicts[patch_id] if each.target == target.id)
+
     def drop_when(self, patch_id: str) -> str | None:
         """The requirement that lets the patch go, in the package that its gate speaks of."""
         (patch,) = (each for each in self.run.patches if each.id == patch_id)
@@ -58,7 +61,9 @@ def assess(run: Run) -> Findings:
         open_faults += _open_faults(run, target, all_verdicts)
     for server in run.servers():
         actions += _server_actions(run, server)
-    drops = {patch: drop_from(row) for patch, row in verdicts.items()}
+    # A commit's own version says nothing about where it stands among the releases.
+    releases = {target.id for target in run.targets if target.kind == "release"}
+    drops = {p: drop_from([v for v in row if v.target in releases]) for p, row in verdicts.items()}
     return Findings(run, verdicts, drops, actions, open_faults)
 
 
@@ -86,7 +91,7 @@ def _declaration_actions(run: Run, target: Target) -> Iterator[Action]:
         if result.outcome == "violated" and not declared:
             message = f"{scenario.id} is violated, but not declared faulty here ({result.detail})"
             yield Action(target.id, "undeclared_fault", scenario.id, message)
-        elif result.outcome == "holds" and declared:
+        elif result.outcome == "holds" and declared and _has_true_version(scenario, target):
             message = f"{scenario.id} holds, but is declared faulty here: narrow its faulty_in"
             yield Action(target.id, "fault_gone", scenario.id, message)
 
@@ -115,7 +120,13 @@ def _server_actions(run: Run, server: Target) -> Iterator[Action]:
 
 
 def _is_declared(scenario: ScenarioInfo, target: Target) -> bool:
+    if not _has_true_version(scenario, target):
+        return scenario.faulty_in is not None
     return scenario.is_declared_faulty(target.version_of(scenario.package))
+
+
+def _has_true_version(scenario: ScenarioInfo, target: Target) -> bool:
+    return target.kind == "release" or scenario.package != "mlx-lm"
 
 
 def _open_faults(run: Run, target: Target, verdicts: list[Verdict]) -> list[OpenFault]:

@@ -1,5 +1,6 @@
 """Turns the value of --model into a folder, downloading it once for all workers."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,7 +26,10 @@ def locate_weights(weights: Weights, python: Path, workspace: Workspace) -> Weig
         return weights
     scratch = workspace.new_worker_folder()
     command = [str(python), "-m", "stopgap_harness.worker.download", weights.name]
-    done = capture(command, cwd=scratch, env=workspace.variables(scratch))
+    # This runs none of the target's code, and needs the user's token and proxy.
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+    variables |= workspace.variables(scratch) | {"PYTHONDONTWRITEBYTECODE": "1"}
+    done = capture(command, cwd=scratch, env=variables)
     if done.returncode == 0:
         return replace(weights, folder=local_folder(done.stdout.splitlines()[-1]))
     error = UsageError if done.returncode == Exit.WRONG_CALL else NoAnswer

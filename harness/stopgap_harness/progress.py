@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.status import Status
 from rich.text import Text
 
+from stopgap_harness.reports.text import printable, short
 from stopgap_harness.results import Arm, Result
 
 _WORDS = {"holds": "hold", "violated": "violated", "not_applicable": "n/a", "error": "in error"}
@@ -19,20 +20,21 @@ class Progress:
 
     def doing(self, activity: str) -> None:
         """Shown beside a spinner, on a terminal only."""
-        self._status.update(Text(activity))
+        self._status.update(Text(printable(short(activity))))
 
     def note(self, line: str) -> None:
-        self._status.console.print(Text(line), soft_wrap=True)
+        self._status.console.print(Text(printable(short(line))), soft_wrap=True)
 
     def scenario_started(self, target: str, arm: Arm, scenario: str) -> None:
         self.doing(f"{target} {arm}: {scenario}")
 
     def arm_finished(
-        self, target: str, arm: Arm, results: Sequence[Result], seconds: float
+        self, target: str, arm: Arm, results: Sequence[Result], seconds: float | None
     ) -> None:
         counts = Counter(str(result.outcome) for result in results)
         tally = ", ".join(f"{counts[key]} {word}" for key, word in _WORDS.items() if counts[key])
-        self.note(f"{target} {arm}: {tally} ({seconds:.1f} s)")
+        took = "resumed" if seconds is None else f"{seconds:.1f} s"
+        self.note(f"{target} {arm}: {tally} ({took})")
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from packaging.version import Version
 
 Outcome = Literal["holds", "violated", "not_applicable", "error"]
 ArmName = Literal["stock", "forced", "gated"]
-TargetKind = Literal["release", "server"]
+TargetKind = Literal["release", "commit", "folder", "interpreter", "server"]
 
 
 def split_gate(gate: str) -> tuple[str, SpecifierSet]:
@@ -87,6 +87,8 @@ class Target:
     kind: TargetKind = "release"
     # Of any other package that a gate or a scenario names.
     versions: dict[str, str] = field(default_factory=dict, hash=False)
+    requested: str | None = None  # How a commit was named.
+    uncommitted: bool = False  # Whether a folder differs from its commit.
 
     def __post_init__(self) -> None:
         if self.kind == "release":
@@ -137,9 +139,10 @@ class Run:
         return index
 
     def targets_by_release(self) -> list[Target]:
-        """The targets that patches are judged on, oldest first."""
+        """The targets that patches are judged on: releases, oldest first, and then the others."""
         releases = [target for target in self.targets if target.kind == "release"]
-        return sorted(releases, key=lambda target: Version(target.mlx_lm or ""))
+        others = [target for target in self.targets if target.kind not in ("release", "server")]
+        return sorted(releases, key=lambda target: Version(target.mlx_lm or "")) + others
 
     def servers(self) -> list[Target]:
         return [target for target in self.targets if target.kind == "server"]

@@ -19,6 +19,7 @@ class Verdict:
     verdict: VerdictName
     gate: bool
     reason: str
+    device: str | None = None
 
 
 def verdicts_on(run: Run, patch: PatchInfo) -> list[Verdict]:
@@ -66,7 +67,7 @@ def _verdict(run: Run, patch: PatchInfo, target: Target) -> Verdict:
     stock = _outcomes(run.results_of(target, STOCK))
     forced = _outcomes(run.results_of(target, Arm("forced", patch.id)))
     name, reason = judge(patch.scenarios, stock, forced)
-    return Verdict(target.id, patch.id, name, patch.id in target.gates_on, reason)
+    return Verdict(target.id, patch.id, name, patch.id in target.gates_on, reason, target.device)
 
 
 def _outcomes(results: Mapping[str, Result]) -> Outcomes:

@@ -1,5 +1,6 @@
 """A run's private scratch space, and the surroundings that its workers see."""
 
+import hashlib
 import os
 import shutil
 import sys
@@ -7,23 +8,19 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import mlx_stopgap
 import stopgap_harness
 import stopgap_scenarios
+from stopgap_harness.credentials import harmless_variables
 from stopgap_harness.devices import platform_name
 from stopgap_harness.files import cache_folder, write_whole
+from stopgap_harness.worker.protocol import Setup
 
-# Settings that would change which code runs, which patches apply or which tests are collected.
-_FOREIGN_SETTINGS = (
-    "PYTHON",
-    "PYTEST_",
-    "MLX_STOPGAP_",
-    "STOPGAP_",
-    "MLX_DISABLE_COMPILE",
-    "OPENAI_",
-)
+# Of the harmless variables, those that would change which patches apply or hide a fault.
+_FOREIGN_SETTINGS = ("MLX_STOPGAP_", "MLX_DISABLE_COMPILE")
 
 
 @dataclass(frozen=True)
@@ -35,16 +32,25 @@ class Workspace:
         """Our three packages alone. The folder they are installed in holds the host's too."""
         return self.root / "library"
 
+    @cached_property
+    def digest(self) -> str:
+        """Of the code that workers run."""
+        contents = (file.read_bytes() for file in sorted(self.library.rglob("*.py")))
+        return hashlib.sha256(b"\0".join(contents)).hexdigest()
+
     def scenario_file(self, name: str) -> Path:
         return self.library / stopgap_scenarios.__name__ / name
 
     def new_worker_folder(self) -> Path:
         return Path(tempfile.mkdtemp(prefix="worker-", dir=self.root))
 
-    def variables(self, worker_folder: Path) -> dict[str, str]:
-        variables = {k: v for k, v in os.environ.items() if not k.startswith(_FOREIGN_SETTINGS)}
+    def variables(self, worker_folder: Path, setup: Setup | None = None) -> dict[str, str]:
+        setup, inherited = setup or Setup(), harmless_variables()
+        variables = {k: v for k, v in inherited.items() if not k.startswith(_FOREIGN_SETTINGS)}
+        if setup.bytecode:
+            variables["PYTHONPYCACHEPREFIX"] = setup.bytecode
         variables |= {
-            "PYTHONPATH": str(self.library),
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(self.library), setup.source])),
             "PYTHONUNBUFFERED": "1",
             "PYTHONUTF8": "1",
             "PYTHONFAULTHANDLER": "1",

@@ -22,6 +22,8 @@ class Patch(NamedTuple):
     package: str = "mlx-lm"
     # A module that is slow to import and that many programs never use: install once it is.
     waits_for: str | None = None
+    # Whether the fault is there, where the version cannot be trusted. Raises if it cannot tell.
+    probe: Callable[[], bool] | None = None
 
     @property
     def gate(self) -> str:

@@ -4,15 +4,16 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from mlx_stopgap._catalog import PATCHES
 from mlx_stopgap._edits import Edits
+from mlx_stopgap._gates import Declined, Gate, confirm_mended, gate_of
 from mlx_stopgap._imports import after_import
 from mlx_stopgap._names import unknown_name
 from mlx_stopgap._patch import Patch
-from mlx_stopgap._versions import version_of
 
 Ids = str | Iterable[str]
 
@@ -52,20 +53,24 @@ def apply(only: Ids | None = None, *, disable: Ids = (), force: Ids = ()) -> lis
     forced = _switches(force, "force", "MLX_STOPGAP_FORCE")
     chosen = set(PATCHES) if only is None else _patch_ids(only, "only")
     named = forced.keys() | (set() if only is None else chosen)
-    failures = {}
     with _lock:
         _kept_off.difference_update(named)
         _kept_off.update(id for id, source in disabled.items() if source != "MLX_STOPGAP_DISABLE")
-        for patch in PATCHES.values():
-            if patch.id in disabled:
-                _uninstall(patch.id, f"switched off by {disabled[patch.id]}")
-            elif patch.id in (chosen | named) - _kept_off - _installed.keys():
-                try:
-                    _settle(patch, forced.get(patch.id), may_wait=patch.id not in named)
-                except Exception as error:
-                    _give_up(patch, error)
-                    failures[patch.id] = error
-        # Only now, so that one patch's failure does not cost the others.
+        for patch_id, source in disabled.items():
+            _uninstall(patch_id, f"switched off by {source}")
+        unsettled = (chosen | named) - disabled.keys() - _kept_off - _installed.keys()
+        # One patch's failure does not cost the others, so failures are gathered first.
+        gates: dict[str, Gate] = {}
+        failures: dict[str, Exception] = {}
+        # Every probe before any patch, since one patch could hide another's fault.
+        for id in [id for id in PATCHES if id in unsettled]:
+            with _noting_failure(id, failures):
+                gates[id] = Gate(True, f"forced by {forced[id]}") if id in forced else gate_of(id)
+        for id, gate in gates.items():
+            with _noting_failure(id, failures):
+                _settle(PATCHES[id], gate, may_wait=id not in named)
+        _let_through.update(id for id in gates.keys() - forced.keys() if gates[id].is_on)
+        _let_through.difference_update(id for id in failures if id in gates and gates[id].by_probe)
         _complain(failures, named)
         return status()
 
@@ -88,42 +93,42 @@ def revert(only: Ids | None = None) -> list[Decision]:
 
 
 def gates_on() -> list[str]:
-    """The patches whose gates let them through so far, whether or not they could be installed."""
+    """The patches whose gates let them through. One that a specifier lets in may have failed."""
     return [id for id in PATCHES if id in _let_through]
 
 
-def _settle(patch: Patch, forced_by: str | None, may_wait: bool) -> None:
-    wanted, _reasons[patch.id] = (True, f"forced by {forced_by}") if forced_by else _gate(patch)
-    if not wanted:
+def _settle(patch: Patch, gate: Gate, may_wait: bool) -> None:
+    _reasons[patch.id] = gate.reason
+    if not gate.is_on:
         return
-    if not forced_by:
-        _let_through.add(patch.id)
     edits = _installed[patch.id] = Edits()
     if may_wait and patch.waits_for and patch.waits_for not in sys.modules:
         edits.on_undo(after_import(patch.waits_for, lambda: _install_late(patch, edits)))
-    else:
-        _install(patch, edits)
-
-
-def _install(patch: Patch, edits: Edits) -> None:
-    try:
-        patch.install(edits)
-    except BaseException:
-        _uninstall(patch.id, "interrupted")
-        raise
+        return
+    patch.install(edits)
+    if gate.by_probe:
+        confirm_mended(patch.id)
 
 
 def _install_late(patch: Patch, edits: Edits) -> None:
     # Without the lock: whoever holds it may be waiting for this very import.
+    failures: dict[str, Exception] = {}
+    with _noting_failure(patch.id, failures):
+        patch.install(edits)
+    _complain(failures, named=set())
+
+
+@contextmanager
+def _noting_failure(patch_id: str, failures: dict[str, Exception]) -> Iterator[None]:
+    """A patch that fails is undone whole."""
     try:
-        _install(patch, edits)
-    except Exception as error:
-        _give_up(patch, error)
-        _complain({patch.id: error}, named=set())
-
-
-def _give_up(patch: Patch, error: Exception) -> None:
-    _reasons[patch.id] = f"cannot be installed: {type(error).__name__}: {error}"
+        yield
+    except BaseException as error:
+        cause = f"cannot be installed: {type(error).__name__}: {error}"
+        _uninstall(patch_id, str(error) if isinstance(error, Declined) else cause)
+        if not isinstance(error, Exception):
+            raise
+        failures[patch_id] = error
 
 
 def _complain(failures: dict[str, Exception], named: set[str]) -> None:
@@ -132,12 +137,6 @@ def _complain(failures: dict[str, Exception], named: set[str]) -> None:
         if patch_id in named:
             raise PatchError(message) from failures[patch_id]
         warnings.warn(message, PatchWarning, stacklevel=3)
-
-
-def _gate(patch: Patch) -> tuple[bool, str]:
-    version = version_of(patch.package)
-    is_on = patch.gate_is_on(version)
-    return is_on, f"{patch.package} {version} is {'inside' if is_on else 'outside'} {patch.gate}"
 
 
 def _uninstall(patch_id: str, reason: str) -> None:

@@ -27,6 +27,27 @@ def _filter_empty_slots_too(original: Function, batch: Any, /, *args: Any, **kwa
     return result
 
 
+def probe() -> bool:
+    from mlx_stopgap._probing import control, counting_batch
+
+    mx = importlib.import_module("mlx.core")
+
+    def ban_3(_: Any, logits: Any) -> Any:
+        return mx.where(mx.arange(8) == 3, -99, logits)
+
+    options: list[dict[str, Any]] = [
+        {"logits_processors": [ban_3]},
+        {"samplers": lambda logprobs: mx.argmin(logprobs, axis=-1)},
+    ]
+    for option in options:
+        with counting_batch() as batch:
+            alone = batch.run(2, **option)
+            control(alone[1] != 3 and batch.run(2) == [2, 3], "the option changes the second token")
+            if batch.run(2, **option) != alone:
+                return True
+    return False
+
+
 PATCH = Patch(
     id="batch-row-alignment",
     symptom=(
@@ -52,4 +73,5 @@ PATCH = Patch(
         "server-processor-order",
     ),
     install=install,
+    probe=probe,
 )

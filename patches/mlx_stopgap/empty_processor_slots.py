@@ -24,6 +24,22 @@ def _extend_without_none(original: Function, prompts: Any, /, *args: Any, **kwar
     return result
 
 
+def probe() -> bool:
+    from mlx_stopgap._probing import control, counting_batch
+
+    with counting_batch() as batch:
+        batch.insert([1, 1], 2)
+        batch.step()
+        batch.insert([1], 2, logits_processors=[lambda _, logits: logits])
+        try:
+            control(len(batch.finish()) == 4, "both requests finish")
+        except TypeError as error:
+            if "'NoneType' object is not iterable" in str(error):
+                return True
+            raise
+    return False
+
+
 PATCH = Patch(
     id="empty-processor-slots",
     symptom=(
@@ -38,4 +54,5 @@ PATCH = Patch(
     ),
     scenarios=("mixed-processor-slots", "mixed-processor-slots-reversed", "batch-churn-prefill"),
     install=install,
+    probe=probe,
 )

@@ -6,34 +6,42 @@ sampler makes the same draw for ever.
 """
 
 import importlib
-import os
-import threading
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
+from mlx_stopgap._compile import uncompiled
 from mlx_stopgap._edits import Edits, Function
 from mlx_stopgap._patch import Patch
 
-# MLX has one switch for the whole process. Other threads lose only speed while it is off.
-_switch = threading.RLock()
-
 
 def install(edits: Edits) -> None:
-    mx = importlib.import_module("mlx.core")
     sample_utils = importlib.import_module("mlx_lm.sample_utils")
+    edits.wrap_function(sample_utils.categorical_sampling, _call_uncompiled)
+    edits.wrap_function(sample_utils.apply_xtc, _call_uncompiled)
 
-    def uncompiled(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-        with _switch:
-            mx.disable_compile()
-            try:
-                return original(*args, **kwargs)
-            finally:
-                if "MLX_DISABLE_COMPILE" not in os.environ:
-                    mx.enable_compile()
 
-    edits.wrap_function(sample_utils.categorical_sampling, uncompiled)
-    edits.wrap_function(sample_utils.apply_xtc, uncompiled)
+def _call_uncompiled(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    with uncompiled():
+        return original(*args, **kwargs)
+
+
+def probe() -> bool:
+    from mlx_stopgap._probing import aside
+
+    mx = importlib.import_module("mlx.core")
+    # An odd temperature, so that no real request meets what is compiled here.
+    sampler = importlib.import_module("mlx_lm.sample_utils").make_sampler(temp=0.98765)
+
+    def number_after(samples: int) -> float:
+        mx.random.seed(0)
+        for _ in range(samples):
+            sampler(mx.zeros((1, 3)))  # Never evaluated, so no kernel is built.
+        return float(mx.random.uniform().item())
+
+    # A live sampler moves its thread's random state on. A frozen one does so only when traced.
+    _, after_none, after_one = aside(lambda: [number_after(samples) for samples in (1, 0, 1)])
+    return after_none == after_one
 
 
 PATCH = Patch(
@@ -51,4 +59,5 @@ PATCH = Patch(
     ),
     scenarios=("seed-frozen", "seed-frozen-thread", "seed-frozen-xtc-coin"),
     install=install,
+    probe=probe,
 )

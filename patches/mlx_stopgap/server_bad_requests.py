@@ -175,6 +175,19 @@ def _describe(error: BaseException) -> str:
     return str(error) if plain else f"{type(error).__name__}: {error}"
 
 
+def probe() -> bool:
+    from mlx_stopgap._probing_server import Server
+
+    server = Server()
+    wrong = {"prompt": "", "top_k": 10**6, "stop": 5, "logit_bias": {"1": None}, "seed": 2**70}
+    for field, value in wrong.items():
+        request: dict[str, Any] = {"prompt": "a", "temperature": 1, field: value}
+        answer = server.ask(**request)
+        if answer.status // 100 != 4 or field not in answer.text:
+            return True
+    return False
+
+
 PATCH = Patch(
     id="server-bad-requests",
     symptom=(
@@ -194,5 +207,6 @@ PATCH = Patch(
         "server-survives-padding-token",
     ),
     install=install,
+    probe=probe,
     waits_for=SERVER,
 )

@@ -29,6 +29,13 @@ def _leave_a_token(original: Function, caches: Any, /, model: Any, tokens: list[
     return cache, [*rest, tokens[-1]]
 
 
+def probe() -> bool:
+    from mlx_stopgap._probing_server import Server
+
+    # The server has just answered "a" with "c".
+    return Server().ask("ac", max_tokens=2).text.strip() != "END"
+
+
 PATCH = Patch(
     id="server-exact-cache-hit",
     symptom="A prompt that equals an earlier prompt plus its reply ends generation for everyone.",
@@ -40,5 +47,6 @@ PATCH = Patch(
     ),
     scenarios=("server-exact-cache-hit",),
     install=install,
+    probe=probe,
     waits_for=SERVER,
 )

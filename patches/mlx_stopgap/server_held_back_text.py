@@ -26,6 +26,13 @@ def _flush_before_the_end(reply: Reply, responses: Responses) -> Responses:
             yield response
 
 
+def probe() -> bool:
+    from mlx_stopgap._probing_server import Server
+
+    server = Server()
+    return server.ask("a", stop="x!", stream=True).text != "c ENDx" or server.ask("j").text != "k<"
+
+
 PATCH = Patch(
     id="server-held-back-text",
     symptom="A reply that ends like the start of a stop string or a marker loses that ending.",
@@ -34,5 +41,6 @@ PATCH = Patch(
     upstream_links=("https://github.com/ml-explore/mlx-lm/pull/1501",),
     scenarios=("server-held-back-text",),
     install=install,
+    probe=probe,
     waits_for=SERVER,
 )

@@ -46,6 +46,13 @@ def _name_sampled_tokens(original: Function, handler: Any, /, *args: Any, **kwar
     return packet
 
 
+def probe() -> bool:
+    from mlx_stopgap._probing_server import Server
+
+    answer = Server().ask("d", temperature=1, logprobs=True, top_logprobs=2)
+    return "".join(entry["token"] for entry in answer.logprobs["content"]) != answer.text
+
+
 PATCH = Patch(
     id="server-logprobs-token",
     symptom="With top_logprobs, each entry names the likeliest token, not the sampled one.",
@@ -54,5 +61,6 @@ PATCH = Patch(
     upstream_links=(),
     scenarios=("server-logprobs-token",),
     install=install,
+    probe=probe,
     waits_for=SERVER,
 )

@@ -181,6 +181,16 @@ def _transitions(tokenizer: Any) -> dict[str, dict[str, str]]:
     return {state: {m: to for m, to in out.items() if m} for state, out in edges.items()}
 
 
+def probe() -> bool:
+    from mlx_stopgap._probing_server import Server
+
+    server = Server()
+    if server.ask("a", stop="END").text != "c " or server.ask("a", stop="N").text != "c E":
+        return True
+    # Up to 0.31.1, the server leaves reasoning in the text unless the prompt opened it.
+    return not hasattr(mlx_server(), "stopping_criteria") and server.ask("s").text != "ut"
+
+
 PATCH = Patch(
     id="server-text-matching",
     symptom=(
@@ -200,5 +210,6 @@ PATCH = Patch(
         "server-trailing-space",
     ),
     install=install,
+    probe=probe,
     waits_for=SERVER,
 )

@@ -30,6 +30,12 @@ def _with_a_flat_list(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     return original(*args, **kwargs)
 
 
+def probe() -> bool:
+    from mlx_stopgap._probing_server import Server
+
+    return Server().ask("a", temperature=1, xtc_probability=1.0, xtc_threshold=0.1).status != 200
+
+
 PATCH = Patch(
     id="server-xtc-special-tokens",
     symptom="Any request that samples with XTC ends generation for everyone.",
@@ -41,5 +47,6 @@ PATCH = Patch(
     ),
     scenarios=("server-xtc-shift", "server-xtc-beside", "server-xtc-spared", "server-xtc-seed"),
     install=install,
+    probe=probe,
     waits_for=SERVER,
 )

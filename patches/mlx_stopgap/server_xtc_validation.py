@@ -29,6 +29,17 @@ def _check_xtc_first(original: Function, handler: Any) -> Any:
     return original(handler)
 
 
+def probe() -> bool:
+    from mlx_stopgap._probing_server import Server
+
+    server = Server()
+    return (
+        server.ask("a", xtc_threshold=0.7).status != 400
+        or server.ask("a", xtc_probability=1.5).status != 400
+        or server.ask("a", xtc_probability=1, max_tokens=1).status != 200
+    )
+
+
 PATCH = Patch(
     id="server-xtc-validation",
     symptom="One request with an xtc_threshold above 0.5 ends generation for everyone.",
@@ -37,5 +48,6 @@ PATCH = Patch(
     upstream_links=(),
     scenarios=("server-xtc-validation", "server-xtc-probability", "server-xtc-whole-numbers"),
     install=install,
+    probe=probe,
     waits_for=SERVER,
 )

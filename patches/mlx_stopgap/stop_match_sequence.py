@@ -24,14 +24,18 @@ def install(edits: Edits) -> None:
 
     batch = generate.GenerationBatch
     if "match_sequence" not in {field.name for field in dataclasses.fields(batch.Response)}:
-        _check_batch(batch)
+        next_with_matches = _next_for(batch.empty(None, None))
         edits.set(batch, "Response", _with_match_sequence(batch.Response))
-        edits.wrap_method(batch, "next", _next_with_matches)
+        edits.wrap_method(batch, "next", next_with_matches)
 
 
 def _matched(matcher: Any) -> tuple[int, ...] | None:
     """The stop sequence that the last token completed, or None."""
-    match = matcher._node.get("__match__")
+    return _match_at(matcher._node)
+
+
+def _match_at(node: dict[Any, Any]) -> tuple[int, ...] | None:
+    match = node.get("__match__")
     return None if match is None else tuple(match[0])
 
 
@@ -56,6 +60,18 @@ def _next_with_matches(original: Function, batch: Any, /, *args: Any, **kwargs: 
     return responses
 
 
+def _next_with_stateless_matchers(original: Function, batch: Any, /, *args: Any) -> Any:
+    """Between 0.31.3 and 0.32.0, the batch kept the state of each `StopSequenceMatcher`."""
+    matchers = dict(zip(batch.uids, batch.stop_matchers, strict=False))
+    states = dict(zip(batch.uids, batch._matcher_states, strict=False))
+    responses = original(batch, *args)
+    for response in responses:
+        if response.finish_reason == "stop" and (matcher := matchers.get(response.uid)):
+            node, _ = matcher.match(states[response.uid], matcher._trie, response.token)
+            response.match_sequence = _match_at(node)
+    return responses
+
+
 # The gate has no upper end. A release that moves these private names must fail at installation,
 # not in the middle of a request.
 def _check_matcher(stop_sequences: Any) -> None:
@@ -65,9 +81,26 @@ def _check_matcher(stop_sequences: Any) -> None:
         raise TypeError("StopSequences.Matcher no longer keeps its match where it did")
 
 
-def _check_batch(batch: Any) -> None:
-    if not hasattr(batch.empty(None, None), "_matchers"):
-        raise TypeError("GenerationBatch does not keep its stop matchers in _matchers")
+def _next_for(batch: Any) -> Function:
+    if hasattr(batch, "_matchers"):
+        return _next_with_matches
+    if hasattr(batch, "stop_matchers") and hasattr(batch, "_matcher_states"):
+        return _next_with_stateless_matchers
+    raise TypeError("GenerationBatch does not keep its stop matchers in _matchers")
+
+
+def probe() -> bool:
+    from mlx_stopgap._probing import control, counting_batch, generate
+
+    if hasattr(generate, "Batch") and not hasattr(generate, "GenerationBatch"):
+        return False  # The design of 0.31.1 and before, with no stops of several tokens.
+    with counting_batch(stop_tokens=[[3, 4]]) as batch:
+        batch.insert([1], 6)
+        last = batch.finish()[-1]
+    control((last.token, last.finish_reason) == (4, "stop"), "the request ends on its stop")
+    stops = getattr(generate, "StopSequences", None)
+    matcher_is_mute = stops is not None and not hasattr(stops().matcher(), "matched")
+    return matcher_is_mute or getattr(last, "match_sequence", None) != (3, 4)
 
 
 PATCH = Patch(
@@ -95,4 +128,5 @@ PATCH = Patch(
         "stop-matcher-matched",
     ),
     install=install,
+    probe=probe,
 )

@@ -9,6 +9,7 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
+from mlx_stopgap._compile import uncompiled
 from mlx_stopgap._edits import Edits, Function
 from mlx_stopgap._patch import Patch
 
@@ -26,6 +27,22 @@ def install(edits: Edits) -> None:
         return on_each_row(logits.reshape(-1, vocabulary)).reshape(logits.shape)
 
     edits.wrap_function(sample_utils.apply_xtc, row_by_row)
+
+
+def probe() -> bool:
+    from mlx_stopgap._probing import aside, control
+
+    mx = importlib.import_module("mlx.core")
+
+    def kept_in_first_row(*rows: list[float]) -> list[bool]:
+        xtc = importlib.import_module("mlx_lm.sample_utils").apply_xtc
+        return list(mx.isfinite(xtc(mx.log(mx.array(rows)), 1.0, 0.1, [])[0]).tolist())
+
+    first, second = [0.5, 0.3, 0.2], [0.58, 0.3, 0.12]
+    with uncompiled():  # On the CPU, a new kernel would take a compiler a second.
+        alone, beside = aside(lambda: (kept_in_first_row(first), kept_in_first_row(first, second)))
+    control(alone == [False, False, True], "alone, the least likely token is kept")
+    return beside != alone
 
 
 PATCH = Patch(
@@ -46,4 +63,5 @@ PATCH = Patch(
         "xtc-probability-middle",
     ),
     install=install,
+    probe=probe,
 )

@@ -14,6 +14,7 @@ from stopgap_harness.kit import (
     require,
     scenario,
 )
+from stopgap_harness.kit.checks import NotApplicable
 from stopgap_harness.kit.markers import Tokens
 
 ABSENT = "no such field"
@@ -111,6 +112,9 @@ def test_consumer_trims_the_stop(engine: EngineFactory, counter: Counter, said: 
 def test_matcher_names_its_match() -> None:
     """`Matcher.matched` is the stop that the last token completed, and otherwise None."""
     generate = batch_api.generate
+    if hasattr(generate, "SequenceStateMachine") or hasattr(generate, "StopSequenceMatcher"):
+        # By shape, because commits with these earlier designs already call themselves 0.32.0.
+        raise NotApplicable("no StopSequences.Matcher before mlx-lm 0.32.0")
     require(hasattr(generate, "StopSequences"), "StopSequences.Matcher", since="0.32.0")
     matcher = generate.StopSequences([[2, 3, 4, 9], [3, 4]]).matcher()
 

@@ -47,7 +47,7 @@ def step(generator: Any) -> list[Any]:
 
 
 def has_stop_sequences() -> bool:
-    return _insert_takes("stop_sequences") or _insert_takes("state_machines")
+    return any(map(_insert_takes, ("stop_sequences", "stop_matchers", "state_machines")))
 
 
 def require_stop_sequences() -> None:
@@ -58,6 +58,8 @@ def _stop_option(rows: list[Sequence[Tokens]]) -> dict[str, Any]:
     require_stop_sequences()
     if _insert_takes("stop_sequences"):
         return {"stop_sequences": [generate.StopSequences(stops) for stops in rows]}
+    if _insert_takes("stop_matchers"):
+        return {"stop_matchers": [generate.StopSequenceMatcher(stops) for stops in rows]}
     transitions = [{"normal": [(stop, None) for stop in stops]} if stops else {} for stops in rows]
     return {"state_machines": [generate.SequenceStateMachine(each) for each in transitions]}
 

@@ -1,10 +1,12 @@
 """The JSON form of a run. It holds the facts, and the findings for whoever reads only JSON."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
+from stopgap_harness.errors import worst
 from stopgap_harness.findings import Findings
 from stopgap_harness.results import Run
 
@@ -12,6 +14,18 @@ SCHEMA = 1
 
 
 def to_json(findings: Findings) -> str:
+    return dump(content(findings))
+
+
+def groups_to_json(groups: Sequence[Findings]) -> str:
+    """Runs under unlike conditions each keep a document of their own."""
+    if len(groups) == 1:
+        return to_json(groups[0])
+    status = int(worst(findings.exit_status for findings in groups))
+    return dump({"schema": SCHEMA, "reports": [*map(content, groups)], "exit_status": status})
+
+
+def content(findings: Findings) -> dict[str, Any]:
     document = {"schema": SCHEMA, **msgspec.to_builtins(findings.run)}
     for patch in document["patches"]:
         patch["drop_from"] = findings.drop_from[patch["id"]]
@@ -24,7 +38,7 @@ def to_json(findings: Findings) -> str:
             "exit_status": findings.exit_status,
         }
     )
-    return dump(document)
+    return document
 
 
 def from_json(content: bytes) -> Run:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from stopgap_harness.findings import Findings
+from stopgap_harness.reports.text import short
 from stopgap_harness.results import GATED, STOCK, Arm, Result, Run, Target
 
 # The terminal shows the measurements of this one scenario.
@@ -63,7 +64,7 @@ def measurements(run: Run, metric: str) -> Grid:
 
 
 def versions(run: Run) -> Grid:
-    columns = ["mlx_lm", "mlx", "transformers", "python", "device", "platform"]
+    columns = ["id", "mlx_lm", "mlx", "transformers", "python", "device", "platform"]
     rows = [
         [getattr(target, column) or "unknown" for column in columns]
         for target in run.targets_by_release()
@@ -108,4 +109,4 @@ def _metric(name: str) -> Callable[[Result], str]:
 
 
 def _header(run: Run, corner: str) -> list[str]:
-    return [corner, *(target.id for target in run.targets_by_release())]
+    return [corner, *(short(target.id) for target in run.targets_by_release())]

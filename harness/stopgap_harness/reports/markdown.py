@@ -21,7 +21,7 @@ def to_markdown(findings: Findings) -> str:
     run = findings.run
     blocks = [
         "# Which patches does mlx-lm still need?",
-        _escape(f"{sentences.setting(run)} Started {run.started[:19].replace('T', ' ')} UTC."),
+        escape(f"{sentences.setting(run)} Started {run.started[:19].replace('T', ' ')} UTC."),
         _table(grids.verdicts(findings)),
         _bullets([sentences.advice(findings, patch) for patch in findings.verdicts]),
         _section("Conformance", _table(grids.conformance(run))),
@@ -59,7 +59,7 @@ def _logs(run: Run) -> Iterator[str]:
             title = f"{result.target} {Arm(result.arm, result.patch)}, {result.scenario}"
             # An indented block has no closing fence that the log could contain.
             lines = printable(result.log.strip("\n")).splitlines()
-            yield f"### {_escape(title)}\n\n" + "\n".join(f"    {line}" for line in lines)
+            yield f"### {escape(title)}\n\n" + "\n".join(f"    {line}" for line in lines)
 
 
 def _section(title: str, body: str) -> str:
@@ -67,15 +67,15 @@ def _section(title: str, body: str) -> str:
 
 
 def _bullets(lines: Sequence[str]) -> str:
-    return "\n".join(f"- {_escape(line)}" for line in lines)
+    return "\n".join(f"- {escape(line)}" for line in lines)
 
 
 def _table(grid: Grid) -> str:
     if not grid.rows:
         return ""
     rows = [grid.header, ["---"] * len(grid.header), *grid.rows]
-    return "\n".join(f"| {' | '.join(map(_escape, row))} |" for row in rows)
+    return "\n".join(f"| {' | '.join(map(escape, row))} |" for row in rows)
 
 
-def _escape(text: str) -> str:
+def escape(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~]", r"\\\g<0>", printable(" ".join(text.split())))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from stopgap_harness.findings import Findings
+from stopgap_harness.reports.text import short
 from stopgap_harness.results import STOCK, Arm, Run, Target
 from stopgap_harness.verdicts import Verdict, VerdictName
 
@@ -22,8 +23,16 @@ def setting(run: Run) -> str:
     if not run.targets_by_release():
         return "Run against a server at a URL, on whichever device it uses."
     newest = run.targets_by_release()[-1]
-    sentence = f"Run on {conditions(run, newest)}, up to mlx-lm {newest.mlx_lm}."
-    return sentence if newest.device == "metal" else f"{sentence} This is not a Metal result."
+    releases = [target.id for target in run.targets_by_release() if target.kind == "release"]
+    reach = f", up to mlx-lm {releases[-1]}" if releases else ""
+    parts = [f"Run on {conditions(run, newest)}{reach}."]
+    parts += [_origin(target) for target in run.targets if target.commit]
+    return " ".join(parts + ["This is not a Metal result."] * (newest.device != "metal"))
+
+
+def _origin(target: Target) -> str:
+    changes = ", with uncommitted changes" * target.uncommitted
+    return f"{target.requested or target.id} was commit {target.commit}{changes}."
 
 
 def advice(findings: Findings, patch: str) -> str:
@@ -45,6 +54,9 @@ def advice(findings: Findings, patch: str) -> str:
         version = targets[release].version_of(package)
         needs = release if package == "mlx-lm" else f"{package} {version}"
         clauses.append(f"drop it once you require {needs}")
+        unreleased = [v for v in verdicts if targets[v.target].kind != "release"]
+        if still := [v.target for v in unreleased if v.verdict == "needed"]:
+            clauses.append(f"keep it on {_listed(still)}")
     elif verdicts[-1].verdict == "needed":
         clauses.append("keep it")
     elif on("droppable"):
@@ -94,7 +106,8 @@ def errors(run: Run) -> list[str]:
         if result.outcome == "error"
     )
     return [
-        f"{target} {arm}, {_listed(ids) if len(ids) <= 3 else f'{len(ids)} scenarios'}: {detail}"
+        f"{short(target)} {arm}, {_listed(ids if len(ids) <= 3 else [f'{len(ids)} scenarios'])}: "
+        + detail
         for (target, arm, detail), ids in groups.items()
     ]
 
@@ -112,4 +125,4 @@ def _grouped(pairs: Iterable[tuple[Key, str]]) -> dict[Key, list[str]]:
 
 
 def _listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+    return short(" and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])))

@@ -2,6 +2,7 @@
 
 import secrets
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -57,6 +58,14 @@ def load(places: Sequence[Path]) -> list[Run]:
             except (OSError, ValueError) as error:
                 raise UsageError(f"{file} cannot be read as a report: {error}") from error
     return sorted(runs, key=lambda run: run.started)
+
+
+def by_conditions(runs: Sequence[Run]) -> list[list[Run]]:
+    """Sort runs into groups that can be merged: of one device, platform, model and `--with`."""
+    groups = defaultdict(list)
+    for run in runs:
+        groups[next((conditions(run, each) for each in run.targets_by_release()), "")].append(run)
+    return [groups[key] for key in sorted(groups)]
 
 
 def merge(runs: Sequence[Run]) -> Run:

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 from rich.console import Console
 from rich.text import Text
 
+from stopgap_harness.cache import Entry
 from stopgap_harness.catalog import Catalog
+from stopgap_harness.files import cache_folder
 from stopgap_harness.findings import Findings
 from stopgap_harness.reports import grids, sentences
 from stopgap_harness.reports.grids import Grid
@@ -55,6 +57,15 @@ def show_catalog(catalog: Catalog, releases: Sequence[str]) -> None:
         ],
     )
     _show_lines(console, "Pinned releases", [", ".join(releases)])
+
+
+def show_cache(entries: Sequence[Entry], were_removed: bool) -> None:
+    console = Console(soft_wrap=True)
+    rows = [[f"{e.kind}/{e.name}", f"{e.megabytes:.0f}", "yes" * e.in_use] for e in entries]
+    _show_grid(console, Grid(["removed" if were_removed else "cached", "MB", "pinned"], rows))
+    total = f"{sum(entry.megabytes for entry in entries):.0f} MB, some of it shared with uv's cache"
+    place = f"{'Removed from' if were_removed else 'In'} {cache_folder('')}: {total}."
+    _show_lines(console, "", [place])
 
 
 def _show_lines(console: Console, title: str, lines: Sequence[str]) -> None:

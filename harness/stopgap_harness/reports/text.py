@@ -1,5 +1,12 @@
 """Keeps text from logs, models and users from acting on a terminal."""
 
+import re
+
+
+def short(text: str) -> str:
+    """Shorten the full commits in a text."""
+    return re.sub(r"\b([0-9a-f]{10})[0-9a-f]{30}\b", r"\1", text)
+
 
 def printable(text: str) -> str:
     """Write control characters, other than newline and tab, as escapes."""

@@ -14,8 +14,9 @@ from mlx_stopgap._catalog import PATCHES
 from stopgap_harness.devices import platform_name
 from stopgap_harness.files import cache_folder, write_whole
 from stopgap_harness.results import Target
-from stopgap_harness.targets import locks
+from stopgap_harness.targets import locks, sources
 from stopgap_harness.targets.uv import run_uv
+from stopgap_harness.worker.protocol import Setup
 
 
 class Testable(ABC):
@@ -41,9 +42,19 @@ class Testable(ABC):
     def describe(self, device: str) -> Target:
         """What is known before a worker has started."""
 
+    @abstractmethod
+    def code(self) -> Path:
+        """A folder that holds its `mlx_lm`."""
 
-class Locked(Testable):
-    """A target whose workers run in an environment of ours."""
+    def setup(self) -> Setup:
+        return Setup()
+
+    def variables(self) -> dict[str, str]:
+        return {}
+
+
+class Locked(ABC):
+    """An environment of ours."""
 
     @property
     @abstractmethod
@@ -80,7 +91,7 @@ class Locked(Testable):
 
 
 @dataclass(frozen=True)
-class Environment(Locked):
+class Environment(Locked, Testable):
     """A published release."""
 
     release: str
@@ -96,6 +107,12 @@ class Environment(Locked):
 
     def lock(self) -> str:
         return locks.lock_for(self.release, self.extra_requirements)
+
+    def code(self) -> Path:
+        return sources.of_release(self.release)
+
+    def setup(self) -> Setup:
+        return Setup(release=self.release)
 
     def describe(self, device: str) -> Target:
         patches = [patch for patch in PATCHES.values() if patch.package == "mlx-lm"]

@@ -21,6 +21,8 @@ _FOLDER = Path(__file__).with_name("lockfiles")
 # All that the HTTP scenarios need on our side of the socket.
 _CLIENT = ("pytest", "openai")
 CLIENT_LOCK = _FOLDER / "client.txt"
+# mlx-lm asks for mlx on macOS only, and on Linux mlx brings no back end unless told to.
+HARNESS_REQUIREMENTS = ("mlx", "mlx[cpu]; sys_platform == 'linux'", *_CLIENT, "hypothesis")
 
 
 def python_version() -> str:
@@ -44,7 +46,7 @@ def lock_for(release: str, extra_requirements: Sequence[str]) -> str:
         return nearest_lock(release)
     wanted = [*_requirements(release), *extra_requirements]
     try:
-        lock = _resolve(wanted, nearest_lock(release), "--python-version", python_version())
+        lock = resolve(wanted, nearest_lock(release), "--python-version", python_version())
     except UvFailed as error:
         if f"there is no version of mlx-lm=={release}" in str(error):
             raise unknown_release(release) from error
@@ -56,12 +58,12 @@ def lock_for(release: str, extra_requirements: Sequence[str]) -> str:
 
 def refresh(release: str) -> None:
     wanted = [*_requirements(release), f"mlx=={PINNED[release]}"]
-    lock = _resolve(wanted, "", "--universal", "--python-version", PYTHONS[0])
+    lock = resolve(wanted, "", "--universal", "--python-version", PYTHONS[0])
     write_whole(lock_file(release), lock.encode())
 
 
 def refresh_client() -> None:
-    lock = _resolve(_CLIENT, "", "--universal", "--python-version", PYTHONS[0])
+    lock = resolve(_CLIENT, "", "--universal", "--python-version", PYTHONS[0])
     write_whole(CLIENT_LOCK, lock.encode())
 
 
@@ -76,12 +78,10 @@ def check_apple_wheels(release: str) -> None:
 
 
 def _requirements(release: str) -> list[str]:
-    # mlx-lm asks for mlx on macOS only, and on Linux mlx brings no back end unless told to.
-    mlx = ["mlx", "mlx[cpu]; sys_platform == 'linux'"]
-    return [f"mlx-lm=={release}", *mlx, *_CLIENT, "hypothesis"]
+    return [f"mlx-lm=={release}", *HARNESS_REQUIREMENTS]
 
 
-def _resolve(requirements: Sequence[str], preferred: str, *options: str) -> str:
+def resolve(requirements: Sequence[str], preferred: str, *options: str) -> str:
     with tempfile.TemporaryDirectory() as folder:
         wanted, lock = Path(folder, "wanted.in"), Path(folder, "lock.txt")
         wanted.write_text("\n".join(requirements))

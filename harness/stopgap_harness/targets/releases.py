@@ -14,12 +14,21 @@ PINNED: dict[str, str] = tomllib.loads(Path(__file__).with_name("pinned.toml").r
 _PREFIX = re.compile(r"^(mlx[-_]lm\s*)?(==\s*)?", re.IGNORECASE)
 
 
+def looks_like_release(name: str) -> bool:
+    """A commit's hash can be all digits, so a release needs a dot."""
+    try:
+        parse_release(name)
+    except UsageError:
+        return False
+    return "." in name
+
+
 def parse_release(name: str) -> str:
     """`0.31.3`, `v0.31.3`, `==0.31.3` and `mlx-lm==0.31.3` all give `0.31.3`."""
     try:
         version = Version(_PREFIX.sub("", name.strip()))
     except InvalidVersion:
-        raise unknown_release(name, "is not a release number") from None
+        raise unknown_release(name, "is not a release number, git:REF, pr:N or a path") from None
     # Written with three parts, so that 0.32 and 0.32.0 are one target.
     padded = Version(".".join(map(str, _three_parts(version.release))))
     return str(padded if padded == version else version)

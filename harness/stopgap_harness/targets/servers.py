@@ -7,13 +7,13 @@ from urllib.parse import urlsplit
 
 from stopgap_harness.errors import UsageError
 from stopgap_harness.results import Result, Target
-from stopgap_harness.server_settings import API_KEY
+from stopgap_harness.server_settings import API_KEY, ServerSettings
 from stopgap_harness.targets import locks
-from stopgap_harness.targets.environments import Locked, folder_for
+from stopgap_harness.targets.environments import Locked, Testable, folder_for
 
 
 @dataclass(frozen=True)
-class RemoteServer(Locked):
+class RemoteServer(Locked, Testable):
     """Its workers need only the HTTP client."""
 
     url: str
@@ -29,6 +29,12 @@ class RemoteServer(Locked):
 
     def lock(self) -> str:
         return locks.CLIENT_LOCK.read_text()
+
+    def code(self) -> Path:
+        raise UsageError("a server at a URL has no source to read")
+
+    def variables(self) -> dict[str, str]:
+        return ServerSettings(self.url, self.served_model).to_environment() | {API_KEY: api_key()}
 
     def describe(self, device: str) -> Target:
         return Target(self.url, None, "unknown", "unknown", gates_on=(), kind="server")

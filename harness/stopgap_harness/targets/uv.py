@@ -6,6 +6,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
+from stopgap_harness.credentials import without_credentials
 from stopgap_harness.errors import NoAnswer
 from stopgap_harness.processes import capture
 
@@ -19,10 +20,15 @@ class UvFailed(NoAnswer):
 def run_uv(*arguments: str | Path, variables: Mapping[str, str] | None = None) -> None:
     # Overrides would change what "stock" means, and uv takes a project's from any parent folder.
     inherited = {name: value for name, value in os.environ.items() if name != "UV_OVERRIDE"}
+    if "PIP_INDEX_URL" in inherited and not {"UV_DEFAULT_INDEX", "UV_INDEX_URL"} & inherited.keys():
+        inherited["UV_DEFAULT_INDEX"] = inherited["PIP_INDEX_URL"]
     done = capture(
         [_UV, "--quiet", "--color", "never", *arguments],
         cwd=Path("/"),
         env={**inherited, **(variables or {})},
     )
     if done.returncode != 0:
-        raise UvFailed(" ".join(done.stderr.split()) or f"uv ended with status {done.returncode}")
+        raise UvFailed(
+            without_credentials(" ".join(done.stderr.split()))
+            or f"uv ended with status {done.returncode}"
+        )

@@ -1,5 +1,6 @@
 """Runs the job in the current folder: choose the device, set up the arm, run pytest."""
 
+import importlib.util
 import os
 import platform
 import signal
@@ -10,16 +11,18 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from stopgap_harness.server_settings import ServerSettings
-from stopgap_harness.worker.protocol import Events, Job
+from stopgap_harness.worker.protocol import Events, Job, Setup
 
 
 def main() -> None:
     _end_with_the_host()
     folder = Path.cwd()
     job, events = Job.read(folder), Events(folder)
+    if job.setup.tools:
+        sys.path.insert(0, job.setup.tools)  # Not on PYTHONPATH: a server must not get them.
     if ServerSettings.from_environment(os.environ).url is None:
         events.send(facts=_facts(job))
-        _check_release(job.release)
+        _check_code(job.setup)
         _use_device(job.device)
         _set_up_arm(job, events)
     _run_scenarios(job, events, folder)
@@ -51,10 +54,14 @@ def _facts(job: Job) -> dict[str, object]:
     }
 
 
-def _check_release(release: str) -> None:
-    """Another release's results under this one's name could let a needed patch go."""
-    if (installed := version("mlx-lm")) != release:
-        raise RuntimeError(f"this is mlx-lm {installed}, not {release}: delete {sys.prefix}")
+def _check_code(setup: Setup) -> None:
+    """Other code's results under this target's name could let a needed patch go."""
+    if setup.release and (installed := version("mlx-lm")) != setup.release:
+        raise RuntimeError(f"this is mlx-lm {installed}, not {setup.release}: delete {sys.prefix}")
+    if setup.source:
+        spec = importlib.util.find_spec("mlx_lm")
+        if not (spec and Path(str(spec.origin)).is_relative_to(setup.source)):
+            raise RuntimeError(f"mlx_lm would not be imported from {setup.source}")
 
 
 def _use_device(device: str) -> None:

@@ -14,21 +14,33 @@ from typing import Any
 
 
 @dataclass(frozen=True)
+class Setup:
+    """Where a worker's code comes from, beyond its interpreter."""
+
+    release: str | None = None  # The mlx-lm that must be installed.
+    source: str | None = None  # A folder whose mlx_lm goes ahead of the installed one.
+    tools: str | None = None  # A folder with pytest, for an interpreter that is not ours.
+    bytecode: str | None = None  # Where that interpreter may write its bytecode.
+
+
+@dataclass(frozen=True)
 class Job:
-    release: str
+    release: str  # The target's id.
     arm: str
     patch: str | None
     device: str
     scenario_files: dict[str, str]  # id -> path
     http_only: bool = False
     packages: Sequence[str] = ()  # Whose versions to report.
+    setup: Setup = Setup()
 
     def write(self, folder: Path) -> None:
         (folder / "job.json").write_text(json.dumps(asdict(self)))
 
     @classmethod
     def read(cls, folder: Path) -> "Job":
-        return cls(**json.loads((folder / "job.json").read_text()))
+        fields = json.loads((folder / "job.json").read_text())
+        return cls(**fields | {"setup": Setup(**fields["setup"])})
 
 
 class Events:

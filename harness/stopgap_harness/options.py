@@ -1,0 +1,119 @@
+"""The options of each subcommand."""
+
+import argparse
+from argparse import ArgumentParser
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from stopgap_harness.planning import TIMEOUT, TIMEOUT_WITH_WEIGHTS
+from stopgap_harness.reports.store import DEFAULT_FOLDER
+from stopgap_harness.weights import DEFAULT_BUDGET
+
+_TARGET = "a release, latest, git:REF, pr:N, git+URL@REF, a source folder or an interpreter"
+
+
+def run(parser: ArgumentParser) -> None:
+    text = f"{_TARGET}, or a server's URL (default: every pinned release)"
+    _add_list(parser, ["-t", "--target"], "targets", "TARGET", text)
+    _add_selection(parser)
+    _add_conditions(parser)
+    add = parser.add_argument
+    add("--served-model", metavar="NAME", type=_text, help="the scripted model's name at a URL")
+    add("--may-crash", action="store_true", help="against a URL, run what may end the server too")
+    add("--quiet", action="store_true", help="show progress only; the report is still written")
+
+
+def upgrade(parser: ArgumentParser) -> None:
+    parser.add_argument("old", metavar="FROM", help=_TARGET)
+    parser.add_argument("new", metavar="TO", help="the same")
+    watch(parser)
+
+
+def watch(parser: ArgumentParser) -> None:
+    _add_selection(parser)
+    _add_conditions(parser)
+
+
+def bisect(parser: ArgumentParser) -> None:
+    parser.add_argument("scenario", metavar="SCENARIO")
+    parser.add_argument("old", metavar="OLD", help="a release, a git ref or pr:N")
+    parser.add_argument("new", metavar="NEW", help="a later one")
+    _add_conditions(parser)
+    parser.set_defaults(patches=[])
+
+
+def report(parser: ArgumentParser) -> None:
+    text = f"a folder of reports, or a JSON file (default: the newest in {DEFAULT_FOLDER})"
+    parser.add_argument("places", metavar="DIR", nargs="*", type=Path, help=text)
+    parser.add_argument("--out", metavar="DIR", type=Path, help="also write the merged report")
+    parser.add_argument("--markdown", action="store_true", help="print the report as Markdown")
+
+
+def model(parser: ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="DIR", type=Path, help="a new or empty folder")
+
+
+def cache(parser: ArgumentParser) -> None:
+    parser.add_argument("action", nargs="?", choices=["list", "prune"], default="list")
+    parser.add_argument("--all", action="store_true", help="prune what the default run uses too")
+
+
+def _add_selection(parser: ArgumentParser) -> None:
+    _add_list(parser, ["-s", "--scenario"], "scenarios", "SCENARIO", "a scenario's id, or a glob")
+    _add_list(parser, ["-p", "--patch"], "patches", "PATCH", "a patch, with its scenarios")
+    text = f"where the report goes (default: {DEFAULT_FOLDER})"
+    parser.add_argument("--out", metavar="DIR", type=Path, default=DEFAULT_FOLDER, help=text)
+
+
+def _add_conditions(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--with",
+        dest="requirements",
+        metavar="REQUIREMENT",
+        type=_requirement,
+        action="append",
+        default=[],
+        help="add or change a package in each target, as in mlx==0.32.5",
+    )
+    add("--repo", metavar="URL_OR_DIR", type=_text, help="a fork or a clone, in upstream's place")
+    add("--device", choices=["auto", "metal", "cpu"], default="auto", help="default: auto")
+    add("--model", metavar="ID_OR_DIR", type=_text, help="real weights: Hugging Face id or folder")
+    add("--budget", type=_positive, help=f"thinking budget on --model (default: {DEFAULT_BUDGET})")
+    add("--think-start", metavar="TEXT", type=_text, help="the marker that opens reasoning")
+    add("--think-end", metavar="TEXT", type=_text, help="the marker that closes it")
+    text = f"per scenario (default: {TIMEOUT}; {TIMEOUT_WITH_WEIGHTS} with --model)"
+    add("--timeout", metavar="SECONDS", type=_positive, help=text)
+    add("--jobs", metavar="N", type=_positive, help="arms to run at once")
+    add("--resume", action="store_true", help="keep what an interrupted run had finished")
+    parser.set_defaults(served_model=None, may_crash=False)
+
+
+def _add_list(parser: ArgumentParser, flags: list[str], dest: str, metavar: str, text: str) -> None:
+    parser.add_argument(*flags, dest=dest, metavar=metavar, action="append", default=[], help=text)
+
+
+def _positive(value: str) -> int:
+    if not value.isdecimal() or int(value) < 1:
+        raise argparse.ArgumentTypeError(f"{value!r} is not a whole number of at least 1")
+    return int(value)
+
+
+def _text(value: str) -> str:
+    if not value:
+        raise argparse.ArgumentTypeError("must not be empty")
+    return value
+
+
+def _requirement(value: str) -> str:
+    try:
+        requirement = Requirement(value)
+    except InvalidRequirement:
+        raise argparse.ArgumentTypeError(f"{value!r} is not like mlx==0.32.5") from None
+    if requirement.url:
+        raise argparse.ArgumentTypeError("give a package and a version, not a URL")
+    if canonicalize_name(requirement.name) == "mlx-lm":
+        raise argparse.ArgumentTypeError("choose mlx-lm with -t")
+    return str(requirement)

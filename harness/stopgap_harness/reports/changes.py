@@ -1,0 +1,90 @@
+"""An upgrade, a bisection and the news from upstream, in words that read as Markdown too."""
+
+from stopgap_harness.findings import Findings
+from stopgap_harness.reports import sentences
+from stopgap_harness.reports.markdown import escape
+from stopgap_harness.reports.text import printable, short
+from stopgap_harness.results import GATED, STOCK, Target
+from stopgap_harness.tracking.bisect import Bisection
+from stopgap_harness.tracking.upgrade import Upgrade
+from stopgap_harness.tracking.watch import News
+
+
+def describe_upgrade(findings: Findings, upgrade: Upgrade, old: Target, new: Target) -> str:
+    run = findings.run
+    patches = {patch.id: patch for patch in run.patches}
+    summaries = {scenario.id: scenario.summary for scenario in run.scenarios}
+
+    def patch_line(id: str) -> str:
+        patch = patches[id]
+        note = ""
+        if patch.package != "mlx-lm":
+            note = f" This follows {patch.package}, which was {new.version_of(patch.package)} here."
+        if findings.verdict(id, new).verdict == "harmful":
+            note += " It now does harm."
+        return f"`{id}`: {escape(patch.symptom + note)}"
+
+    def broken_line(id: str) -> str:
+        mended = (gated := run.results_of(new, GATED).get(id)) and gated.outcome == "holds"
+        detail = run.results_of(new, STOCK)[id].detail
+        fate = "Mended by the patches." if mended else f"**No patch mends it:** {escape(detail)}"
+        return f"`{id}`: {escape(summaries[id])} {fate}"
+
+    return _page(
+        f"## mlx-lm {escape(short(old.id))} to {escape(short(new.id))}",
+        _list("Drop, as these faults are gone:", [*map(patch_line, upgrade.drop)]),
+        _list("Keep:", [*map(patch_line, upgrade.keep)]),
+        _list("Add, for these new faults:", [*map(patch_line, upgrade.add)]),
+        "" if upgrade.drop or upgrade.add else "There is no patch to drop or to add.",
+        _list("No longer true on stock:", [*map(broken_line, upgrade.broke)])
+        or "Nothing that held before is broken.",
+        _list("Unsettled:", [f"`{id}`: {escape(why)}" for id, why in upgrade.unsettled.items()]),
+        *_closing(findings),
+    )
+
+
+def describe_news(findings: Findings, news: News) -> str:
+    can_go = [f"`{id}`, once you require `{needs}`" for id, needs in news.can_go.items()]
+    edits = [
+        f"`{e.patch}`: from `{e.package}{e.old}` to `{e.package}{e.new}`" for e in news.gate_edits
+    ]
+    regressed = [f"`{id}` on {', '.join(where)}" for id, where in news.regressed.items()]
+    return _page(
+        f"## New in mlx-lm: {', '.join(news.releases)}",
+        _list("Patches that can go:", can_go) or "No patch can go.",
+        _list("Gates to edit:", edits) or "No gate needs an edit.",
+        _list("Regressed:", regressed) or "Nothing regressed.",
+        *_closing(findings),
+    )
+
+
+def describe_bisection(found: Bisection) -> str:
+    change = f"{found.scenario} {'was fixed' if found.change == 'fixed' else 'broke'}"
+    if found.first:
+        lines = [f"{change} in {found.first}", *filter(None, [found.subject])]
+    else:
+        subjects = {step.target: step.subject or "" for step in found.steps}
+        lines = [f"{change} in one of these, as all but the last cannot be tested:"]
+        lines += [f"  {point} {subjects[point]}".rstrip() for point in found.range]
+    if found.first_release is None:
+        lines.append("No release tag in the repository has it yet.")
+    elif found.first_release != found.range[-1]:
+        lines.append(f"The first release that has it is {found.first_release}.")
+    lines.append(f"{len(found.steps)} steps on {found.device}, all with mlx {found.mlx}.")
+    return printable("\n".join(lines)) + "\n"
+
+
+def _closing(findings: Findings) -> list[str]:
+    return [
+        _list("Errors:", [*map(escape, sentences.errors(findings.run))]),
+        _list("Needs action:", [*map(escape, sentences.actions(findings))]),
+        escape(sentences.setting(findings.run)),
+    ]
+
+
+def _list(title: str, lines: list[str]) -> str:
+    return "\n".join([title, "", *(f"- {line}" for line in lines)]) if lines else ""
+
+
+def _page(*blocks: str) -> str:
+    return "\n\n".join(filter(None, blocks)) + "\n"

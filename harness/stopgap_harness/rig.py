@@ -1,0 +1,89 @@
+"""Runs arms on targets, as many at once as the plan allows."""
+
+import asyncio
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+
+from stopgap_harness.arms import ArmRunner
+from stopgap_harness.catalog import Catalog
+from stopgap_harness.journal import Journal
+from stopgap_harness.progress import Progress
+from stopgap_harness.results import Arm, Result, ScenarioInfo
+from stopgap_harness.targets.environments import Testable
+from stopgap_harness.weights import Weights
+from stopgap_harness.workspace import Workspace, new_workspace
+
+
+@dataclass(frozen=True)
+class Plan:
+    environments: Sequence[Testable]
+    catalog: Catalog
+    selection: Catalog
+    device: str
+    weights: Weights | None
+    timeout: float
+    jobs: int
+    # Of the scenarios that may end a server, those to run against a URL all the same.
+    may_crash: Collection[str] = ()
+    resume: bool = False
+
+
+@dataclass
+class Rig:
+    plan: Plan
+    workspace: Workspace
+    progress: Progress
+    journal: Journal
+    _slots: asyncio.Semaphore = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._slots = asyncio.Semaphore(self.plan.jobs)
+
+    def runner(self, target: Testable) -> ArmRunner:
+        weights = self.plan.weights.to_environment() if self.plan.weights else {}
+        return ArmRunner(
+            target=target.id,
+            python=target.python,
+            workspace=self.workspace,
+            device=self.plan.device,
+            timeout=self.plan.timeout,
+            variables=weights | target.variables(),
+            on_scenario=partial(self.progress.scenario_started, target.id),
+            packages=self.plan.catalog.gated_packages(),
+            setup=target.setup(),
+        )
+
+    async def run(
+        self, runner: ArmRunner, arm: Arm, scenarios: Sequence[ScenarioInfo]
+    ) -> list[Result]:
+        # A server or an interpreter may have changed since, and we could not tell.
+        is_repeatable = bool(runner.setup.release or runner.setup.source)
+        subject = [runner.target, runner.python, runner.setup, runner.device, runner.variables]
+        entry = self.journal.entry_for([self.workspace.digest, *subject, arm, scenarios])
+        if is_repeatable and (finished := self.journal.recall(entry)):
+            runner.learn(finished[1])
+            self.progress.arm_finished(runner.target, arm, finished[0], None)
+            return finished[0]
+        async with self._slots:
+            began = time.monotonic()
+            results = await runner.run(arm, scenarios)
+        if is_repeatable:
+            self.journal.note(entry, (results, runner.facts))
+        self.progress.arm_finished(runner.target, arm, results, time.monotonic() - began)
+        return results
+
+
+@contextmanager
+def open_rig(plan: Plan, progress: Progress) -> Iterator[Rig]:
+    journal = Journal(plan.resume)
+    with new_workspace() as workspace:
+        try:
+            yield Rig(plan, workspace, progress, journal)
+        except KeyboardInterrupt:
+            if journal.entries:
+                progress.note("To keep what has finished, run the same command with --resume.")
+            raise
+    journal.close()

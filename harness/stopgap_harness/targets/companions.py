@@ -1,0 +1,67 @@
+"""The packages that a source tree runs with."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from stopgap_harness.targets import locks
+from stopgap_harness.targets.environments import Environment, Locked, folder_for
+from stopgap_harness.targets.releases import PINNED
+
+# Every mlx-lm needs these, whether or not its tree says so in a way that we can read.
+_ALWAYS = ("numpy", "transformers", "sentencepiece", "protobuf", "pyyaml", "jinja2")
+
+
+@dataclass(frozen=True)
+class Companions(Locked):
+    """For requirements that no pinned release's lock meets."""
+
+    requirements: tuple[str, ...]
+
+    @property
+    def folder(self) -> Path:
+        return folder_for("companions", _newest_lock(), *self.requirements)
+
+    def lock(self) -> str:
+        wanted = [*locks.HARNESS_REQUIREMENTS, *_ALWAYS, *self.requirements]
+        # Wheels only: building a package would run its code with the user's variables.
+        options = ("--python-version", locks.python_version(), "--only-binary", ":all:")
+        return locks.resolve(wanted, _newest_lock(), *options)
+
+
+def companions_for(declared: Sequence[str], extra: Sequence[str]) -> Locked:
+    """The newest pinned release's environment that will do. What `--with` names wins."""
+    overridden = {_name(each) for each in extra}
+    wanted = [*(each for each in declared if _name(each) not in overridden), *extra]
+    for release in sorted(PINNED, key=Version, reverse=True):
+        if not _unmet(locks.nearest_lock(release), wanted):
+            return Environment(release)
+    # Named by what differs alone, so that commits share it, unless that leaves something out.
+    shared = Companions(tuple(sorted(_unmet(_newest_lock(), wanted))))
+    if shared.is_ready and _unmet((shared.folder / "requirements.txt").read_text(), wanted, False):
+        return Companions(tuple(sorted(wanted)))
+    return shared
+
+
+def _unmet(lock: str, wanted: Sequence[str], doubt_extras: bool = True) -> set[str]:
+    pins = dict(line.partition(" ;")[0].split("==") for line in lock.splitlines() if "==" in line)
+
+    def is_met(requirement: Requirement) -> bool:
+        version = pins.get(canonicalize_name(requirement.name), "")
+        # A lock does not say which extras it holds, but it always has mlx's back end.
+        has_extras = doubt_extras and bool(requirement.extras - {"cpu", "sentencepiece"})
+        return bool(version) and not has_extras and requirement.specifier.contains(version, True)
+
+    return {each for each in wanted if not is_met(Requirement(each))}
+
+
+def _name(requirement: str) -> str:
+    return canonicalize_name(Requirement(requirement).name)
+
+
+def _newest_lock() -> str:
+    return locks.nearest_lock(max(PINNED, key=Version))

@@ -1,0 +1,85 @@
+"""From a target's name on the command line to something that can be tested."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from stopgap_harness.errors import UsageError
+from stopgap_harness.targets.environments import Environment, Testable
+from stopgap_harness.targets.git import UPSTREAM, Repository
+from stopgap_harness.targets.index import latest_release
+from stopgap_harness.targets.interpreters import Interpreter
+from stopgap_harness.targets.releases import looks_like_release, parse_release
+from stopgap_harness.targets.servers import RemoteServer, is_url, parse_url
+from stopgap_harness.targets.trees import Tree
+
+_GIT_PREFIXES = ("git:", "pr:", "git+")
+
+
+@dataclass
+class Names:
+    repo: str | None = None
+    extra_requirements: Sequence[str] = ()
+    served_model: str | None = None
+    _repositories: dict[str, Repository] = field(default_factory=dict)
+
+    def target(self, name: str) -> Testable:
+        if is_url(name):
+            return RemoteServer(parse_url(name), self.served_model)
+        if is_git(name):
+            repository, commit, requested = self.commit(name)
+            return Tree.of_commit(repository, commit, self.extra_requirements, requested)
+        if name != "latest" and not looks_like_release(name) and name.strip():
+            path = Path(name).expanduser()
+            if path.exists() or ("/" in name and "://" not in name):
+                return self._at(path)
+        return Environment(release_named(name), self.extra_requirements)
+
+    def commit(self, name: str) -> tuple[Repository, str, str]:
+        """The repository, the full commit, and the name without any credentials."""
+        if name.startswith("git+"):
+            url, ref = _split_ref(name.removeprefix("git+"))
+            repository = self._repository(url)
+            return repository, repository.commit(ref), f"git+{repository.name}@{ref}"
+        repository = self._repository(self.repo or UPSTREAM)
+        if name.startswith("pr:"):
+            if not (number := re.fullmatch(r"pr:#?([0-9]{1,9})", name)):
+                raise UsageError(f"{name!r} is not like pr:1225")
+            return repository, repository.pull_request(int(number[1])), name
+        if name.startswith("git://"):
+            raise UsageError("write a repository's URL as git+URL@REF")
+        return repository, repository.commit(name.removeprefix("git:")), name
+
+    def _repository(self, place: str) -> Repository:
+        if place not in self._repositories:
+            self._repositories[place] = Repository.at(place)
+        return self._repositories[place]
+
+    def _at(self, path: Path) -> Testable:
+        if not path.exists():
+            raise UsageError(f"there is no folder or interpreter {path}")
+        if (path / "pyvenv.cfg").is_file():
+            path = path / "bin" / "python"
+        if path.is_dir():
+            return Tree.of_folder(path, self.extra_requirements)
+        if self.extra_requirements:
+            raise UsageError(f"--with cannot change {path}: an interpreter is left as it is")
+        return Interpreter.at(path)
+
+
+def is_git(name: str) -> bool:
+    return name.startswith(_GIT_PREFIXES)
+
+
+def release_named(name: str) -> str:
+    return latest_release() if name == "latest" else parse_release(name)
+
+
+def _split_ref(text: str) -> tuple[str, str]:
+    """An @ before the path belongs to the user's name."""
+    text = text.partition("#")[0]
+    host = re.match(r"[\w+]+://[^/]*|[^/:]*:", text)
+    cut = host.end() if host else 0
+    path, at, ref = text[cut:].rpartition("@")
+    return (text[:cut] + path, ref) if at else (text, "HEAD")

@@ -1,0 +1,84 @@
+"""A commit or a folder as a target: its source, ahead of a shared environment on the path."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from stopgap_harness.devices import platform_name
+from stopgap_harness.errors import UsageError
+from stopgap_harness.results import Target, TargetKind
+from stopgap_harness.targets import declared, sources
+from stopgap_harness.targets.companions import companions_for
+from stopgap_harness.targets.environments import Locked, Testable
+from stopgap_harness.targets.git import Repository
+from stopgap_harness.worker.protocol import Setup
+
+
+@dataclass(frozen=True)
+class Tree(Testable):
+    name: str
+    kind: TargetKind
+    source: Path
+    companions: Locked
+    extra_requirements: Sequence[str] = ()
+    commit: str | None = None
+    uncommitted: bool = False
+    requested: str | None = None
+
+    @classmethod
+    def of_commit(
+        cls, repository: Repository, commit: str, extra: Sequence[str], requested: str
+    ) -> "Tree":
+        source = sources.of_commit(repository, commit)
+        companions = companions_for(declared.requirements(source), extra)
+        return cls(commit, "commit", source, companions, extra, commit, requested=requested)
+
+    @classmethod
+    def of_folder(cls, folder: Path, extra: Sequence[str]) -> "Tree":
+        """Takes the project's folder, or the package's."""
+        root = folder.resolve()
+        root = root.parent if root.name == "mlx_lm" and not sources.is_mlx_lm(root) else root
+        if not sources.is_mlx_lm(root):
+            raise UsageError(f"{folder} is not mlx-lm: it holds no mlx_lm package")
+        source = sources.of_folder(root)
+        companions = companions_for(declared.requirements(source), extra)
+        is_checkout = (root / ".git").exists()
+        commit, changed = (
+            Repository(root, str(root)).checked_out() if is_checkout else (None, False)
+        )
+        return cls(str(root), "folder", source, companions, extra, commit, changed)
+
+    @property
+    def id(self) -> str:
+        return self.name
+
+    @property
+    def python(self) -> Path:
+        return self.companions.python
+
+    @property
+    def is_ready(self) -> bool:
+        return self.companions.is_ready
+
+    def ensure(self) -> Path:
+        return self.companions.ensure()
+
+    def setup(self) -> Setup:
+        return Setup(source=str(self.source))
+
+    def code(self) -> Path:
+        return self.source
+
+    def describe(self, device: str) -> Target:
+        return Target(
+            id=self.name,
+            mlx_lm=declared.version_label(self.source),
+            device=device,
+            platform=platform_name(),
+            gates_on=(),
+            extra_requirements=tuple(self.extra_requirements),
+            commit=self.commit,
+            kind=self.kind,
+            requested=self.requested,
+            uncommitted=self.uncommitted,
+        )

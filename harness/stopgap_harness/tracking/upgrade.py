@@ -1,0 +1,53 @@
+"""What moving from one target to another means for the patches."""
+
+from dataclasses import dataclass
+
+from stopgap_harness.findings import Findings
+from stopgap_harness.results import STOCK, PatchInfo, Run, Target
+from stopgap_harness.verdicts import Verdict
+
+
+@dataclass(frozen=True)
+class Upgrade:
+    drop: list[str]
+    keep: list[str]
+    add: list[str]
+    broke: list[str]
+    # Patches that TO gives no clean answer on, and why. Those that FROM carries are in `keep` too.
+    unsettled: dict[str, str]
+
+
+def compare(findings: Findings, old: Target, new: Target) -> Upgrade:
+    run = findings.run
+    upgrade = Upgrade([], [], [], newly_violated(run, old, new), {})
+    for patch in run.patches:
+        before, after = (findings.verdict(patch.id, target) for target in (old, new))
+        is_carried = before.gate or before.verdict == "needed"
+        if can_go(run, patch, new, after):
+            if is_carried:
+                upgrade.drop.append(patch.id)
+            continue
+        if is_carried:
+            upgrade.keep.append(patch.id)
+        elif after.verdict == "needed":
+            upgrade.add.append(patch.id)
+        if after.verdict != "needed" and (is_carried or after.verdict != "not_applicable"):
+            upgrade.unsettled[patch.id] = f"{after.verdict.replace('_', ' ')}: {after.reason}"
+    return upgrade
+
+
+def can_go(run: Run, patch: PatchInfo, target: Target, verdict: Verdict) -> bool:
+    """A harmful patch can go only if its fault has gone too."""
+    stock = run.results_of(target, STOCK)
+    outcomes = {stock[id].outcome if id in stock else None for id in patch.scenarios}
+    is_sound = outcomes <= {"holds", "not_applicable"}
+    return verdict.verdict == "droppable" or (verdict.verdict == "harmful" and is_sound)
+
+
+def newly_violated(run: Run, old: Target, new: Target) -> list[str]:
+    before = run.results_of(old, STOCK)
+    return [
+        id
+        for id, result in run.results_of(new, STOCK).items()
+        if result.outcome == "violated" and id in before and before[id].outcome == "holds"
+    ]

@@ -1,0 +1,96 @@
+"""Probes, and when `apply()` turns to them."""
+
+import logging
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import mlx.core as mx
+import mlx_lm
+import pytest
+
+import mlx_stopgap
+from mlx_stopgap._catalog import PATCHES
+from mlx_stopgap._tested import TESTED, Release
+from mlx_stopgap._versions import checksum, version_of
+
+PACKAGE = Path(mlx_lm.__file__).parent
+APPLY = "import mlx_stopgap\nfor each in mlx_stopgap.apply(): print(*each)"
+
+
+def test_this_release_is_listed_as_tested():
+    assert TESTED.get(mlx_lm.__version__) == Release(mx.__version__, checksum(PACKAGE))
+    assert not [each for each in mlx_stopgap.apply() if "probe" in each.reason]
+
+
+def test_each_probe_agrees_with_its_specifier_and_sees_its_patch_work():
+    # tests/test_matrix.py holds that the specifiers agree with the scenarios.
+    wanted = {id: patch.gate_is_on(version_of(patch.package)) for id, patch in PATCHES.items()}
+    assert {id: patch.probe() for id, patch in PATCHES.items()} == wanted
+    for id in filter(wanted.get, PATCHES):
+        mlx_stopgap.apply(id)
+        assert not PATCHES[id].probe(), id
+        mlx_stopgap.revert()
+
+
+def test_probes_leave_the_random_state_and_logging_alone(monkeypatch):
+    monkeypatch.setattr(logging.root, "handlers", [])
+    mx.random.seed(5)
+    expected = mx.random.uniform().item()
+    mx.random.seed(5)
+    for patch in PATCHES.values():
+        patch.probe()
+    assert (mx.random.uniform().item(), logging.root.handlers) == (expected, [])
+
+
+def decisions_with(folder, record=None, edit=None):
+    """Put a copy of this mlx-lm first on the path, and return what apply() says and warns."""
+    shutil.copytree(PACKAGE, folder / "mlx_lm")
+    if record is not None:
+        (folder / f"mlx_lm-{mlx_lm.__version__}.dist-info").mkdir()
+        for name in record:
+            (folder / f"mlx_lm-{mlx_lm.__version__}.dist-info" / name).write_text("{}")
+    if edit:
+        file = folder / "mlx_lm" / edit[0]
+        assert edit[1] in file.read_text()
+        file.write_text(file.read_text().replace(*edit[1:]))
+    variables = os.environ | {"PYTHONPATH": f"{folder}{os.pathsep}{os.environ['PYTHONPATH']}"}
+    command = [sys.executable, "-c", APPLY]
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, check=True)
+    return dict(line.split(" ", 1) for line in done.stdout.splitlines()), done.stderr
+
+
+@pytest.mark.on("==0.31.3")
+@pytest.mark.parametrize(
+    ("record", "edit", "doubt"),
+    [
+        (None, ("_version.py", "0.31.3", "0.32.0"), "was not installed as that release"),
+        (["direct_url.json"], None, "was not installed as that release"),
+        ([], ("generate.py", "import json", "import json  # A fork."), "files differ"),
+    ],
+)
+def test_any_other_build_is_probed(tmp_path, record, edit, doubt):
+    decisions, warnings = decisions_with(tmp_path, record, edit)
+    assert decisions["batch-row-alignment"].startswith("True its probe found the fault")
+    assert decisions["stop-match-sequence"].startswith("False its probe found no fault")
+    assert doubt in decisions["batch-row-alignment"] and warnings == ""
+
+
+@pytest.mark.on("==0.31.3")
+@pytest.mark.parametrize(
+    ("old", "new", "why"),
+    [
+        ("    def insert(", "    def submit(", "its probe cannot tell"),
+        # The method stays, but the batch no longer goes through it.
+        ("self.filter(keep)", "_FILTER(self, keep)", "does not fit this code"),
+    ],
+)
+def test_a_patch_declines_with_a_warning_where_it_cannot_know(tmp_path, old, new, why):
+    source = (PACKAGE / "generate.py").read_text()
+    changed = source.replace(old, new) + "\n_FILTER = GenerationBatch.filter\n"
+    decisions, warnings = decisions_with(tmp_path, edit=("generate.py", source, changed))
+    assert decisions["batch-row-alignment"].startswith("False is left out")
+    assert "PatchWarning" in warnings and why in warnings
+    assert decisions["xtc-row-threshold"].startswith("True")

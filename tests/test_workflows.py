@@ -1,0 +1,51 @@
+"""The scheduled workflow's own commands, run here: split by release, then merged."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from helpers import ROOT, Report, start_stopgap
+from stopgap_harness.targets.releases import PINNED
+
+WORKFLOWS = {file.stem: yaml.safe_load(file.read_text()) for file in ROOT.glob(".github/*/*.yml")}
+
+
+def run_step(folder, job, id, more="", **variables):
+    (step,) = (s for s in WORKFLOWS["scenarios"]["jobs"][job]["steps"] if s.get("id") == id)
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    variables = os.environ | variables | {"PATH": path}
+    subprocess.run(["bash", "-ec", f"{step['run']} {more}"], cwd=folder, env=variables, check=True)
+
+
+@pytest.mark.parametrize("name", ["tests", "scenarios"])
+def test_permissions_are_read_only(name):
+    assert WORKFLOWS[name]["permissions"] == {"contents": "read"}
+    assert not [job for job in WORKFLOWS[name]["jobs"].values() if "permissions" in job]
+
+
+def test_the_matrix_is_the_pinned_list(tmp_path):
+    run_step(tmp_path, "releases", "pinned", GITHUB_OUTPUT="output")
+    assert json.loads((tmp_path / "output").read_text().removeprefix("releases=")) == list(PINNED)
+
+
+def test_the_merge_keeps_devices_apart(tmp_path):
+    for release in ("0.31.3", "0.32.0"):
+        run_step(
+            tmp_path, "run", "scenarios", "-p xtc-row-threshold", RELEASE=release, DEVICE="cpu"
+        )
+    # Relabelled, to stand in for a Mac's job of which only the later release arrived.
+    later = max((tmp_path / "results").glob("*.json"))
+    (tmp_path / "results" / "other.json").write_text(later.read_text().replace('"cpu"', '"metal"'))
+
+    run_step(tmp_path, "summary", "merge", GITHUB_STEP_SUMMARY="summary.md")
+
+    _, cpu, metal = (tmp_path / "summary.md").read_text().split("# Which patches")
+    assert "Run on cpu" in cpu and "drop it once you require 0.32.0" in cpu
+    assert "Run on metal" in metal and "0.31.3" not in metal
+    reports = Report.of(start_stopgap(tmp_path, "report", "results", "--json")).document["reports"]
+    assert [{row["device"] for row in each["verdicts"]} for each in reports] == [{"cpu"}, {"metal"}]
