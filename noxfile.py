@@ -49,7 +49,7 @@ def summary(session: nox.Session) -> None:
 @nox.session(default=False)
 def tests(session: nox.Session) -> None:
     """Run this project's tests. Takes the options of pytest."""
-    python(session, "pytest", *session.posargs)
+    python(session, "pytest", "--numprocesses=2", "--dist=loadfile", *session.posargs)
 
 
 @nox.session(default=False)

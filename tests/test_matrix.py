@@ -81,7 +81,7 @@ def test_reasoning_tokens_and_throughput(matrix, release):
         ("0.31.3", "server-processor-order", "expected 'qqqq', observed 'qppp'"),
         ("0.31.3", "server-xtc-shift", "generation thread died of ValueError: Initialization"),
         ("0.32.2", "server-xtc-validation", "generation thread died of ValueError: `threshold`"),
-        ("0.31.1", "server-xtc-validation", "generation thread died"),
+        ("0.31.1", "server-xtc-validation", "the connection is dropped"),
         ("0.32.0", "server-xtc-probability", "the connection is dropped"),
         ("0.31.3", "server-stop-retokenized", "expected 'cd ', observed 'cd ENDxyz'"),
         ("0.32.2", "server-stop-retokenized", "expected 'cd ', observed 'cd xyz'"),

@@ -3,17 +3,21 @@
 import asyncio
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from subprocess import Popen
-from typing import Any
+from typing import IO, Any
 
 from stopgap_harness.processes import spawn
 from stopgap_harness.results import Arm, Result, ScenarioInfo
+from stopgap_harness.worker import forked
+from stopgap_harness.worker.forked import Forked
 from stopgap_harness.worker.protocol import Events, Job, Setup, log_file
 from stopgap_harness.workspace import Workspace, keep_kernels, lend_kernels
 
+_WORKER = "stopgap_harness.worker"
 _POLL_SECONDS = 0.02
 _LOG_LIMIT = 8000
 # Starting a worker takes seconds however short a time the scenarios are given.
@@ -52,6 +56,8 @@ class ArmRunner:
     facts: dict[str, Any] = field(default_factory=dict)
     packages: Sequence[str] = ()
     setup: Setup = field(default_factory=Setup)
+    fork_server: Path | None = None
+    isolate: bool = False  # A worker for each scenario.
 
     def learn(self, facts: dict[str, Any]) -> None:
         self.facts |= {k: tuple(v) if isinstance(v, list) else v for k, v in facts.items()}
@@ -59,7 +65,7 @@ class ArmRunner:
     async def run(self, arm: Arm, scenarios: Sequence[ScenarioInfo]) -> list[Result]:
         fates: dict[str, dict[str, Any]] = {}
         while pending := [scenario for scenario in scenarios if scenario.id not in fates]:
-            fates |= await self._run_worker(arm, pending)
+            fates |= await self._run_worker(arm, pending[:1] if self.isolate else pending)
         return [
             Result(target=self.target, arm=arm.name, patch=arm.patch, **fates[scenario.id])
             for scenario in scenarios
@@ -85,20 +91,39 @@ class ArmRunner:
         job.write(folder)
         lend_kernels(folder)
         events, transcript = Events(folder), _Transcript(at_stake=list(files))
-        command = [str(self.python), "-m", "stopgap_harness.worker"]
-        variables = self.workspace.variables(folder, self.setup) | self.variables
-        with (
-            log_file(folder).open("wb") as log,
-            spawn(command, cwd=folder, env=variables, stdout=log) as worker,
-        ):
+        with log_file(folder).open("wb") as log, self._started(folder, log) as worker:
             ending = await self._watch(arm, worker, events, transcript)
         if transcript.done:
             keep_kernels(folder)
         self.learn(transcript.facts)
         return _fates(transcript, list(files), ending, log_file(folder))
 
+    @contextmanager
+    def _started(self, folder: Path, log: IO[bytes]) -> Iterator[Popen[bytes] | Forked]:
+        variables = self.workspace.variables(folder, self.setup) | self.variables
+        if self.fork_server is None:
+            with spawn(
+                [self.python, "-m", _WORKER], cwd=folder, env=variables, stdout=log
+            ) as worker:
+                yield worker
+            return
+        variables[forked.VARIABLE] = str(self.fork_server)
+        child = Forked(
+            self.fork_server,
+            [_WORKER],
+            cwd=folder,
+            env=variables,
+            output=log.fileno(),
+            whole_group=True,
+        )
+        try:
+            yield child
+        finally:
+            child.kill()
+            child.wait()
+
     async def _watch(
-        self, arm: Arm, worker: Popen[bytes], events: Events, transcript: _Transcript
+        self, arm: Arm, worker: Popen[bytes] | Forked, events: Events, transcript: _Transcript
     ) -> str:
         """Follow the worker until it ends or falls silent, and say which."""
         last_heard = time.monotonic()

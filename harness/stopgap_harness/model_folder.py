@@ -28,7 +28,7 @@ def locate_weights(weights: Weights, python: Path, workspace: Workspace) -> Weig
     command = [str(python), "-m", "stopgap_harness.worker.download", weights.name]
     # This runs none of the target's code, and needs the user's token and proxy.
     variables = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
-    variables |= workspace.variables(scratch) | {"PYTHONDONTWRITEBYTECODE": "1"}
+    variables |= {"PYTHONPATH": str(workspace.library), "PYTHONDONTWRITEBYTECODE": "1"}
     done = capture(command, cwd=scratch, env=variables)
     if done.returncode == 0:
         return replace(weights, folder=local_folder(done.stdout.splitlines()[-1]))

@@ -88,6 +88,7 @@ def _add_conditions(parser: ArgumentParser) -> None:
     add("--timeout", metavar="SECONDS", type=_positive, help=text)
     add("--jobs", metavar="N", type=_positive, help="arms to run at once")
     add("--resume", action="store_true", help="keep what an interrupted run had finished")
+    add("--isolate", action="store_true", help="a new interpreter for each scenario and arm (slow)")
     parser.set_defaults(served_model=None, may_crash=False)
 
 

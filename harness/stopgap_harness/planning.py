@@ -39,6 +39,7 @@ def plan_for(arguments: Namespace, target_names: Sequence[str]) -> Plan:
         # To name a scenario in full is to ask for it. A glob is not.
         may_crash=[s.id for s in catalog.scenarios] if arguments.may_crash else arguments.scenarios,
         resume=arguments.resume,
+        isolate=arguments.isolate,
     )
     _check_server_options(arguments, plan)
     return plan

@@ -17,6 +17,7 @@ def spawn(
     stdout: IO[bytes] | int,
     stderr: int = subprocess.STDOUT,
     env: Mapping[str, str] | None = None,
+    pass_fds: Sequence[int] = (),
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Start a process in a group of its own, and end the whole group on the way out."""
     with subprocess.Popen(
@@ -27,6 +28,7 @@ def spawn(
         stdout=stdout,
         stderr=stderr,
         start_new_session=True,
+        pass_fds=pass_fds,
     ) as process:
         try:
             yield process

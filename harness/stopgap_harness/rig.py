@@ -1,20 +1,28 @@
 """Runs arms on targets, as many at once as the plan allows."""
 
 import asyncio
+import socket
+import subprocess
+import sys
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
 from stopgap_harness.arms import ArmRunner
 from stopgap_harness.catalog import Catalog
 from stopgap_harness.journal import Journal
+from stopgap_harness.processes import spawn
 from stopgap_harness.progress import Progress
 from stopgap_harness.results import Arm, Result, ScenarioInfo
 from stopgap_harness.targets.environments import Testable
 from stopgap_harness.weights import Weights
+from stopgap_harness.worker.forked import address_of
 from stopgap_harness.workspace import Workspace, new_workspace
+
+_FORK_SERVER = "stopgap_harness.worker.fork_server"
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,7 @@ class Plan:
     # Of the scenarios that may end a server, those to run against a URL all the same.
     may_crash: Collection[str] = ()
     resume: bool = False
+    isolate: bool = False
 
 
 @dataclass
@@ -37,6 +46,8 @@ class Rig:
     workspace: Workspace
     progress: Progress
     journal: Journal
+    cleanup: ExitStack
+    _fork_servers: dict[Path, Path] = field(default_factory=dict)
     _slots: asyncio.Semaphore = field(init=False)
 
     def __post_init__(self) -> None:
@@ -54,7 +65,36 @@ class Rig:
             on_scenario=partial(self.progress.scenario_started, target.id),
             packages=self.plan.catalog.gated_packages(),
             setup=target.setup(),
+            fork_server=self._fork_server(target),
+            isolate=self.plan.isolate,
         )
+
+    def _fork_server(self, target: Testable) -> Path | None:
+        """One for each environment of ours. On macOS, system libraries do not survive a fork."""
+        setup = target.setup()
+        if self.plan.isolate or sys.platform != "linux" or not (setup.release or setup.source):
+            return None
+        if target.python not in self._fork_servers:
+            folder = self.workspace.new_worker_folder()
+            with (
+                socket.socket(socket.AF_UNIX) as listener,
+                address_of(folder / "socket") as address,
+            ):
+                listener.bind(address)
+                listener.listen()
+                descriptor = listener.fileno()
+                command = [str(target.python), "-m", _FORK_SERVER, str(descriptor)]
+                self.cleanup.enter_context(
+                    spawn(
+                        command,
+                        cwd=folder,
+                        env=self.workspace.variables(folder),
+                        stdout=subprocess.DEVNULL,
+                        pass_fds=[descriptor],
+                    )
+                )
+            self._fork_servers[target.python] = folder / "socket"
+        return self._fork_servers[target.python]
 
     async def run(
         self, runner: ArmRunner, arm: Arm, scenarios: Sequence[ScenarioInfo]
@@ -79,9 +119,9 @@ class Rig:
 @contextmanager
 def open_rig(plan: Plan, progress: Progress) -> Iterator[Rig]:
     journal = Journal(plan.resume)
-    with new_workspace() as workspace:
+    with new_workspace() as workspace, ExitStack() as cleanup:
         try:
-            yield Rig(plan, workspace, progress, journal)
+            yield Rig(plan, workspace, progress, journal, cleanup)
         except KeyboardInterrupt:
             if journal.entries:
                 progress.note("To keep what has finished, run the same command with --resume.")

@@ -55,6 +55,8 @@ class Workspace:
             "PYTHONUTF8": "1",
             "PYTHONFAULTHANDLER": "1",
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+            # Or a request that names an unknown model would go to the hub.
+            "HF_HUB_OFFLINE": "1",
             "TMPDIR": str(worker_folder),
             # Newer Apple GPUs otherwise multiply float32 matrices at reduced precision.
             "MLX_ENABLE_TF32": "0",

@@ -1,8 +1,8 @@
 """Find stop strings and markers in a reply's text, however its tokens split them.
 
 The server ends a reply only on the tokens that a stop string has when it stands alone, and up to
-0.31.3 it finds thinking and tool markers the same way. 0.32.0 and 0.32.1 find markers in the text,
-but give all of a token's text to the part that follows the marker.
+0.31.3 it finds thinking and tool markers the same way. 0.32.0 finds markers in the text, but
+gives all of a token's text to the part that follows the marker.
 
 mlx-lm still matches the stops' tokens too: a reply that ends that way keeps its prompt cache.
 """

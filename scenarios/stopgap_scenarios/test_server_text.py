@@ -56,7 +56,7 @@ def test_a_space_at_the_end(server: Server) -> None:
     server.expect_all(server.texts(Cue.ENDS_IN_A_SPACE, max_tokens=2), "m ")
 
 
-@scenario("server-marker-retokenized", faulty_in=">=0.31.2,<0.32.2")
+@scenario("server-marker-retokenized", faulty_in=">=0.31.2,<0.32.1")
 def test_markers_that_share_tokens_with_text(server: Server) -> None:
     """Reasoning is set apart exactly, even if its markers share tokens with the text around."""
     whole = server.ask(Cue.OPENS_THINKING, CHAT, max_tokens=len(REASONING) + 8)

@@ -102,6 +102,7 @@ def test_a_patch_that_fails_halfway_leaves_nothing(monkeypatch):
     before = snapshot()
     with pytest.warns(PatchWarning, match=STOP):
         assert applied(apply()) == set()
+    revert([each.id for each in status() if each.id != STOP])
     with pytest.raises(PatchError, match=STOP):
         apply(only=STOP)
     assert snapshot() == before

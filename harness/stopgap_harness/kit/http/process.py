@@ -11,6 +11,8 @@ from pathlib import Path
 
 from stopgap_harness.kit.http.failures import ServerDown
 from stopgap_harness.server_settings import ServerSettings
+from stopgap_harness.worker import forked
+from stopgap_harness.worker.forked import Forked
 
 _LISTENING = "Starting httpd at"
 _PORT_TAKEN = "Address already in use"
@@ -29,18 +31,16 @@ class ServerProcess:
         self._listening = False
         self._settled = threading.Event()
         launcher = ["mlx_stopgap"] if settings.patched else []
-        command = [sys.executable, "-m", *launcher, "mlx_lm.server", "--model", str(model)]
-        self._process = subprocess.Popen(
-            [*command, "--host", "127.0.0.1", "--port", str(port), *options],
-            cwd=model,
-            env=_variables(settings),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-        )
-        self._reader = threading.Thread(target=self._read, args=[self._process.stdout], daemon=True)
+        arguments = [*launcher, "mlx_lm.server", "--model", str(model), "--host", "127.0.0.1"]
+        reading, writing = os.pipe()
+        try:
+            self._process = _launch(
+                [*arguments, "--port", str(port), *options], model, settings, writing
+            )
+        finally:
+            os.close(writing)
+        lines = os.fdopen(reading, errors="replace")
+        self._reader = threading.Thread(target=self._read, args=[lines], daemon=True)
         self._reader.start()
 
     @classmethod
@@ -93,13 +93,32 @@ class ServerProcess:
         self._settled.set()
 
 
+def _launch(
+    arguments: list[str], folder: Path, settings: ServerSettings, output: int
+) -> subprocess.Popen[bytes] | Forked:
+    variables = _variables(settings)
+    if fork_server := os.environ.get(forked.VARIABLE):
+        # A compiler that the server has started must finish its kernel, which others may load.
+        return Forked(
+            Path(fork_server),
+            arguments,
+            cwd=folder,
+            env=variables,
+            output=output,
+            whole_group=False,
+        )
+    command = [sys.executable, "-m", *arguments]
+    return subprocess.Popen(
+        command, cwd=folder, env=variables, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+    )
+
+
 def _free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
 
 
 def _variables(settings: ServerSettings) -> dict[str, str]:
-    # Offline, or a request that names an unknown model would go to the hub.
     variables = os.environ | {"HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1", "NO_COLOR": "1"}
     if settings.device == "cpu" and sys.platform == "darwin":
         folders = [str(Path(__file__).with_name("on_cpu")), os.environ.get("PYTHONPATH")]
