@@ -55,9 +55,11 @@ def test_drop_from(matrix):
     }
 
 
-def test_all_patches_together_mend_everything(matrix):
+def test_all_patches_together_leave_only_the_open_faults(matrix):
     gated = [row for row in matrix.document["results"] if row["arm"] == "gated"]
-    assert {row["outcome"] for row in gated} == {"holds", "not_applicable"}
+    unmended = {(row["target"], row["scenario"]) for row in gated if row["outcome"] == "violated"}
+    assert unmended == {(release, "quantized-batch-mask") for release in RELEASES[:4]}
+    assert {tuple(fault.values()) for fault in matrix.document["open_faults"]} == unmended
     shift = [row["metrics"] for row in gated if row["scenario"] == "server-xtc-shift"]
     assert [metrics["proportions_checked"] for metrics in shift] == [True] * len(RELEASES)
 

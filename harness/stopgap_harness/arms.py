@@ -1,9 +1,10 @@
 """Runs one arm on one target, in as many workers as it takes for every scenario to get a result."""
 
 import asyncio
+import os
 import signal
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +12,7 @@ from subprocess import Popen
 from typing import IO, Any
 
 from stopgap_harness.processes import spawn
-from stopgap_harness.results import Arm, Result, ScenarioInfo
+from stopgap_harness.results import GATED, Arm, Changes, Result, ScenarioInfo
 from stopgap_harness.worker import forked
 from stopgap_harness.worker.forked import Forked
 from stopgap_harness.worker.protocol import Events, Job, Setup, log_file
@@ -32,6 +33,8 @@ class _Transcript:
     log_at: int = 0
     started: bool = False
     done: bool = False
+    installing: str | None = None
+    changes: dict[str, list[str]] | None = None
     facts: dict[str, Any] = field(default_factory=dict)
     results: dict[str, dict[str, Any]] = field(default_factory=dict)
 
@@ -41,7 +44,18 @@ class _Transcript:
         elif "result" in event:
             self.results[event["result"]["scenario"]] = event["result"]
         self.facts |= event.get("facts", {})
+        self.installing = event.get("installing", self.installing)
+        self.changes = event.get("changes", self.changes)
         self.done |= "done" in event
+
+
+@dataclass(frozen=True)
+class OwnCode:
+    """Where a project's own scenarios and patches are."""
+
+    root: Path = Path()
+    pythonpath: Sequence[Path] = ()
+    installers: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -58,6 +72,9 @@ class ArmRunner:
     setup: Setup = field(default_factory=Setup)
     fork_server: Path | None = None
     isolate: bool = False  # A worker for each scenario.
+    own_code: OwnCode = field(default_factory=OwnCode)
+    changes: dict[str, Changes] = field(default_factory=dict)  # Of each patch that did install.
+    own_gates_on: list[str] = field(default_factory=list)
 
     def learn(self, facts: dict[str, Any]) -> None:
         self.facts |= {k: tuple(v) if isinstance(v, list) else v for k, v in facts.items()}
@@ -76,19 +93,9 @@ class ArmRunner:
     ) -> dict[str, dict[str, Any]]:
         """Return the fate of at least one of the scenarios."""
         folder = self.workspace.new_worker_folder()
-        files = {each.id: str(self.workspace.scenario_file(each.file)) for each in scenarios}
-        http_only = all(each.http for each in scenarios)
-        job = Job(
-            self.target,
-            arm.name,
-            arm.patch,
-            self.device,
-            files,
-            http_only,
-            self.packages,
-            self.setup,
-        )
+        job = self._job(arm, scenarios)
         job.write(folder)
+        files = job.scenario_files
         lend_kernels(folder)
         events, transcript = Events(folder), _Transcript(at_stake=list(files))
         with log_file(folder).open("wb") as log, self._started(folder, log) as worker:
@@ -96,7 +103,33 @@ class ArmRunner:
         if transcript.done:
             keep_kernels(folder)
         self.learn(transcript.facts)
+        if arm.patch and (changes := transcript.changes) is not None:
+            self.changes[arm.patch] = Changes(tuple(changes["replaced"]), tuple(changes["added"]))
         return _fates(transcript, list(files), ending, log_file(folder))
+
+    def _job(self, arm: Arm, scenarios: Sequence[ScenarioInfo]) -> Job:
+        own = self.own_code
+        paths = {
+            each.id: own.root / each.file if each.own else self.workspace.scenario_file(each.file)
+            for each in scenarios
+        }
+        # The gated arm leaves out a patch that would not install, which would spoil it all.
+        wanted = (
+            [id for id in self.own_gates_on if id in self.changes] if arm == GATED else [arm.patch]
+        )
+        return Job(
+            self.target,
+            arm.name,
+            arm.patch,
+            self.device,
+            {id: os.path.normpath(path) for id, path in paths.items()},
+            http_only=all(each.http and not each.own for each in scenarios),
+            packages=self.packages,
+            setup=self.setup,
+            pythonpath=[*map(str, own.pythonpath)],
+            installers={id: path for id, path in own.installers.items() if id in wanted},
+            watch_changes=bool(own.installers),
+        )
 
     @contextmanager
     def _started(self, folder: Path, log: IO[bytes]) -> Iterator[Popen[bytes] | Forked]:
@@ -134,7 +167,8 @@ class ArmRunner:
                 last_heard = time.monotonic()
                 if len(event.get("at_stake", ())) == 1:
                     self.on_scenario(arm, transcript.at_stake[0])
-            limit = self.timeout if transcript.started else max(self.timeout, _LEAST_START_SECONDS)
+            is_timed = transcript.started or transcript.installing
+            limit = self.timeout if is_timed else max(self.timeout, _LEAST_START_SECONDS)
             if transcript.done:
                 return "pytest did not run it"
             if status is not None:
@@ -152,7 +186,11 @@ def _fates(
     if not lost and (transcript.done or not transcript.results):
         lost = missing  # Another worker would get no further.
     log = log_path.read_bytes()[transcript.log_at :][-_LOG_LIMIT:].decode(errors="replace")
-    if not transcript.started and log.strip():
+    if transcript.installing:
+        last_words = [line for line in log.splitlines() if not line.startswith("[transformers]")]
+        ending += f" while installing {transcript.installing}"
+        ending += "".join(f": {line}" for line in last_words[-1:])
+    elif not transcript.started and log.strip():
         ending += f" before any scenario: {log.strip().splitlines()[-1]}"
     failure = {"outcome": "error", "detail": ending, "log": log}
     return transcript.results | {id: {"scenario": id, **failure} for id in lost}

@@ -11,6 +11,7 @@ from pathlib import Path
 import stopgap_scenarios
 from mlx_stopgap._catalog import PATCHES
 from mlx_stopgap._names import unknown_name
+from stopgap_harness.audit.files import parse
 from stopgap_harness.errors import UsageError
 from stopgap_harness.results import PatchInfo, ScenarioInfo
 
@@ -84,16 +85,18 @@ def load_catalog() -> Catalog:
 def read_scenarios(file: Path) -> Iterator[ScenarioInfo]:
     """Read the `@scenario(...)` marks from the source: importing the file would need mlx."""
     try:
-        module = ast.parse(file.read_bytes())
-    except SyntaxError:
+        module = parse(file.read_bytes())
+    except (SyntaxError, ValueError):
         # Its scenarios still exist. The worker reports each as an error, with the cause.
         for id in re.findall(r"@scenario\(\s*[\"']([^\"']+)", file.read_text(errors="replace")):
             yield ScenarioInfo(id, "", None, file.name)
         return
+    aliases = [node for node in ast.walk(module) if isinstance(node, ast.alias)]
+    names = {"scenario", *(alias.asname for alias in aliases if alias.name == "scenario")}
     for function in ast.walk(module):
         if isinstance(function, ast.FunctionDef):
             for mark in function.decorator_list:
-                if isinstance(mark, ast.Call) and ast.unparse(mark.func) == "scenario":
+                if isinstance(mark, ast.Call) and ast.unparse(mark.func).split(".")[-1] in names:
                     yield _describe(mark, function, file)
 
 
@@ -101,6 +104,8 @@ def _describe(mark: ast.Call, function: ast.FunctionDef, file: Path) -> Scenario
     summary = " ".join((ast.get_docstring(function) or "").partition("\n\n")[0].split())
     try:
         (id,) = map(ast.literal_eval, mark.args)
+        if not isinstance(id, str):
+            raise TypeError(f"{id!r} is not a string")
         options = {keyword.arg: ast.literal_eval(keyword.value) for keyword in mark.keywords}
         http = any(argument.arg == "server" for argument in function.args.args)
         may_crash = bool(options.get("may_crash"))

@@ -60,10 +60,12 @@ def _parser() -> argparse.ArgumentParser:
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, command, add_options, summary in (
         ("run", commands.run, options.run, "run the scenarios, stock and patched"),
-        ("list", commands.list_catalog, None, "show the patches, gates and scenarios"),
+        ("list", commands.list_catalog, options.config, "show the patches, gates and scenarios"),
         ("upgrade", commands.upgrade, options.upgrade, "say what to drop, keep and add"),
         ("bisect", commands.bisect, options.bisect, "find where a scenario's outcome changed"),
         ("watch", commands.watch, options.watch, "run the releases newer than the pinned ones"),
+        ("audit", commands.audit, options.audit, "find uses of mlx-lm that an upgrade changes"),
+        ("new", commands.new, options.new, "write a scenario and a patch to start from"),
         ("report", commands.report, options.report, "merge stored runs and show them again"),
         ("model", commands.model, options.model, "write the scripted model for a server"),
         ("cache", commands.manage_cache, options.cache, "list or prune what is cached"),
@@ -73,7 +75,6 @@ def _parser() -> argparse.ArgumentParser:
             name, help=summary, description=summary, epilog=_STATUSES, allow_abbrev=False
         )
         subparser.set_defaults(command=command)
-        if add_options:
-            add_options(subparser)
+        add_options(subparser)
         subparser.add_argument("--json", action="store_true", help="print one JSON document")
     return parser

@@ -1,5 +1,7 @@
 """What each subcommand does with its parsed arguments."""
 
+import gc
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
@@ -10,19 +12,23 @@ import msgspec
 from packaging.version import Version
 
 from stopgap_harness import cache
-from stopgap_harness.catalog import load_catalog
+from stopgap_harness.audit import survey
+from stopgap_harness.audit.api import Api
 from stopgap_harness.errors import Exit, UsageError, worst
 from stopgap_harness.findings import Findings, assess
 from stopgap_harness.planning import MOST_JOBS, TIMEOUT, TIMEOUT_WITH_WEIGHTS, names_for, plan_for
 from stopgap_harness.progress import show_progress
+from stopgap_harness.project.config import load_project
 from stopgap_harness.reports import changes, document, store, terminal
+from stopgap_harness.reports.audit import describe_audit
 from stopgap_harness.reports.markdown import to_markdown
-from stopgap_harness.reports.text import printable
+from stopgap_harness.reports.text import printable, short
 from stopgap_harness.results import GATED
 from stopgap_harness.rig import open_rig
 from stopgap_harness.runner import execute
 from stopgap_harness.served_model.folder import MARK, write_model
 from stopgap_harness.targets import index
+from stopgap_harness.targets.names import Names
 from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.targets.servers import is_url
 from stopgap_harness.tracking import bisect as bisecting
@@ -34,7 +40,7 @@ __all__ = ["MOST_JOBS", "TIMEOUT", "TIMEOUT_WITH_WEIGHTS"]
 
 
 def run(arguments: Namespace) -> Exit:
-    findings = _run_and_assess(arguments, arguments.targets or list(PINNED))
+    findings = _run_and_assess(arguments, arguments.targets)
     return _deliver([findings], arguments.out, arguments.json, arguments.quiet)
 
 
@@ -71,14 +77,40 @@ def watch(arguments: Namespace) -> Exit:
 def bisect(arguments: Namespace) -> Exit:
     arguments.scenarios = [arguments.scenario]
     with cache.in_use(), show_progress() as progress:
-        plan = plan_for(arguments, [])
+        project = load_project(arguments.config)
+        plan, names = plan_for(arguments, project, []), names_for(arguments, project)
         if (count := len(plan.selection.scenarios)) > 1:
             raise UsageError(f"{arguments.scenario!r} matches {count} scenarios: name one")
-        history = history_between(arguments.old, arguments.new, names_for(arguments))
+        history = history_between(arguments.old, arguments.new, names)
         with open_rig(plan, progress) as rig:
-            found = bisecting.bisect(history, rig, arguments.requirements)
+            found = bisecting.bisect(history, rig, names.requirements)
     _answer(arguments, changes.describe_bisection(found), found)
     return Exit.AS_DECLARED if found.first else Exit.NO_ANSWER
+
+
+def audit(arguments: Namespace) -> Exit:
+    if not arguments.path.exists():
+        raise UsageError(f"there is no file or folder {arguments.path}")
+    with cache.in_use():
+        old, new = map(Names(arguments.repo).target, (arguments.old, arguments.new))
+        gc.disable()  # Syntax trees hold no cycles, and searching them would double the time.
+        found = survey.audit(arguments.path, Api(old.code()), Api(new.code()), arguments.diff)
+    if not (found.files or found.unparsed):
+        raise UsageError(f"there is no Python file in {arguments.path}")
+    text = describe_audit(found, short(old.id), short(new.id))
+    _answer(arguments, text, {"from": old.id, "to": new.id}, found)
+    if found.findings:
+        return Exit.ACTION_NEEDED
+    return Exit.NO_ANSWER if found.unparsed else Exit.AS_DECLARED
+
+
+def new(arguments: Namespace) -> Exit:
+    from stopgap_harness.project.scaffold import scaffold  # Late: only this needs tomlkit.
+
+    written = [os.path.relpath(file) for file in scaffold(arguments.name, arguments.config)]
+    text = f"Wrote {', '.join(written)}.\nNext: stopgap run -p {arguments.name}\n"
+    _answer(arguments, printable(text), {"files": written})
+    return Exit.AS_DECLARED
 
 
 def report(arguments: Namespace) -> Exit:
@@ -92,7 +124,7 @@ def report(arguments: Namespace) -> Exit:
 
 
 def list_catalog(arguments: Namespace) -> Exit:
-    catalog = load_catalog()
+    catalog = load_project(arguments.config).catalog
     if arguments.json:
         _answer(arguments, "", catalog, {"releases": [*PINNED]})
     else:
@@ -129,7 +161,8 @@ def manage_cache(arguments: Namespace) -> Exit:
 
 def _run_and_assess(arguments: Namespace, names: Sequence[str], distinct: bool = False) -> Findings:
     with cache.in_use(), show_progress() as progress:
-        plan = plan_for(arguments, names)
+        project = load_project(arguments.config)
+        plan = plan_for(arguments, project, names or project.targets or list(PINNED))
         if distinct and len(plan.environments) < len(names):
             raise UsageError(f"both ends are {plan.environments[0].id}")
         store.check_writable(arguments.out)

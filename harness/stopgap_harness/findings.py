@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from stopgap_harness.errors import Exit
+from stopgap_harness.notes import is_unproven
 from stopgap_harness.results import GATED, STOCK, Run, ScenarioInfo, Target
 from stopgap_harness.verdicts import Verdict, drop_from, verdicts_on
 
@@ -53,7 +54,7 @@ class Findings:
 def assess(run: Run) -> Findings:
     verdicts = {patch.id: verdicts_on(run, patch) for patch in run.patches}
     all_verdicts = [verdict for row in verdicts.values() for verdict in row]
-    actions = [action for verdict in all_verdicts for action in _gate_actions(verdict)]
+    actions = [action for verdict in all_verdicts for action in _gate_actions(run, verdict)]
     open_faults: list[OpenFault] = []
     for target in run.targets_by_release():
         actions += _declaration_actions(run, target)
@@ -75,9 +76,11 @@ _GATE_TROUBLE = {
 }
 
 
-def _gate_actions(verdict: Verdict) -> Iterator[Action]:
+def _gate_actions(run: Run, verdict: Verdict) -> Iterator[Action]:
     if trouble := _GATE_TROUBLE.get((verdict.verdict, verdict.gate)):
         kind, advice = trouble
+        if verdict.verdict == "droppable" and is_unproven(run, verdict.patch):
+            advice = "is not shown to be needed: add a target that has its fault, or a scenario"
         message = f"{verdict.patch} {advice} ({verdict.reason})"
         yield Action(verdict.target, kind, verdict.patch, message)
 
@@ -134,7 +137,8 @@ def _open_faults(run: Run, target: Target, verdicts: list[Verdict]) -> list[Open
     given_up = {
         v.patch for v in verdicts if v.target == target.id and v.verdict in unfit and not v.gate
     }
-    covered = {id for patch in run.patches if patch.id not in given_up for id in patch.scenarios}
+    fixes = [patch for patch in run.patches if patch.id not in given_up and not patch.feature]
+    covered = {id for patch in fixes for id in patch.scenarios}
     declared = {each.id for each in run.scenarios if _is_declared(each, target)}
     return [
         OpenFault(target.id, id)

@@ -44,6 +44,24 @@ def bisect(parser: ArgumentParser) -> None:
     parser.set_defaults(patches=[])
 
 
+def audit(parser: ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", type=Path, help="a project's folder, or one file")
+    parser.add_argument("old", metavar="FROM", help=_TARGET)
+    parser.add_argument("new", metavar="TO", help="the same")
+    parser.add_argument("--diff", action="store_true", help="show upstream's diff of each symbol")
+    _add_repo(parser)
+
+
+def new(parser: ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", help="the id of the patch and of its scenario")
+    config(parser)
+
+
+def config(parser: ArgumentParser) -> None:
+    text = "a TOML file with [tool.stopgap] (default: the nearest pyproject.toml)"
+    parser.add_argument("--config", metavar="FILE", type=Path, help=text)
+
+
 def report(parser: ArgumentParser) -> None:
     text = f"a folder of reports, or a JSON file (default: the newest in {DEFAULT_FOLDER})"
     parser.add_argument("places", metavar="DIR", nargs="*", type=Path, help=text)
@@ -78,7 +96,8 @@ def _add_conditions(parser: ArgumentParser) -> None:
         default=[],
         help="add or change a package in each target, as in mlx==0.32.5",
     )
-    add("--repo", metavar="URL_OR_DIR", type=_text, help="a fork or a clone, in upstream's place")
+    _add_repo(parser)
+    config(parser)
     add("--device", choices=["auto", "metal", "cpu"], default="auto", help="default: auto")
     add("--model", metavar="ID_OR_DIR", type=_text, help="real weights: Hugging Face id or folder")
     add("--budget", type=_positive, help=f"thinking budget on --model (default: {DEFAULT_BUDGET})")
@@ -90,6 +109,11 @@ def _add_conditions(parser: ArgumentParser) -> None:
     add("--resume", action="store_true", help="keep what an interrupted run had finished")
     add("--isolate", action="store_true", help="a new interpreter for each scenario and arm (slow)")
     parser.set_defaults(served_model=None, may_crash=False)
+
+
+def _add_repo(parser: ArgumentParser) -> None:
+    text = "a fork or a clone, in upstream's place"
+    parser.add_argument("--repo", metavar="URL_OR_DIR", type=_text, help=text)
 
 
 def _add_list(parser: ArgumentParser, flags: list[str], dest: str, metavar: str, text: str) -> None:

@@ -4,10 +4,11 @@ import os
 from argparse import Namespace
 from collections.abc import Sequence
 
-from stopgap_harness.catalog import load_catalog
+from stopgap_harness.arms import OwnCode
 from stopgap_harness.devices import choose_device, platform_name
 from stopgap_harness.errors import UsageError
 from stopgap_harness.model_folder import local_folder
+from stopgap_harness.project.config import Project
 from stopgap_harness.rig import Plan
 from stopgap_harness.targets.names import Names
 from stopgap_harness.targets.servers import RemoteServer
@@ -18,15 +19,18 @@ TIMEOUT_WITH_WEIGHTS = 1800
 MOST_JOBS = 4
 
 
-def names_for(arguments: Namespace) -> Names:
-    return Names(arguments.repo, arguments.requirements, arguments.served_model)
+def names_for(arguments: Namespace, project: Project) -> Names:
+    return Names(
+        arguments.repo, arguments.requirements, arguments.served_model, project.requirements
+    )
 
 
-def plan_for(arguments: Namespace, target_names: Sequence[str]) -> Plan:
-    catalog, weights = load_catalog(), _weights(arguments)
+def plan_for(arguments: Namespace, project: Project, target_names: Sequence[str]) -> Plan:
+    catalog, weights = project.catalog, _weights(arguments)
     selection = catalog.select(arguments.scenarios, arguments.patches)
     device = choose_device(arguments.device, platform_name())
-    targets = {each.id: each for each in map(names_for(arguments).target, target_names)}
+    targets = {each.id: each for each in map(names_for(arguments, project).target, target_names)}
+    installers = {patch.id: patch.install for patch in selection.patches if patch.install}
     plan = Plan(
         environments=list(targets.values()),
         catalog=catalog,
@@ -40,6 +44,7 @@ def plan_for(arguments: Namespace, target_names: Sequence[str]) -> Plan:
         may_crash=[s.id for s in catalog.scenarios] if arguments.may_crash else arguments.scenarios,
         resume=arguments.resume,
         isolate=arguments.isolate,
+        own_code=OwnCode(project.root, project.pythonpath, installers),
     )
     _check_server_options(arguments, plan)
     return plan

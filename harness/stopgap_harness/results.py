@@ -43,6 +43,7 @@ class ScenarioInfo:
     file: str
     http: bool = False  # It takes the `server` fixture.
     may_crash: bool = False
+    own: bool = False  # A project's own: `file` is relative to its folder.
 
     def __post_init__(self) -> None:
         split_gate(self.faulty_in or "")
@@ -67,6 +68,23 @@ class PatchInfo:
     upstream_links: tuple[str, ...]
     scenarios: tuple[str, ...]
     package: str = "mlx-lm"  # Whose versions `affects` speaks of.
+    install: str | None = None  # The import path of a project's own patch.
+    feature: bool = False
+
+    def admits(self, target: "Target") -> bool:
+        """By version alone, as a project's own gate would. With no gate, it is always on."""
+        version = target.version_of(self.package)
+        if not self.affects or version is None:
+            return not self.affects
+        return SpecifierSet(self.affects).contains(version, prereleases=True)
+
+
+@dataclass(frozen=True)
+class Changes:
+    """The attributes of mlx-lm that one patch changed."""
+
+    replaced: tuple[str, ...]
+    added: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -89,6 +107,7 @@ class Target:
     versions: dict[str, str] = field(default_factory=dict, hash=False)
     requested: str | None = None  # How a commit was named.
     uncommitted: bool = False  # Whether a folder differs from its commit.
+    changes: dict[str, Changes] = field(default_factory=dict, hash=False)  # By patch.
 
     def __post_init__(self) -> None:
         if self.kind == "release":

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from stopgap_harness.arms import ArmRunner
+from stopgap_harness.arms import ArmRunner, OwnCode
 from stopgap_harness.catalog import Catalog
 from stopgap_harness.journal import Journal
 from stopgap_harness.processes import spawn
@@ -38,6 +38,7 @@ class Plan:
     may_crash: Collection[str] = ()
     resume: bool = False
     isolate: bool = False
+    own_code: OwnCode = field(default_factory=OwnCode)
 
 
 @dataclass
@@ -67,6 +68,7 @@ class Rig:
             setup=target.setup(),
             fork_server=self._fork_server(target),
             isolate=self.plan.isolate,
+            own_code=self.plan.own_code,
         )
 
     def _fork_server(self, target: Testable) -> Path | None:
@@ -99,8 +101,9 @@ class Rig:
     async def run(
         self, runner: ArmRunner, arm: Arm, scenarios: Sequence[ScenarioInfo]
     ) -> list[Result]:
-        # A server or an interpreter may have changed since, and we could not tell.
-        is_repeatable = bool(runner.setup.release or runner.setup.source)
+        # A server, an interpreter or a project's code could have changed without our knowing.
+        has_own_code = runner.own_code.installers or any(each.own for each in scenarios)
+        is_repeatable = bool(runner.setup.release or runner.setup.source) and not has_own_code
         subject = [runner.target, runner.python, runner.setup, runner.device, runner.variables]
         entry = self.journal.entry_for([self.workspace.digest, *subject, arm, scenarios])
         if is_repeatable and (finished := self.journal.recall(entry)):

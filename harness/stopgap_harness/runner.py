@@ -1,7 +1,7 @@
 """A whole run: for each target, get its environment and run its arms."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
@@ -10,7 +10,17 @@ from stopgap_harness.catalog import Catalog
 from stopgap_harness.errors import NoAnswer
 from stopgap_harness.model_folder import locate_weights
 from stopgap_harness.progress import Progress
-from stopgap_harness.results import GATED, STOCK, Arm, Outcome, Result, Run, ScenarioInfo, Target
+from stopgap_harness.results import (
+    GATED,
+    STOCK,
+    Arm,
+    Outcome,
+    PatchInfo,
+    Result,
+    Run,
+    ScenarioInfo,
+    Target,
+)
 from stopgap_harness.rig import Plan, Rig, open_rig
 from stopgap_harness.targets.environments import Testable
 from stopgap_harness.targets.releases import PINNED
@@ -83,7 +93,9 @@ async def _test(rig: Rig, environment: Testable, unbuilt: str | None) -> _Tested
         return _Tested(target, await _run_on_server(rig, runner, target))
     results = await _run_arms(rig, runner, target, selection)
     supporting = await _confirm_drops(rig, runner, target, results)
-    return _Tested(replace(target, **runner.facts), results, supporting)
+    target = replace(target, **runner.facts, changes=dict(sorted(runner.changes.items())))
+    gates_on = (*target.gates_on, *runner.own_gates_on)
+    return _Tested(replace(target, gates_on=gates_on), results, supporting)
 
 
 async def _run_on_server(rig: Rig, runner: ArmRunner, target: Target) -> list[Result]:
@@ -107,7 +119,8 @@ async def _confirm_drops(
     unproven = [
         patch
         for patch in rig.plan.selection.patches
-        if None in (outcomes := set(map(stock.get, patch.scenarios)))
+        if not patch.feature
+        and None in (outcomes := set(map(stock.get, patch.scenarios)))
         and not outcomes & {"violated", "error"}
     ]
     if not unproven:
@@ -122,20 +135,34 @@ async def _run_arms(
 ) -> list[Result]:
     scenarios = selection.scenarios
 
-    async def run_forced(patch_id: str, covered: Collection[str]) -> list[Result]:
+    async def is_gate_on(patch: PatchInfo) -> bool:
+        if patch.install:
+            await stock  # For the versions of the target's packages.
+            return patch.admits(replace(target, **runner.facts))
         await asyncio.wait([stock, gated], return_when=asyncio.FIRST_COMPLETED)
-        if patch_id not in runner.facts.get("gates_on", ()):
-            await gated  # Only it can say which gates are on.
-        if patch_id not in runner.facts.get("gates_on", target.gates_on):
-            violated = {result.scenario for result in await stock if result.outcome == "violated"}
-            if violated.isdisjoint(covered):
-                return []
-        arm = Arm("forced", patch_id)
-        return await rig.run(runner, arm, [each for each in scenarios if each.id in covered])
+        if "gates_on" not in runner.facts:
+            await gated  # Only it can say.
+        return patch.id in runner.facts.get("gates_on", target.gates_on)
 
-    stock, gated = (asyncio.create_task(rig.run(runner, arm, scenarios)) for arm in (STOCK, GATED))
-    forced = [run_forced(patch.id, patch.scenarios) for patch in selection.patches]
-    return [result for results in await asyncio.gather(stock, gated, *forced) for result in results]
+    async def run_forced(patch: PatchInfo) -> list[Result]:
+        if not await is_gate_on(patch):
+            violated = {result.scenario for result in await stock if result.outcome == "violated"}
+            if patch.feature or violated.isdisjoint(patch.scenarios):
+                return []
+        elif patch.install and patch.id not in runner.own_gates_on:
+            runner.own_gates_on.append(patch.id)
+        covered = [each for each in scenarios if each.id in patch.scenarios]
+        return await rig.run(runner, Arm("forced", patch.id), covered)
+
+    async def run_gated() -> list[Result]:
+        await asyncio.gather(*(forced[patch.id] for patch in selection.patches if patch.install))
+        return await rig.run(runner, GATED, scenarios)
+
+    stock = asyncio.create_task(rig.run(runner, STOCK, scenarios))
+    gated = asyncio.create_task(run_gated())
+    forced = {patch.id: asyncio.create_task(run_forced(patch)) for patch in selection.patches}
+    arms = await asyncio.gather(stock, gated, *forced.values())
+    return [result for results in arms for result in results]
 
 
 def _all_alike(

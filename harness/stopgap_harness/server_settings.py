@@ -1,7 +1,7 @@
 """Which server the HTTP scenarios talk to, as the host tells a worker."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 VARIABLE = "STOPGAP_SERVER"
@@ -16,6 +16,9 @@ class ServerSettings:
     served_model: str | None = None
     patched: bool = False
     device: str | None = None
+    # A project's own patches, and where their code is.
+    installers: Sequence[str] = ()
+    pythonpath: Sequence[str] = ()
 
     def to_environment(self) -> dict[str, str]:
         return {VARIABLE: json.dumps(asdict(self))}

@@ -7,7 +7,7 @@ from typing import Literal
 from stopgap_harness.results import STOCK, Arm, Outcome, PatchInfo, Result, Run, Target
 
 VerdictName = Literal[
-    "needed", "ineffective", "droppable", "harmful", "not_applicable", "inconclusive"
+    "needed", "ineffective", "droppable", "harmful", "not_applicable", "inconclusive", "feature"
 ]
 Outcomes = Mapping[str, Outcome]
 
@@ -67,6 +67,12 @@ def _verdict(run: Run, patch: PatchInfo, target: Target) -> Verdict:
     stock = _outcomes(run.results_of(target, STOCK))
     forced = _outcomes(run.results_of(target, Arm("forced", patch.id)))
     name, reason = judge(patch.scenarios, stock, forced)
+    # No scenario can show that a feature is no longer wanted.
+    if patch.feature and name != "harmful":
+        failed = [id for id in patch.scenarios if "error" in (stock.get(id), forced.get(id))]
+        name = "inconclusive" if failed else "feature"
+        found = "it harms none of the scenarios that ran" if forced else "its gate is off"
+        reason = f"{failed[0]} ended in an error" if failed else f"a feature, and {found}"
     return Verdict(target.id, patch.id, name, patch.id in target.gates_on, reason, target.device)
 
 

@@ -11,7 +11,7 @@ from mlx_lm.tokenizer_utils import TokenizerWrapper
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from stopgap_harness.kit import Model, Request, Thinker, fit, scripted_model
+from stopgap_harness.kit import Model, Request, Thinker, fit, random_model, scripted_model
 from stopgap_harness.kit.markers import Markers
 from stopgap_harness.kit.processors import ThinkingBudget
 
@@ -83,3 +83,13 @@ def test_the_fit_tells_a_skew_an_impossible_token_and_a_stray_one():
     }
     assert fit.misfits(samples) == ["skewed", "impossible", "stray"]
     assert fit.Sample([0, 1], expected).distance() == 0.25
+
+
+def test_a_random_model_is_the_same_in_every_release_and_uses_its_context():
+    def logits(model, *tokens):
+        return model.module(mx.array([tokens]))[0, -1, :2].tolist()
+
+    model = random_model("qwen3")
+    assert logits(model, 1, 2, 3) == pytest.approx([-1.5646, -0.3645], abs=1e-3)
+    assert logits(model, 9, 2, 3) != pytest.approx(logits(model, 1, 2, 3), abs=1e-2)
+    assert logits(random_model("qwen3", seed=1), 1, 2, 3) != logits(model, 1, 2, 3)

@@ -4,12 +4,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from stopgap_harness.kit.checks import Record, control, expect, require, scenario, violation
+from stopgap_harness.served_model.script import Cue
 
 if TYPE_CHECKING:
     from stopgap_harness.kit.counter import Counter
     from stopgap_harness.kit.engine import Engine, EngineFactory
     from stopgap_harness.kit.http.server import Server
     from stopgap_harness.kit.models import Model, scripted_model
+    from stopgap_harness.kit.random_models import random_model
     from stopgap_harness.kit.requests import Reply, Request
     from stopgap_harness.kit.thinker import Thinker
 
@@ -23,11 +25,13 @@ _HOMES = {
     "Request": "requests",
     "Server": "http.server",
     "Thinker": "thinker",
+    "random_model": "random_models",
     "scripted_model": "models",
 }
 
 __all__ = [
     "Counter",
+    "Cue",
     "Engine",
     "EngineFactory",
     "Model",
@@ -38,6 +42,7 @@ __all__ = [
     "Thinker",
     "control",
     "expect",
+    "random_model",
     "require",
     "scenario",
     "scripted_model",

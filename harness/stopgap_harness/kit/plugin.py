@@ -20,9 +20,9 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.fixture(autouse=True)
-def _same_random_state() -> None:
+def _same_random_state(request: pytest.FixtureRequest) -> None:
     """A scenario's outcome must not depend on which others ran before it."""
-    if mx := sys.modules.get("mlx.core"):
+    if request.node.get_closest_marker("scenario") and (mx := sys.modules.get("mlx.core")):
         mx.random.seed(0)
 
 

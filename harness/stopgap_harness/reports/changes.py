@@ -76,6 +76,7 @@ def describe_bisection(found: Bisection) -> str:
 
 def _closing(findings: Findings) -> list[str]:
     return [
+        _list("Notes:", [*map(escape, sentences.notes(findings.run))]),
         _list("Errors:", [*map(escape, sentences.errors(findings.run))]),
         _list("Needs action:", [*map(escape, sentences.actions(findings))]),
         escape(sentences.setting(findings.run)),

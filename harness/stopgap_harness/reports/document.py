@@ -8,6 +8,7 @@ import msgspec
 
 from stopgap_harness.errors import worst
 from stopgap_harness.findings import Findings
+from stopgap_harness.notes import notes_on
 from stopgap_harness.results import Run
 
 SCHEMA = 1
@@ -35,6 +36,7 @@ def content(findings: Findings) -> dict[str, Any]:
             "verdicts": [verdict for row in findings.verdicts.values() for verdict in row],
             "actions": findings.actions,
             "open_faults": findings.open_faults,
+            "notes": notes_on(findings.run),
             "exit_status": findings.exit_status,
         }
     )

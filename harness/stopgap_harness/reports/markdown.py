@@ -27,6 +27,8 @@ def to_markdown(findings: Findings) -> str:
         _section("Conformance", _table(grids.conformance(run))),
         _section("Not applicable", _bullets(sentences.left_out(run))),
         _section("Needs action", _bullets(sentences.actions(findings))),
+        _section("What your patches changed", _bullets(sentences.changes(run))),
+        _section("Notes", _bullets(sentences.notes(run))),
         _section("Open faults that no patch covers", _bullets(sentences.open_faults(findings))),
         _section("Errors", _bullets(sentences.errors(run))),
         *(_details(run) if run.targets_by_release() else ()),

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from stopgap_harness.findings import Findings
+from stopgap_harness.notes import is_unproven, notes_on
 from stopgap_harness.reports.text import short
 from stopgap_harness.results import STOCK, Arm, Run, Target
 from stopgap_harness.verdicts import Verdict, VerdictName
@@ -60,7 +61,10 @@ def advice(findings: Findings, patch: str) -> str:
     elif verdicts[-1].verdict == "needed":
         clauses.append("keep it")
     elif on("droppable"):
-        clauses.append(f"not needed on {on('droppable')}")
+        doubt = ", but none of its scenarios was seen to fail" * is_unproven(findings.run, patch)
+        clauses.append(f"not needed on {on('droppable')}{doubt}")
+    if on("feature"):
+        clauses.append(f"a feature, with no harm seen on {on('feature')}")
     clauses += _unanswered(verdicts)
     clauses = clauses or [f"does not apply to {on('not_applicable')}"]
     return f"{patch}: {'; '.join(clauses)}."
@@ -74,6 +78,25 @@ def actions(findings: Findings) -> list[str]:
 def open_faults(findings: Findings) -> list[str]:
     groups = _grouped((fault.scenario, fault.target) for fault in findings.open_faults)
     return [f"{scenario} on {_listed(targets)}" for scenario, targets in groups.items()]
+
+
+def notes(run: Run) -> list[str]:
+    groups = _grouped((note.message, note.target or "") for note in notes_on(run))
+    return [
+        f"{f'On {_listed(on)}: ' if any(on) else ''}{message}." for message, on in groups.items()
+    ]
+
+
+def changes(run: Run) -> list[str]:
+    """What a project's own patches did to mlx-lm."""
+    own = {patch.id for patch in run.patches if patch.install}
+    groups = _grouped(
+        ((id, ", ".join([*each.replaced, *(f"{name} (new)" for name in each.added)])), target.id)
+        for target in run.targets_by_release()
+        for id, each in target.changes.items()
+        if id in own and each.replaced
+    )
+    return [f"{id} on {_listed(targets)}: {names}" for (id, names), targets in groups.items()]
 
 
 def left_out(run: Run) -> list[str]:

@@ -32,6 +32,8 @@ def show_findings(findings: Findings) -> None:
         _show_grid(console, grids.outcomes(run))
     _show_grid(console, grids.conformance(run))
     _show_lines(console, "Not applicable", sentences.left_out(run))
+    _show_lines(console, "What your patches changed", sentences.changes(run))
+    _show_lines(console, "Notes", sentences.notes(run))
     _show_lines(console, "Open faults that no patch covers", sentences.open_faults(findings))
     _show_lines(console, "Errors (any logs are in the report)", sentences.errors(run))
     _show_lines(console, "Needs action", sentences.actions(findings))
@@ -43,7 +45,7 @@ def show_catalog(catalog: Catalog, releases: Sequence[str]) -> None:
     for patch in catalog.patches:
         lines = [
             patch.symptom,
-            f"gate: {patch.package}{patch.affects}",
+            f"gate: {patch.package}{patch.affects}" if patch.affects else "gate: always on",
             " ".join(["upstream:", patch.upstream_status, *patch.upstream_links]),
             f"scenarios: {', '.join(patch.scenarios)}",
         ]

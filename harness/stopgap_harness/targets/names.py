@@ -22,19 +22,25 @@ class Names:
     repo: str | None = None
     extra_requirements: Sequence[str] = ()
     served_model: str | None = None
+    # What a project's own code needs. An interpreter of the user's is taken to have it.
+    own_requirements: Sequence[str] = ()
     _repositories: dict[str, Repository] = field(default_factory=dict)
+
+    @property
+    def requirements(self) -> list[str]:
+        return [*self.own_requirements, *self.extra_requirements]
 
     def target(self, name: str) -> Testable:
         if is_url(name):
             return RemoteServer(parse_url(name), self.served_model)
         if is_git(name):
             repository, commit, requested = self.commit(name)
-            return Tree.of_commit(repository, commit, self.extra_requirements, requested)
+            return Tree.of_commit(repository, commit, self.requirements, requested)
         if name != "latest" and not looks_like_release(name) and name.strip():
             path = Path(name).expanduser()
             if path.exists() or ("/" in name and "://" not in name):
                 return self._at(path)
-        return Environment(release_named(name), self.extra_requirements)
+        return Environment(release_named(name), self.requirements)
 
     def commit(self, name: str) -> tuple[Repository, str, str]:
         """The repository, the full commit, and the name without any credentials."""
@@ -62,7 +68,7 @@ class Names:
         if (path / "pyvenv.cfg").is_file():
             path = path / "bin" / "python"
         if path.is_dir():
-            return Tree.of_folder(path, self.extra_requirements)
+            return Tree.of_folder(path, self.requirements)
         if self.extra_requirements:
             raise UsageError(f"--with cannot change {path}: an interpreter is left as it is")
         return Interpreter.at(path)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from stopgap_harness.findings import Findings
+from stopgap_harness.notes import is_unproven
 from stopgap_harness.results import STOCK, PatchInfo, Run, Target
 from stopgap_harness.verdicts import Verdict
 
@@ -31,8 +32,14 @@ def compare(findings: Findings, old: Target, new: Target) -> Upgrade:
             upgrade.keep.append(patch.id)
         elif after.verdict == "needed":
             upgrade.add.append(patch.id)
-        if after.verdict != "needed" and (is_carried or after.verdict != "not_applicable"):
-            upgrade.unsettled[patch.id] = f"{after.verdict.replace('_', ' ')}: {after.reason}"
+        if after.verdict not in ("needed", "feature") and (
+            is_carried or after.verdict != "not_applicable"
+        ):
+            why = f"{after.verdict.replace('_', ' ')}: {after.reason}"
+            is_doubtful = after.verdict == "droppable"
+            upgrade.unsettled[patch.id] = (
+                "no scenario of it was seen to fail" if is_doubtful else why
+            )
     return upgrade
 
 
@@ -41,6 +48,8 @@ def can_go(run: Run, patch: PatchInfo, target: Target, verdict: Verdict) -> bool
     stock = run.results_of(target, STOCK)
     outcomes = {stock[id].outcome if id in stock else None for id in patch.scenarios}
     is_sound = outcomes <= {"holds", "not_applicable"}
+    if patch.feature or is_unproven(run, patch.id):
+        return False
     return verdict.verdict == "droppable" or (verdict.verdict == "harmful" and is_sound)
 
 

@@ -7,6 +7,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from stopgap_harness.findings import Findings
+from stopgap_harness.notes import is_unproven
 from stopgap_harness.results import PatchInfo
 from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.tracking.upgrade import newly_violated
@@ -36,6 +37,8 @@ def news_in(findings: Findings) -> News:
     for patch in run.patches:
         if requirement := findings.drop_when(patch.id):
             news.can_go[patch.id] = requirement
+        if patch.feature or is_unproven(run, patch.id):
+            continue
         if (gate := _right_gate(findings, patch)) != patch.affects:
             news.gate_edits.append(GateEdit(patch.id, patch.package, patch.affects, gate))
     for target in later:

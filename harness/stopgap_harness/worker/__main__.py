@@ -11,6 +11,8 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from stopgap_harness.server_settings import ServerSettings
+from stopgap_harness.worker import own_patches
+from stopgap_harness.worker.attributes import Watch
 from stopgap_harness.worker.protocol import Events, Job, Setup
 
 
@@ -20,6 +22,7 @@ def main() -> None:
     job, events = Job.read(folder), Events(folder)
     if job.setup.tools:
         sys.path.insert(0, job.setup.tools)  # Not on PYTHONPATH: a server must not get them.
+    sys.path[:0] = job.pythonpath
     if ServerSettings.from_environment(os.environ).url is None:
         events.send(facts=_facts(job))
         _check_code(job.setup)
@@ -75,9 +78,24 @@ def _use_device(device: str) -> None:
 
 def _set_up_arm(job: Job, events: Events) -> None:
     """Patch this process, and leave word for the servers that it starts."""
-    os.environ |= ServerSettings(patched=job.arm != "stock", device=job.device).to_environment()
-    if job.arm == "stock":
-        return  # Without even importing the patches.
+    has_ours = job.arm != "stock" and job.patch not in job.installers
+    installers = list(job.installers.values())
+    settings = ServerSettings(None, None, has_ours, job.device, installers, job.pythonpath)
+    os.environ |= settings.to_environment()
+    watch = Watch() if job.patch and job.watch_changes else None
+    # Ours first, or a probe could miss a fault that the project's patch hides.
+    if has_ours:  # The stock arm does not even import them.
+        _apply_ours(job, events)
+    for id, path in job.installers.items():
+        events.send(installing=id)
+        own_patches.install(path)
+        events.send(installing=None)
+    if watch:
+        importlib.import_module("mlx_lm.server")  # Some patches wait for an import.
+        events.send(changes=watch.changes())
+
+
+def _apply_ours(job: Job, events: Events) -> None:
     import mlx_stopgap
     from mlx_stopgap._runtime import gates_on
 
@@ -87,7 +105,7 @@ def _set_up_arm(job: Job, events: Events) -> None:
         return
     others = [decision.id for decision in mlx_stopgap.status() if decision.id != job.patch]
     os.environ |= {"MLX_STOPGAP_FORCE": job.patch, "MLX_STOPGAP_DISABLE": ",".join(others)}
-    if not job.http_only:  # Otherwise this process need not import mlx-lm at all.
+    if job.watch_changes or not job.http_only:  # Otherwise it need not import mlx-lm at all.
         mlx_stopgap.apply()
 
 

@@ -2,13 +2,15 @@
 
 {"facts": {...}}                    versions and the like, for the target
 {"at_stake": [ids], "log_at": n}    the scenarios that a crash or a hang would now cost
+{"installing": id or null}          a project's own patch is being installed, or is in
+{"changes": {...}}                  what the arm's one patch changed in mlx-lm
 {"result": {...}}                   one scenario's outcome
 {"done": true}                      the worker ended by itself
 """
 
 import json
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +35,9 @@ class Job:
     http_only: bool = False
     packages: Sequence[str] = ()  # Whose versions to report.
     setup: Setup = Setup()
+    pythonpath: Sequence[str] = ()  # A project's own code.
+    installers: Mapping[str, str] = field(default_factory=dict)  # Its patches for this arm, by id.
+    watch_changes: bool = False
 
     def write(self, folder: Path) -> None:
         (folder / "job.json").write_text(json.dumps(asdict(self)))

@@ -31,6 +31,7 @@ class ServerProcess:
         self._listening = False
         self._settled = threading.Event()
         launcher = ["mlx_stopgap"] if settings.patched else []
+        launcher = ["stopgap_harness.worker.own_patches"] if settings.installers else launcher
         arguments = [*launcher, "mlx_lm.server", "--model", str(model), "--host", "127.0.0.1"]
         reading, writing = os.pipe()
         try:

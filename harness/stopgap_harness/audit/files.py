@@ -1,0 +1,53 @@
+"""A project's Python files, and the names under which they import each other."""
+
+import ast
+import os
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+LARGEST_FILE = 2_000_000
+
+_NOT_THE_PROJECT = {"__pycache__", "node_modules", "site-packages"}
+_ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
+
+
+def python_files(top: Path, unreadable: list[OSError]) -> Iterator[Path]:
+    """Each file once, however links lead to it. Environments and hidden folders are left out."""
+    if top.is_file():
+        yield top
+        return
+    seen = set()
+    for folder, folders, files in os.walk(top, onerror=unreadable.append, followlinks=True):
+        is_environment = Path(folder) != top and _ENVIRONMENT_MARKS & {*folders, *files}
+        if is_environment or (real := os.path.realpath(folder)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        kept = (name for name in folders if name[0] != "." and name not in _NOT_THE_PROJECT)
+        # Links last, so that a file is reported under its own path.
+        folders[:] = sorted(kept, key=lambda name: (Path(folder, name).is_symlink(), name))
+        yield from (Path(folder, name) for name in sorted(files) if name.endswith(".py"))
+
+
+def read(file: Path) -> bytes:
+    if not file.is_file():
+        raise ValueError("it is a broken link, or not a regular file")
+    if (size := file.stat().st_size) > LARGEST_FILE:
+        raise ValueError(f"it has {size:,} bytes, over the limit of {LARGEST_FILE:,}")
+    return file.read_bytes()
+
+
+def parse(source: bytes) -> ast.Module:
+    """From bytes, so that a byte-order mark or a coding line counts as it does for Python."""
+    with warnings.catch_warnings(action="ignore"):
+        return ast.parse(source)
+
+
+def module_name(file: Path) -> str:
+    parts = [] if file.stem == "__init__" else [file.stem]
+    for folder in file.absolute().parents:
+        if not (folder / "__init__.py").is_file():
+            break
+        parts.insert(0, folder.name)
+    return ".".join(parts)

@@ -1,0 +1,79 @@
+"""Which of mlx-lm's attributes a patch really changes."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from importlib.machinery import ModuleSpec
+from types import FunctionType, ModuleType
+
+# Each value by its name, with the parts of it that can be changed in place.
+Snapshot = dict[str, list[object]]
+
+_PYTHONS_OWN = ("__builtins__", "__warningregistry__", "__slotnames__", "__annotations__")
+
+
+class Watch:
+    """Notes each module of mlx-lm as it is imported, so that a patch may import it first."""
+
+    def __init__(self) -> None:
+        self._before: dict[str, Snapshot] = {}
+        sys.meta_path.insert(0, self)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name.partition(".")[0] != "mlx_lm":
+            return None
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        spec = next(filter(None, (each.find_spec(name, path, target) for each in later)), None)
+        if spec is not None and spec.loader is not None:
+            execute = spec.loader.exec_module
+
+            def execute_and_note(module: ModuleType) -> None:
+                execute(module)
+                self._before[module.__name__] = dict(_attributes(module.__name__, module))
+
+            spec.loader.exec_module = execute_and_note  # type: ignore[method-assign]
+        return spec
+
+    def changes(self) -> dict[str, list[str]]:
+        replaced, added = [], []
+        for name, module in sorted(sys.modules.items()):
+            if name.partition(".")[0] != "mlx_lm":
+                continue
+            if name not in self._before:
+                if not hasattr(module, "__path__"):  # A folder with no __init__.py runs no code.
+                    added.append(name)
+                continue
+            before, now = self._before[name], dict(_attributes(name, module))
+            changed = [key for key in before if not _is_same(before[key], now.get(key, []))]
+            replaced += _outermost(changed)
+            added += _outermost([key for key in now if key not in before], changed)
+        return {"replaced": replaced, "added": added}
+
+
+def _attributes(prefix: str, owner: object) -> Iterator[tuple[str, list[object]]]:
+    for name, value in list(vars(owner).items()):
+        dotted = f"{prefix}.{name}"
+        is_submodule = isinstance(value, ModuleType) and value is sys.modules.get(dotted)
+        if is_submodule or name in _PYTHONS_OWN:
+            continue
+        is_code = isinstance(value, type | FunctionType)
+        is_at_home = is_code and f"{value.__module__}.{value.__qualname__}" == dotted
+        if isinstance(value, FunctionType) and is_at_home:
+            yield dotted, [value, value.__code__, value.__defaults__, value.__kwdefaults__]
+        elif isinstance(value, dict):
+            yield dotted, [value, *value, *value.values()]
+        else:
+            yield dotted, [value, *value] if isinstance(value, list | set) else [value]
+        if isinstance(value, type) and is_at_home:
+            yield from _attributes(dotted, value)
+
+
+def _is_same(before: list[object], now: list[object]) -> bool:
+    return list(map(id, before)) == list(map(id, now))
+
+
+def _outermost(names: list[str], covered: Sequence[str] = ()) -> list[str]:
+    """A class that is replaced whole is one change."""
+    prefixes = tuple(f"{name}." for name in [*names, *covered])
+    return [name for name in names if not name.startswith(prefixes)]

@@ -1,0 +1,162 @@
+"""`stopgap audit`, from 0.31.3 to 0.32.2 unless a test makes its own two trees."""
+
+import os
+from textwrap import dedent
+
+import pytest
+
+from helpers import Report, start_stopgap
+from stopgap_harness.audit.api import Api
+from stopgap_harness.audit.files import LARGEST_FILE
+from stopgap_harness.audit.survey import audit
+from stopgap_harness.targets import sources
+
+FILTER = ("mlx_lm.generate.GenerationBatch.filter", "patch", "body")
+GONE = ("mlx_lm.generate.SequenceStateMachine", "import", "removed")
+GET = "import importlib\ng = importlib.import_module('mlx_lm.generate')\n"
+
+
+@pytest.fixture(scope="module")
+def releases():
+    return [Api(sources.of_release(release)) for release in ("0.31.3", "0.32.2")]
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(text if isinstance(text, bytes) else dedent(text).encode())
+    return folder
+
+
+def found(result):
+    return {(each.symbol, each.use, each.change) for each in result.findings}
+
+
+@pytest.mark.parametrize(
+    ("code", "finding"),
+    [
+        ("from mlx_lm.generate import GenerationBatch as B\nB.filter = f", FILTER),
+        ("import mlx_lm.generate\nmlx_lm.generate.GenerationBatch.filter = f", FILTER),
+        (GET + "setattr(getattr(g, 'GenerationBatch', None), 'filter', f)", FILTER),
+        (GET + "for name in ('filter', 'x'):\n setattr(g.GenerationBatch, name, f)", FILTER),
+        (GET + "def on(cls, name): setattr(cls, name, f)\non(g.GenerationBatch, 'filter')", FILTER),
+        (GET + "def get(): return g\ndef go(): get().GenerationBatch.filter = f", FILTER),
+        ("import sys\nsys.modules['mlx_lm.generate'].GenerationBatch.filter = f", FILTER),
+        ("from mlx_lm.generate import *\nGenerationBatch.filter = f", FILTER),
+        ("from unittest import mock\nmock.patch('mlx_lm.generate.GenerationBatch.filter')", FILTER),
+        (
+            "def a():\n global B\n from mlx_lm.generate import GenerationBatch as B\n"
+            "def b(): B.filter = f",
+            FILTER,
+        ),
+        (
+            "def f():\n try:\n  from mlx_lm.generate import SequenceStateMachine\n except: pass",
+            GONE,
+        ),
+        (
+            "from mlx_lm.generate import BatchKVCache",  # Only ever re-exported there.
+            ("mlx_lm.generate.BatchKVCache", "import", "removed"),
+        ),
+        ("from mlx_lm import load", ("mlx_lm.load", "import", "signature")),
+        (
+            "from mlx_lm.models import cache\nclass C(cache.KVCache): pass\n"
+            "class D(C):\n def from_state(cls): pass",  # KVCache inherits it.
+            ("mlx_lm.models.cache.KVCache.from_state", "subclass", "signature"),
+        ),
+        (
+            "import sys\nsys.modules.setdefault('mlx_lm.models.muse_glimmer', m)",
+            ("mlx_lm.models.muse_glimmer", "inject", "added"),
+        ),
+        (
+            "from mlx_lm.utils import MODEL_REMAPPING as M\nM.update(a='b')",
+            ("mlx_lm.utils.MODEL_REMAPPING", "patch", "body"),
+        ),
+    ],
+)
+def test_ways_to_use_mlx_lm(tmp_path, releases, code, finding):
+    assert finding in found(audit(write(tmp_path, {"a.py": code}), *releases, False))
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        GET + "def f(g): g.GenerationBatch.filter = 1",
+        GET + "g.PromptProcessingBatch.extend(a, b)",
+        GET + "g.GenerationBatch._my_flag = True",
+        GET + "batch = g.BatchGenerator(m)\nbatch.max_tokens = 3",
+        "import sys\nsys.modules['mlx_lm.models.my_own'] = m",
+    ],
+)
+def test_what_only_looks_like_a_patch(tmp_path, releases, code):
+    result = audit(write(tmp_path, {"a.py": code}), *releases, False)
+    assert not [each for each in result.findings if each.use in ("patch", "inject")]
+
+
+def test_names_are_followed_through_the_projects_own_modules(tmp_path, releases):
+    files = {
+        "app/__init__.py": "from .z_compat import Batch",
+        "app/a.py": "from app import Batch\nBatch.filter = f",
+        "app/b.py": "from . import z_compat\n\nz_compat.Batch.filter = f",
+        "app/z_compat.py": "from mlx_lm.generate import GenerationBatch as Batch",
+    }
+    result = audit(write(tmp_path, files), *releases, False)
+    places = {(each.file, each.line) for each in result.findings if each.use == "patch"}
+    assert places == {("app/a.py", 2), ("app/b.py", 3)}
+
+
+@pytest.mark.parametrize(
+    ("new", "change"),
+    [
+        ('def f(a: int, *, b: str = "") -> int:\n """Doc."""\n x: int = a  # So.\n return x', None),
+        ("def f(a, *, b='x'):\n x = a\n return x", "signature"),
+        ("def f(a, b=''):\n x = a\n return x", "signature"),
+        ("def f(a, *, b=''):\n x = a + 1\n return x", "body"),
+        ("@cache\ndef f(a, *, b=''):\n x = a\n return x", "body"),
+        ("from .moved import f", None),
+        ("", "removed"),
+    ],
+)
+def test_what_counts_as_a_change(tmp_path, new, change):
+    old = "def f(a, *, b=''):\n x = a\n return x"
+    write(tmp_path, {"1/mlx_lm/m.py": old, "2/mlx_lm/m.py": new, "2/mlx_lm/moved.py": old})
+    write(tmp_path, {"mine.py": "from mlx_lm.m import f"})
+    result = audit(tmp_path / "mine.py", Api(tmp_path / "1"), Api(tmp_path / "2"), False)
+    assert [each.change for each in result.findings] == [change] * bool(change)
+
+
+def test_the_command_on_a_messy_project(tmp_path):
+    gone = "from mlx_lm.generate import SequenceStateMachine\n"
+    folder = write(
+        tmp_path / "the café",
+        {
+            "a_patch.py": GET + "g.GenerationBatch.filter = f\nraise SystemExit",
+            "bom.py": b"\xef\xbb\xbf\r\n" + gone.encode(),
+            "latin.py": b"# coding: latin-1\n# caf\xe9\n" + gone.encode(),
+            "computed.py": GET + "setattr(g, name, f)\nimportlib.import_module(f'mlx_lm.{name}')",
+            "broken.py": "def (",
+            "huge.py": "#" * (LARGEST_FILE + 1),
+            "env/pyvenv.cfg": "",
+            "env/lib/theirs.py": gone,
+        },
+    )
+    (folder / "loop").symlink_to(folder)
+    (folder / "self.py").symlink_to("self.py")
+    os.mkfifo(folder / "pipe.py")
+
+    report = Report.of(start_stopgap(tmp_path, "audit", folder, "0.31.3", "0.32.2", "--json"))
+
+    findings = [(each["file"], each["line"]) for each in report.document["findings"]]
+    assert (report.status, findings) == (1, [("bom.py", 2), ("latin.py", 3), ("a_patch.py", 3)])
+    assert [each["line"] for each in report.document["unresolved"]] == [3, 4]
+    unparsed = {each["file"]: each["why"] for each in report.document["unparsed"]}
+    assert unparsed.keys() == {"broken.py", "huge.py", "pipe.py", "self.py"}
+    assert "over the limit" in unparsed["huge.py"]
+    text, _ = start_stopgap(
+        folder, "audit", "a_patch.py", "0.31.3", "0.32.2", "--diff"
+    ).communicate()
+    assert "a_patch.py:3: patches" in text and "-        if any(self.samplers):" in text
+
+
+@pytest.mark.parametrize(("files", "status"), [({"a.py": ""}, 0), ({"a.py": "("}, 3), ({}, 2)])
+def test_exit_status_without_findings(tmp_path, files, status):
+    assert start_stopgap(write(tmp_path, files), "audit", ".", "0.31.3", "0.32.2").wait() == status
