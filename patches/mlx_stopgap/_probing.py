@@ -1,6 +1,7 @@
 """What probes run mlx-lm on. A probe is a patch's own quick test for its fault."""
 
 import importlib
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -9,6 +10,8 @@ from typing import Any, TypeVar
 import mlx.core as mx
 from mlx import nn
 from mlx_lm.models.cache import KVCache
+
+from mlx_stopgap._compile import uncompiled
 
 Result = TypeVar("Result")
 
@@ -84,12 +87,32 @@ def counting_batch(**options: Any) -> Iterator[Batch]:
         generator.close()  # On Metal, this puts the wired memory limit back.
 
 
+def sampling(function: Callable[[], Result]) -> Result:
+    """Call something that draws random numbers, without the CPU's slow compiling of kernels."""
+
+    def call() -> Result:
+        with uncompiled():
+            mx.random.seed(0)
+            return function()
+
+    # Some releases of mlx show only the main thread's state, so only that can be put back.
+    if threading.current_thread() is not threading.main_thread():
+        return aside(call)
+    with _same_random_state():
+        return call()
+
+
 def aside(function: Callable[[], Result]) -> Result:
-    """Call on a thread of its own, leaving the caller's random state as it is."""
+    """Call on a thread of its own. Use it sparingly: MLX keeps a stream for each."""
+    with _same_random_state(), ThreadPoolExecutor(1) as thread:
+        return thread.submit(function).result()
+
+
+@contextmanager
+def _same_random_state() -> Iterator[None]:
     high, low = before = mx.random.state[0].tolist()
     try:
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(function).result()
+        yield
     finally:
-        if mx.random.state[0].tolist() != before:  # Before mlx 0.31.2, all threads share it.
+        if mx.random.state[0].tolist() != before:
             mx.random.seed(high << 32 | low)

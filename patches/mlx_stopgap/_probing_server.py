@@ -11,12 +11,10 @@ from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-import mlx.core as mx
 from mlx_lm import server
 from mlx_lm.tokenizer_utils import TokenizerWrapper
 
-from mlx_stopgap._compile import uncompiled
-from mlx_stopgap._probing import Table, aside, control
+from mlx_stopgap._probing import Table, control, sampling
 
 # A prompt's last character picks the reply. After `d` come `d`, `e` and `f` at random.
 _REPLIES = [["a", "c", " E", "ND", "x"], ["j", "k", "<"], ["s", "u<", "think>", "v</think>t"]]
@@ -132,15 +130,15 @@ class Server:
         )
 
         def serve() -> bool:
-            mx.random.seed(0)
             try:
                 _Handler(self._generator, socket, ("", 0), None, system_fingerprint="probe")
             except (_Ended, Exception):
                 return False
             return True
 
-        with uncompiled(), _no_logging():
-            return _read(sent.getvalue().decode()) if aside(serve) else Answer(NO_ANSWER)
+        with _no_logging():
+            is_answered = sampling(serve) if fields.get("temperature") else serve()
+        return _read(sent.getvalue().decode()) if is_answered else Answer(NO_ANSWER)
 
 
 def _read(reply: str) -> Answer:

@@ -9,7 +9,6 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
-from mlx_stopgap._compile import uncompiled
 from mlx_stopgap._edits import Edits, Function
 from mlx_stopgap._patch import Patch
 
@@ -30,7 +29,7 @@ def install(edits: Edits) -> None:
 
 
 def probe() -> bool:
-    from mlx_stopgap._probing import aside, control
+    from mlx_stopgap._probing import control, sampling
 
     mx = importlib.import_module("mlx.core")
 
@@ -39,8 +38,7 @@ def probe() -> bool:
         return list(mx.isfinite(xtc(mx.log(mx.array(rows)), 1.0, 0.1, [])[0]).tolist())
 
     first, second = [0.5, 0.3, 0.2], [0.58, 0.3, 0.12]
-    with uncompiled():  # On the CPU, a new kernel would take a compiler a second.
-        alone, beside = aside(lambda: (kept_in_first_row(first), kept_in_first_row(first, second)))
+    alone, beside = sampling(lambda: (kept_in_first_row(first), kept_in_first_row(first, second)))
     control(alone == [False, False, True], "alone, the least likely token is kept")
     return beside != alone
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import mlx.core as mx
@@ -58,7 +59,8 @@ def decisions_with(folder, record=None, edit=None):
         file.write_text(file.read_text().replace(*edit[1:]))
     variables = os.environ | {"PYTHONPATH": f"{folder}{os.pathsep}{os.environ['PYTHONPATH']}"}
     command = [sys.executable, "-c", APPLY]
-    done = subprocess.run(command, env=variables, capture_output=True, text=True, check=True)
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
     return dict(line.split(" ", 1) for line in done.stdout.splitlines()), done.stderr
 
 
@@ -94,3 +96,9 @@ def test_a_patch_declines_with_a_warning_where_it_cannot_know(tmp_path, old, new
     assert decisions["batch-row-alignment"].startswith("False is left out")
     assert "PatchWarning" in warnings and why in warnings
     assert decisions["xtc-row-threshold"].startswith("True")
+
+
+def test_probes_work_off_the_main_thread():
+    with ThreadPoolExecutor(1) as thread:
+        for patch in PATCHES.values():
+            assert thread.submit(patch.probe).result(timeout=120) == patch.probe(), patch.id

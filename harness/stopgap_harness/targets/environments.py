@@ -13,10 +13,13 @@ from filelock import FileLock
 from mlx_stopgap._catalog import PATCHES
 from stopgap_harness.devices import platform_name
 from stopgap_harness.files import cache_folder, write_whole
+from stopgap_harness.processes import capture
 from stopgap_harness.results import Target
 from stopgap_harness.targets import locks, sources
 from stopgap_harness.targets.uv import run_uv
 from stopgap_harness.worker.protocol import Setup
+
+_WRITE_BYTECODE = "import pytest, openai.resources.chat, hypothesis, mlx_lm.server"
 
 
 class Testable(ABC):
@@ -85,8 +88,9 @@ class Locked(ABC):
         run_uv("venv", "--no-project", "--python", _base_python(), self.folder)
         requirements = self.folder / "requirements.txt"
         requirements.write_text(lock)
-        # Without bytecode, every worker's `import mlx_lm` takes more than twice as long.
-        run_uv("pip", "sync", "--compile-bytecode", "--python", self.python, requirements)
+        run_uv("pip", "sync", "--python", self.python, requirements)
+        # Bytecode halves each import. Compiling all of it would take four times as long as this.
+        capture([self.python, "-I", "-c", _WRITE_BYTECODE], cwd=self.folder)
         write_whole(self.folder / "ready", b"")
 
 
