@@ -47,6 +47,12 @@ def summary(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def benchmarks(session: nox.Session) -> None:
+    """Compare throughput, stock and patched and across releases. Takes `stopgap bench` options."""
+    stopgap(session, "bench", *session.posargs)
+
+
+@nox.session(default=False)
 def tests(session: nox.Session) -> None:
     """Run this project's tests. Takes the options of pytest."""
     python(session, "pytest", "--numprocesses=2", "--dist=loadfile", *session.posargs)

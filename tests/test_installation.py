@@ -46,7 +46,7 @@ def test_an_installed_command_works_from_any_folder(tmp_path, package):
     elsewhere.mkdir()
 
     assert SENTENCE in call(venv / "bin" / "stopgap", "run", "-t", "0.31.3", *QUICK, cwd=elsewhere)
-    assert len(list(elsewhere.glob("reports/runs/*"))) == 2
+    assert len(list(elsewhere.glob("reports/runs/*"))) == 4
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ class ArmRunner:
     own_gates_on: list[str] = field(default_factory=list)
 
     def learn(self, facts: dict[str, Any]) -> None:
-        self.facts |= {k: tuple(v) if isinstance(v, list) else v for k, v in facts.items()}
+        self.facts |= as_fields(facts)
 
     async def run(self, arm: Arm, scenarios: Sequence[ScenarioInfo]) -> list[Result]:
         fates: dict[str, dict[str, Any]] = {}
@@ -98,7 +98,7 @@ class ArmRunner:
         files = job.scenario_files
         lend_kernels(folder)
         events, transcript = Events(folder), _Transcript(at_stake=list(files))
-        with log_file(folder).open("wb") as log, self._started(folder, log) as worker:
+        with log_file(folder).open("wb") as log, self.started(folder, log) as worker:
             ending = await self._watch(arm, worker, events, transcript)
         if transcript.done:
             keep_kernels(folder)
@@ -132,7 +132,7 @@ class ArmRunner:
         )
 
     @contextmanager
-    def _started(self, folder: Path, log: IO[bytes]) -> Iterator[Popen[bytes] | Forked]:
+    def started(self, folder: Path, log: IO[bytes]) -> Iterator[Popen[bytes] | Forked]:
         variables = self.workspace.variables(folder, self.setup) | self.variables
         if self.fork_server is None:
             with spawn(
@@ -143,6 +143,7 @@ class ArmRunner:
         variables[forked.VARIABLE] = str(self.fork_server)
         child = Forked(
             self.fork_server,
+            str(self.python),
             [_WORKER],
             cwd=folder,
             env=variables,
@@ -176,6 +177,11 @@ class ArmRunner:
             if time.monotonic() - last_heard > limit:
                 return f"timed out after {limit:g} s"
             await asyncio.sleep(_POLL_SECONDS)
+
+
+def as_fields(facts: dict[str, Any]) -> dict[str, Any]:
+    """A worker's facts, in the types of a `Target`."""
+    return {name: tuple(each) if isinstance(each, list) else each for name, each in facts.items()}
 
 
 def _fates(

@@ -109,7 +109,9 @@ def _describe(mark: ast.Call, function: ast.FunctionDef, file: Path) -> Scenario
         options = {keyword.arg: ast.literal_eval(keyword.value) for keyword in mark.keywords}
         http = any(argument.arg == "server" for argument in function.args.args)
         may_crash = bool(options.get("may_crash"))
-        return ScenarioInfo(id, summary, options.get("faulty_in"), file.name, http, may_crash)
+        links = tuple(map(str, options.get("links", ())))
+        faulty_in = options.get("faulty_in")
+        return ScenarioInfo(id, summary, faulty_in, file.name, http, may_crash, links=links)
     except (TypeError, ValueError) as error:
         raise UsageError(
             f"{file}:{mark.lineno}: @scenario takes a literal id and a literal version specifier "

@@ -64,6 +64,7 @@ def _parser() -> argparse.ArgumentParser:
         ("upgrade", commands.upgrade, options.upgrade, "say what to drop, keep and add"),
         ("bisect", commands.bisect, options.bisect, "find where a scenario's outcome changed"),
         ("watch", commands.watch, options.watch, "run the releases newer than the pinned ones"),
+        ("bench", commands.bench, options.bench, "measure throughput, with intervals"),
         ("audit", commands.audit, options.audit, "find uses of mlx-lm that an upgrade changes"),
         ("new", commands.new, options.new, "write a scenario and a patch to start from"),
         ("report", commands.report, options.report, "merge stored runs and show them again"),

@@ -5,6 +5,7 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,11 @@ from packaging.version import Version
 from stopgap_harness import cache
 from stopgap_harness.audit import survey
 from stopgap_harness.audit.api import Api
+from stopgap_harness.bench.running import benchmark
+from stopgap_harness.bench.settings import BATCHES, VARIANTS, BenchSettings
 from stopgap_harness.errors import Exit, UsageError, worst
-from stopgap_harness.findings import Findings, assess
+from stopgap_harness.findings import Findings, assess, slowdown
+from stopgap_harness.history import history_of
 from stopgap_harness.planning import MOST_JOBS, TIMEOUT, TIMEOUT_WITH_WEIGHTS, names_for, plan_for
 from stopgap_harness.progress import show_progress
 from stopgap_harness.project.config import load_project
@@ -88,6 +92,39 @@ def bisect(arguments: Namespace) -> Exit:
     return Exit.AS_DECLARED if found.first else Exit.NO_ANSWER
 
 
+def bench(arguments: Namespace) -> Exit:
+    if any(map(is_url, arguments.targets)):
+        raise UsageError(
+            "a server at a URL cannot be benchmarked: its device and model are unknown"
+        )
+    settings = BenchSettings(
+        variants=list(dict.fromkeys(arguments.variants or VARIANTS)),
+        batches=list(dict.fromkeys(arguments.batches or BATCHES)),
+        rounds=arguments.rounds,
+        prompt_tokens=arguments.prompt_tokens,
+        tokens=arguments.tokens,
+        margin=min(arguments.margin, arguments.fail_if_slower or 100) / 100,
+    )
+    with cache.in_use(), show_progress() as progress:
+        project = load_project(arguments.config)
+        plan, names = plan_for(arguments, project, []), names_for(arguments, project)
+        local = [name for name in project.targets if not is_url(name)]
+        chosen = arguments.targets or local or sorted(PINNED, key=Version)[-2:]
+        targets = [*map(names.target, chosen)]
+        store.check_writable(arguments.out)
+        with open_rig(plan, progress) as rig:
+            benched = benchmark(rig, targets, names.requirements, settings)
+    figures = benched.run.bench
+    assert figures is not None
+    too_slow = figures.slower_by_over(arguments.fail_if_slower) if arguments.fail_if_slower else []
+    findings = replace(assess(benched.run), actions=[*map(slowdown, too_slow)])
+    saved = store.save(findings, arguments.out)
+    store.save_benchmarks(benched.documents, saved)
+    _deliver([findings], None, arguments.json, quiet=False)
+    _note_report(saved, sys.stderr if arguments.json else sys.stdout)
+    return findings.exit_status
+
+
 def audit(arguments: Namespace) -> Exit:
     if not arguments.path.exists():
         raise UsageError(f"there is no file or folder {arguments.path}")
@@ -114,13 +151,24 @@ def new(arguments: Namespace) -> Exit:
 
 
 def report(arguments: Namespace) -> Exit:
-    runs = store.load(arguments.places or [store.latest()])
-    groups = [assess(store.merge(alike)) for alike in store.by_conditions(runs)]
+    skipped: list[str] = []
+
+    def skip(why: str) -> None:
+        skipped.append(why)
+        print(f"stopgap: skipped: {printable(why)}", file=sys.stderr)
+
+    groups = [
+        replace(
+            assess(store.merge(store.agreeing(alike, skip))),
+            history=history_of(alike) if len(alike) > 1 else (),
+        )
+        for alike in store.by_conditions(store.load(arguments.places or [store.latest()], skip))
+    ]
     if arguments.out:
         store.check_writable(arguments.out)
     if arguments.markdown and not arguments.json:
         sys.stdout.write("\n".join(map(to_markdown, groups)))
-    return _deliver(groups, arguments.out, arguments.json, quiet=arguments.markdown)
+    return _deliver(groups, arguments.out, arguments.json, arguments.markdown, skipped)
 
 
 def list_catalog(arguments: Namespace) -> Exit:
@@ -177,7 +225,13 @@ def _answer(arguments: Namespace, text: str, *parts: object) -> None:
     sys.stdout.write(document.dump(merged) if arguments.json else text)
 
 
-def _deliver(groups: Sequence[Findings], folder: Path | None, as_json: bool, quiet: bool) -> Exit:
+def _deliver(
+    groups: Sequence[Findings],
+    folder: Path | None,
+    as_json: bool,
+    quiet: bool,
+    skipped: Sequence[str] = (),
+) -> Exit:
     for findings in groups:
         saved = store.save(findings, folder) if folder else None
         if not (as_json or quiet):
@@ -185,9 +239,9 @@ def _deliver(groups: Sequence[Findings], folder: Path | None, as_json: bool, qui
         if saved and not quiet:
             _note_report(saved, sys.stderr if as_json else sys.stdout)
     if as_json:
-        sys.stdout.write(document.groups_to_json(groups))
+        sys.stdout.write(document.groups_to_json(groups, skipped))
     return worst(findings.exit_status for findings in groups)
 
 
 def _note_report(saved: Path, stream: Any) -> None:
-    print(f"Report: {saved} (and .json)", file=stream)
+    print(f"Report: {saved.with_suffix('.html')} (and .md, .json, .xml)", file=stream)

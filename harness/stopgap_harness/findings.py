@@ -1,9 +1,11 @@
 """What a run means for its reader: what needs action, what stays open, and the exit status."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from stopgap_harness.bench.figures import Comparison
 from stopgap_harness.errors import Exit
+from stopgap_harness.history import Moment
 from stopgap_harness.notes import is_unproven
 from stopgap_harness.results import GATED, STOCK, Run, ScenarioInfo, Target
 from stopgap_harness.verdicts import Verdict, drop_from, verdicts_on
@@ -15,6 +17,10 @@ class Action:
     kind: str
     subject: str  # A patch or a scenario.
     message: str
+
+    @property
+    def is_about_patch(self) -> bool:
+        return self.kind.startswith(("gate_", "patch_"))
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,7 @@ class Findings:
     drop_from: dict[str, str | None]
     actions: list[Action]
     open_faults: list[OpenFault]
+    history: Sequence[Moment] = ()  # Of the stored runs that were merged into this one.
 
     def verdict(self, patch_id: str, target: Target) -> Verdict:
         return next(each for each in self.verdicts[patch_id] if each.target == target.id)
@@ -47,6 +54,8 @@ class Findings:
         if self.actions:
             return Exit.ACTION_NEEDED
         if any(r.arm == "stock" and r.outcome == "error" for r in self.run.all_results):
+            return Exit.NO_ANSWER
+        if self.run.bench and any(side.error for side in self.run.bench.sides):
             return Exit.NO_ANSWER
         return Exit.AS_DECLARED
 
@@ -66,6 +75,12 @@ def assess(run: Run) -> Findings:
     releases = {target.id for target in run.targets if target.kind == "release"}
     drops = {p: drop_from([v for v in row if v.target in releases]) for p, row in verdicts.items()}
     return Findings(run, verdicts, drops, actions, open_faults)
+
+
+def slowdown(slow: Comparison) -> Action:
+    what = f"{slow.metric} for {slow.variant} at batch {slow.batch}"
+    message = f"{what} is {1 - slow.ratio:.0%} slower than on {slow.against}"
+    return Action(slow.side, "slower", slow.metric, message)
 
 
 _GATE_TROUBLE = {

@@ -1,12 +1,16 @@
 """The options of each subcommand."""
 
 import argparse
+import re
 from argparse import ArgumentParser
+from collections.abc import Callable
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from stopgap_harness.bench.ratios import FEWEST_ROUNDS
+from stopgap_harness.bench.settings import BenchSettings
 from stopgap_harness.planning import TIMEOUT, TIMEOUT_WITH_WEIGHTS
 from stopgap_harness.reports.store import DEFAULT_FOLDER
 from stopgap_harness.weights import DEFAULT_BUDGET
@@ -42,6 +46,28 @@ def bisect(parser: ArgumentParser) -> None:
     parser.add_argument("new", metavar="NEW", help="a later one")
     _add_conditions(parser)
     parser.set_defaults(patches=[])
+
+
+def bench(parser: ArgumentParser) -> None:
+    text = f"{_TARGET} (default: the two newest pinned releases)"
+    _add_list(parser, ["-t", "--target"], "targets", "TARGET", text)
+    add, usual = parser.add_argument, BenchSettings()
+    add("--variant", dest="variants", choices=usual.variants, action="append", help="default: all")
+    text = f"requests at once (default: {', '.join(map(str, usual.batches))})"
+    add("--batch", dest="batches", metavar="N", type=_within(1, 32), action="append", help=text)
+    for flag, limits, default, text in (
+        ("--rounds", (FEWEST_ROUNDS, 1000), usual.rounds, "rounds of each case"),
+        ("--prompt-tokens", (2, 100_000), usual.prompt_tokens, "in each prompt"),
+        ("--tokens", (1, 512), usual.tokens, "decode steps in each round"),
+    ):
+        add(flag, metavar="N", type=_within(*limits), default=default, help=f"{text} ({default})")
+    text = f"the difference that counts as none ({usual.margin * 100:g})"
+    add("--margin", metavar="PERCENT", type=_percent, default=usual.margin * 100, help=text)
+    text = "exit with 1 if anything is surely slower, and by more than this"
+    add("--fail-if-slower", metavar="PERCENT", type=_percent, help=text)
+    _add_out(parser)
+    _add_conditions(parser, runs_scenarios=False)
+    parser.set_defaults(scenarios=[], patches=[], jobs=1, resume=False, isolate=False)
 
 
 def audit(parser: ArgumentParser) -> None:
@@ -81,11 +107,15 @@ def cache(parser: ArgumentParser) -> None:
 def _add_selection(parser: ArgumentParser) -> None:
     _add_list(parser, ["-s", "--scenario"], "scenarios", "SCENARIO", "a scenario's id, or a glob")
     _add_list(parser, ["-p", "--patch"], "patches", "PATCH", "a patch, with its scenarios")
+    _add_out(parser)
+
+
+def _add_out(parser: ArgumentParser) -> None:
     text = f"where the report goes (default: {DEFAULT_FOLDER})"
     parser.add_argument("--out", metavar="DIR", type=Path, default=DEFAULT_FOLDER, help=text)
 
 
-def _add_conditions(parser: ArgumentParser) -> None:
+def _add_conditions(parser: ArgumentParser, runs_scenarios: bool = True) -> None:
     add = parser.add_argument
     add(
         "--with",
@@ -105,9 +135,14 @@ def _add_conditions(parser: ArgumentParser) -> None:
     add("--think-end", metavar="TEXT", type=_text, help="the marker that closes it")
     text = f"per scenario (default: {TIMEOUT}; {TIMEOUT_WITH_WEIGHTS} with --model)"
     add("--timeout", metavar="SECONDS", type=_positive, help=text)
-    add("--jobs", metavar="N", type=_positive, help="arms to run at once")
-    add("--resume", action="store_true", help="keep what an interrupted run had finished")
-    add("--isolate", action="store_true", help="a new interpreter for each scenario and arm (slow)")
+    if runs_scenarios:
+        add("--jobs", metavar="N", type=_positive, help="arms to run at once")
+        add("--resume", action="store_true", help="keep what an interrupted run had finished")
+        add(
+            "--isolate",
+            action="store_true",
+            help="a new interpreter for each scenario and arm (slow)",
+        )
     parser.set_defaults(served_model=None, may_crash=False)
 
 
@@ -124,6 +159,21 @@ def _positive(value: str) -> int:
     if not value.isdecimal() or int(value) < 1:
         raise argparse.ArgumentTypeError(f"{value!r} is not a whole number of at least 1")
     return int(value)
+
+
+def _within(least: int, most: int) -> Callable[[str], int]:
+    def number(value: str) -> int:
+        if not value.isdecimal() or not least <= int(value) <= most:
+            raise argparse.ArgumentTypeError(f"{value!r} is not a number from {least} to {most}")
+        return int(value)
+
+    return number
+
+
+def _percent(value: str) -> float:
+    if not re.fullmatch(r"[0-9]{1,2}(\.[0-9]+)?%?", value) or not float(value.rstrip("%")):
+        raise argparse.ArgumentTypeError(f"{value!r} is not a percentage above 0 and below 100")
+    return float(value.rstrip("%"))
 
 
 def _text(value: str) -> str:

@@ -10,6 +10,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from stopgap_harness.bench.figures import Bench
+
 Outcome = Literal["holds", "violated", "not_applicable", "error"]
 ArmName = Literal["stock", "forced", "gated"]
 TargetKind = Literal["release", "commit", "folder", "interpreter", "server"]
@@ -44,6 +46,7 @@ class ScenarioInfo:
     http: bool = False  # It takes the `server` fixture.
     may_crash: bool = False
     own: bool = False  # A project's own: `file` is relative to its folder.
+    links: tuple[str, ...] = ()  # Upstream's, for a fault that no patch speaks for.
 
     def __post_init__(self) -> None:
         split_gate(self.faulty_in or "")
@@ -106,6 +109,7 @@ class Target:
     # Of any other package that a gate or a scenario names.
     versions: dict[str, str] = field(default_factory=dict, hash=False)
     requested: str | None = None  # How a commit was named.
+    repository: str | None = None  # Where it is, if not upstream.
     uncommitted: bool = False  # Whether a folder differs from its commit.
     changes: dict[str, Changes] = field(default_factory=dict, hash=False)  # By patch.
 
@@ -140,6 +144,7 @@ class Run:
     results: tuple[Result, ...]
     # Of scenarios that were not selected, but had to run before a patch could be called droppable.
     supporting_results: tuple[Result, ...] = ()
+    bench: Bench | None = None
 
     @property
     def all_results(self) -> tuple[Result, ...]:

@@ -48,7 +48,7 @@ class Rig:
     progress: Progress
     journal: Journal
     cleanup: ExitStack
-    _fork_servers: dict[Path, Path] = field(default_factory=dict)
+    _fork_servers: dict[object, Path] = field(default_factory=dict)
     _slots: asyncio.Semaphore = field(init=False)
 
     def __post_init__(self) -> None:
@@ -72,11 +72,16 @@ class Rig:
         )
 
     def _fork_server(self, target: Testable) -> Path | None:
-        """One for each environment of ours. On macOS, system libraries do not survive a fork."""
+        """One serves all our environments that differ only in mlx and mlx-lm.
+
+        On macOS there is none, as its system libraries do not survive a fork.
+        """
         setup = target.setup()
         if self.plan.isolate or sys.platform != "linux" or not (setup.release or setup.source):
             return None
-        if target.python not in self._fork_servers:
+        lock = (target.python.parents[1] / "requirements.txt").read_text().splitlines()
+        kind = target.python.resolve(), *(line for line in lock if not line.startswith("mlx"))
+        if kind not in self._fork_servers:
             folder = self.workspace.new_worker_folder()
             with (
                 socket.socket(socket.AF_UNIX) as listener,
@@ -95,8 +100,8 @@ class Rig:
                         pass_fds=[descriptor],
                     )
                 )
-            self._fork_servers[target.python] = folder / "socket"
-        return self._fork_servers[target.python]
+            self._fork_servers[kind] = folder / "socket"
+        return self._fork_servers[kind]
 
     async def run(
         self, runner: ArmRunner, arm: Arm, scenarios: Sequence[ScenarioInfo]

@@ -80,12 +80,13 @@ def new_workspace() -> Iterator[Workspace]:
 
 
 # On the CPU, MLX builds each kernel in place under TMPDIR, where a second process could load it
-# half written and a killed one could leave it so. Workers therefore get copies, and only one that
+# half written and a killed one could leave it so. Workers therefore get links, and only one that
 # ended by itself gives new kernels back.
 def lend_kernels(worker_folder: Path) -> None:
     shutil.copytree(
         cache_folder(f"kernels/{platform_name()}"),
         worker_folder,
+        copy_function=os.symlink,
         dirs_exist_ok=True,
         ignore=shutil.ignore_patterns(".*"),
     )

@@ -12,7 +12,11 @@ QUERY_HEADS, KEY_HEADS, LENGTH, WIDTH = 4, 2, 6, 64
 TOLERANCE = 2e-3
 
 
-@scenario("quantized-batch-mask", faulty_in="<0.32.0")
+@scenario(
+    "quantized-batch-mask",
+    faulty_in="<0.32.0",
+    links=["https://github.com/ml-explore/mlx-lm/pull/1467"],
+)
 def test_each_row_gets_its_own_padding_mask(record: Record) -> None:
     """With grouped queries and a padding mask, a batch attends as it does when dequantized."""
     name = "quantized_scaled_dot_product_attention"

@@ -9,7 +9,7 @@ import mlx_lm
 import numpy as np
 from mlx_lm.models import llama
 
-_UNLISTED_LOGIT = -40.0
+from stopgap_harness.served_model.codes import UNLISTED, UNLISTED_LOGIT, codes_for, width_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,19 +25,25 @@ def scripted_model(
 ) -> Model:
     """Build a real llama in which `successors[last token]` is the next token's distribution.
 
-    Its attention and MLP write nothing, so the one-hot embedding of the last token reaches the
-    head untouched, and the head holds the table.
+    Its attention and MLP write nothing, so the embedding of the last token reaches the head
+    untouched, and the head holds the table.
     """
     size = 1 + max(max(last, *following) for last, following in successors.items())
-    head = np.full((size, size), _UNLISTED_LOGIT, np.float32)
-    for last, following in successors.items():
-        head[list(following), last] = np.log(list(following.values()))
+    codes = codes_for(successors)
+    width = width_of(codes)
+    embedding = np.zeros((size, width), np.float32)
+    head = np.full((size, width), UNLISTED_LOGIT, np.float32)
+    for last in range(size):
+        following = successors.get(last, {})
+        for dimension in codes.get(last, UNLISTED):
+            embedding[last, dimension] = 1
+            head[list(following), dimension] = np.log(list(following.values()))
 
     module = llama.Model(
         llama.ModelArgs(
             model_type="llama",
             vocab_size=size,
-            hidden_size=size,
+            hidden_size=width,
             num_hidden_layers=1,
             num_attention_heads=1,
             head_dim=8,
@@ -47,9 +53,9 @@ def scripted_model(
         )
     )
     module.apply(mx.zeros_like)
-    module.model.embed_tokens.weight = mx.eye(size)
+    module.model.embed_tokens.weight = mx.array(embedding)
     # The norm scales a one-hot vector by the root of its length.
-    module.model.norm.weight = mx.full((size,), size**-0.5)
+    module.model.norm.weight = mx.full((width,), width**-0.5)
     module.lm_head.weight = mx.array(head)
     _warm_up(module)
     return Model("scripted", module, end_tokens)

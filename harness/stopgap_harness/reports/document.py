@@ -18,12 +18,15 @@ def to_json(findings: Findings) -> str:
     return dump(content(findings))
 
 
-def groups_to_json(groups: Sequence[Findings]) -> str:
+def groups_to_json(groups: Sequence[Findings], skipped: Sequence[str] = ()) -> str:
     """Runs under unlike conditions each keep a document of their own."""
+    more = {"skipped": skipped} if skipped else {}
     if len(groups) == 1:
-        return to_json(groups[0])
+        return dump(content(groups[0]) | more)
     status = int(worst(findings.exit_status for findings in groups))
-    return dump({"schema": SCHEMA, "reports": [*map(content, groups)], "exit_status": status})
+    return dump(
+        {"schema": SCHEMA, "reports": [*map(content, groups)], "exit_status": status} | more
+    )
 
 
 def content(findings: Findings) -> dict[str, Any]:
@@ -37,6 +40,7 @@ def content(findings: Findings) -> dict[str, Any]:
             "actions": findings.actions,
             "open_faults": findings.open_faults,
             "notes": notes_on(findings.run),
+            "history": findings.history,
             "exit_status": findings.exit_status,
         }
     )
@@ -55,6 +59,8 @@ def from_json(content: bytes) -> Run:
         raise ValueError(str(error)) from error
     if not run.targets:
         raise ValueError("it has no target")
+    if not run.results and not run.bench:
+        raise ValueError("it has no result")
     return run
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from stopgap_harness.findings import Findings
+from stopgap_harness.reports.sentences import moment
 from stopgap_harness.reports.text import short
 from stopgap_harness.results import GATED, STOCK, Arm, Result, Run, Target
 
@@ -61,6 +62,14 @@ def conformance(run: Run) -> Grid:
 
 def measurements(run: Run, metric: str) -> Grid:
     return _stock_and_gated(run, _metric(metric))
+
+
+def history(findings: Findings) -> Grid:
+    rows = [
+        [moment(each.started), short(", ".join(each.targets)), short("; ".join(each.changes))]
+        for each in reversed(findings.history)
+    ]
+    return Grid(["run", "targets", "verdicts that changed"], rows)
 
 
 def versions(run: Run) -> Grid:

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from stopgap_harness.bench.figures import Bench
 from stopgap_harness.findings import Findings
-from stopgap_harness.reports import grids, sentences
+from stopgap_harness.reports import grids, sentences, speeds
 from stopgap_harness.reports.grids import Grid
 from stopgap_harness.reports.text import printable
 from stopgap_harness.results import Arm, Run
@@ -21,7 +22,7 @@ def to_markdown(findings: Findings) -> str:
     run = findings.run
     blocks = [
         "# Which patches does mlx-lm still need?",
-        escape(f"{sentences.setting(run)} Started {run.started[:19].replace('T', ' ')} UTC."),
+        escape(f"{sentences.setting(run)} Started {sentences.moment(run.started)}."),
         _table(grids.verdicts(findings)),
         _bullets([sentences.advice(findings, patch) for patch in findings.verdicts]),
         _section("Conformance", _table(grids.conformance(run))),
@@ -31,10 +32,17 @@ def to_markdown(findings: Findings) -> str:
         _section("Notes", _bullets(sentences.notes(run))),
         _section("Open faults that no patch covers", _bullets(sentences.open_faults(findings))),
         _section("Errors", _bullets(sentences.errors(run))),
-        *(_details(run) if run.targets_by_release() else ()),
+        _section("Throughput", "\n\n".join(_throughput(run.bench)) if run.bench else ""),
+        *(_details(run) if run.targets_by_release() and run.results else ()),
+        _section("History", _table(grids.history(findings))),
         _section("Logs", "\n\n".join(_logs(run))),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _throughput(bench: Bench) -> list[str]:
+    tables = [*speeds.ratios(bench), *speeds.figures(bench)]
+    return [*map(escape, speeds.remarks(bench)), *map(_table, tables)]
 
 
 def _details(run: Run) -> list[str]:

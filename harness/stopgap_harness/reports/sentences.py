@@ -24,7 +24,7 @@ def setting(run: Run) -> str:
     if not run.targets_by_release():
         return "Run against a server at a URL, on whichever device it uses."
     newest = run.targets_by_release()[-1]
-    releases = [target.id for target in run.targets_by_release() if target.kind == "release"]
+    releases = [target.mlx_lm for target in run.targets_by_release() if target.kind == "release"]
     reach = f", up to mlx-lm {releases[-1]}" if releases else ""
     parts = [f"Run on {conditions(run, newest)}{reach}."]
     parts += [_origin(target) for target in run.targets if target.commit]
@@ -34,6 +34,10 @@ def setting(run: Run) -> str:
 def _origin(target: Target) -> str:
     changes = ", with uncommitted changes" * target.uncommitted
     return f"{target.requested or target.id} was commit {target.commit}{changes}."
+
+
+def moment(started: str) -> str:
+    return f"{started[:19].replace('T', ' ')} UTC"
 
 
 def advice(findings: Findings, patch: str) -> str:

@@ -1,9 +1,10 @@
 """Report files: writing a run, and reading and merging stored ones."""
 
+import re
 import secrets
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
@@ -12,6 +13,7 @@ from stopgap_harness.errors import UsageError
 from stopgap_harness.files import write_whole
 from stopgap_harness.findings import Findings
 from stopgap_harness.reports.document import from_json, to_json
+from stopgap_harness.reports.junit import to_junit
 from stopgap_harness.reports.markdown import to_markdown
 from stopgap_harness.reports.sentences import conditions
 from stopgap_harness.results import PatchInfo, Result, Run, ScenarioInfo
@@ -31,12 +33,25 @@ def check_writable(folder: Path) -> None:
 
 
 def save(findings: Findings, folder: Path) -> Path:
-    """Write both forms under a new name, and return the Markdown file."""
+    """Write every form under a new name, and return the Markdown file."""
+    from stopgap_harness.reports.page import to_html  # Late: Jinja2 is slow to import.
+
     name = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}"
-    markdown = to_markdown(findings).encode(errors="backslashreplace")
+    # The JSON first: the others can be made again from it.
     write_whole(folder / f"{name}.json", to_json(findings).encode())
-    write_whole(folder / f"{name}.md", markdown)
+    for suffix, render in (("md", to_markdown), ("html", to_html)):
+        write_whole(folder / f"{name}.{suffix}", render(findings).encode(errors="backslashreplace"))
+    write_whole(folder / f"{name}.xml", to_junit(findings))
     return folder / f"{name}.md"
+
+
+def save_benchmarks(documents: Mapping[str, bytes], report: Path) -> None:
+    """pytest-benchmark's own JSON, in a folder beside the report."""
+    folder = report.with_suffix(".benchmarks")
+    folder.mkdir()
+    for number, (side, document) in enumerate(documents.items(), start=1):
+        name = re.sub(r"[^A-Za-z0-9.]+", "-", side)[-60:].strip("-")
+        write_whole(folder / f"{number:04}_{name}.json", document)
 
 
 def latest() -> Path:
@@ -45,8 +60,11 @@ def latest() -> Path:
     return max(ours, key=lambda file: file.stat().st_mtime_ns, default=DEFAULT_FOLDER)
 
 
-def load(places: Sequence[Path]) -> list[Run]:
-    """Read the given report files, and the ones in the given folders. Oldest first."""
+def load(places: Sequence[Path], skip: Callable[[str], None] | None = None) -> list[Run]:
+    """Read the given report files, and the ones in the given folders. Oldest first.
+
+    A file that cannot be read is refused, or with `skip`, named to it and left out.
+    """
     runs = []
     for place in places:
         files = [place] if place.is_file() else sorted(place.glob("*.json"))
@@ -55,8 +73,12 @@ def load(places: Sequence[Path]) -> list[Run]:
         for file in files:
             try:
                 runs.append(from_json(file.read_bytes()))
-            except (OSError, ValueError) as error:
-                raise UsageError(f"{file} cannot be read as a report: {error}") from error
+            except (OSError, RecursionError, ValueError) as error:
+                if skip is None:
+                    raise UsageError(f"{file} cannot be read as a report: {error}") from error
+                skip(f"{file} cannot be read as a report: {error}")
+    if not runs:
+        raise UsageError("none of the files can be read as a report")
     return sorted(runs, key=lambda run: run.started)
 
 
@@ -68,9 +90,35 @@ def by_conditions(runs: Sequence[Run]) -> list[list[Run]]:
     return [groups[key] for key in sorted(groups)]
 
 
+def agreeing(runs: Sequence[Run], skip: Callable[[str], None]) -> list[Run]:
+    """Leave out each run that declares a patch or a scenario otherwise than a newer one."""
+    declared: dict[tuple[type, str], object] = {}
+    kept: list[Run] = []
+    covered: set[str] = set()
+    for run in reversed(runs):
+        declarations: list[PatchInfo | ScenarioInfo] = [*run.patches, *run.scenarios]
+        ours = {(type(each), each.id): each for each in declarations}
+        targets = {target.id for target in run.targets} if run.results else set()
+        if changed := [
+            id for (kind, id), each in ours.items() if declared.get((kind, id), each) != each
+        ]:
+            if targets - covered:
+                skip(f"the run of {run.started}, as {changed[0]} has changed since")
+        else:
+            declared |= ours
+            covered |= targets
+            kept.append(run)
+    return kept[::-1]
+
+
 def merge(runs: Sequence[Run]) -> Run:
-    """Join runs, given oldest first. A target is taken whole from the newest run that has it."""
-    newest = {target.id: (target, run) for run in runs for target in run.targets}
+    """Join runs, given oldest first. A target is taken whole from the newest run that has it.
+
+    Throughput comes whole from the newest run that has any: figures of two runs do not compare.
+    """
+    benched = [run for run in runs if run.bench][-1:]
+    tested = [run for run in runs if run.results] or benched
+    newest = {target.id: (target, run) for run in tested for target in run.targets}
     settings = {conditions(run, target) for run in runs for target in run.targets_by_release()}
     if len(settings) > 1:
         raise UsageError(f"one verdict cannot mix runs on {' and on '.join(sorted(settings))}")
@@ -87,6 +135,7 @@ def merge(runs: Sequence[Run]) -> Run:
         scenarios=_agreed(scenario for run in used for scenario in run.scenarios),
         results=current(lambda run: run.results),
         supporting_results=current(lambda run: run.supporting_results),
+        bench=benched[0].bench if benched else None,
     )
 
 

@@ -4,18 +4,17 @@ import json
 import math
 import struct
 from array import array
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from stopgap_harness.files import write_whole
+from stopgap_harness.served_model.codes import UNLISTED, UNLISTED_LOGIT, codes_for, width_of
 from stopgap_harness.served_model.script import END, OTHER_END, SCRIPT, Script
 from stopgap_harness.served_model.tokenizer import tokenizer_files, vocabulary
 
 # Tells our folder from a real model's, which must never be overwritten.
 MARK = "stopgap_scripted"
 
-_UNLISTED_LOGIT = -40.0
 _HEAD_SIZE = 64
 _MLP_SIZE = 8
 
@@ -25,15 +24,14 @@ Tensor = tuple[tuple[int, ...], "array[float]"]
 def write_model(folder: Path, script: Script = SCRIPT, **settings: Any) -> Path:
     """`settings` go into config.json."""
     ids = vocabulary(script)
-    codes = _codes(script)
-    width = 1 + max(dimension for code in codes.values() for dimension in code)
+    codes = {token.encode(): code for token, code in codes_for(script).items()}
     ends = [ids[END.encode()], ids[OTHER_END.encode()]]
     config = {
         MARK: True,
         "architectures": ["LlamaForCausalLM"],
         "model_type": "llama",
         "vocab_size": len(ids),
-        "hidden_size": math.ceil(width / _HEAD_SIZE) * _HEAD_SIZE,
+        "hidden_size": math.ceil(width_of(codes) / _HEAD_SIZE) * _HEAD_SIZE,
         "num_hidden_layers": 1,
         "num_attention_heads": 1,
         "num_key_value_heads": 1,
@@ -53,21 +51,6 @@ def write_model(folder: Path, script: Script = SCRIPT, **settings: Any) -> Path:
     return folder
 
 
-def _codes(script: Script) -> dict[bytes, tuple[int, ...]]:
-    """The dimensions that each token's embedding sets. Unlisted tokens share dimension 0.
-
-    A token that is the only way to its sure successor gets a row and a column of a grid, and the
-    head asks for both. That keeps a long script's model narrow, and so fast.
-    """
-    ways_to = Counter(token for following in script.values() for token in following)
-    links = [last for last, to in script.items() if [ways_to[token] for token in to] == [1]]
-    side = math.isqrt(len(links)) + 1
-    grid = {last: (1 + n // side, 1 + side + n % side) for n, last in enumerate(links)}
-    others = [last for last in script if last not in grid]
-    alone = {last: (1 + 2 * side + n,) for n, last in enumerate(others)}
-    return {last.encode(): code for last, code in (grid | alone).items()}
-
-
 def _weights(
     script: Script,
     ids: dict[bytes, int],
@@ -75,10 +58,10 @@ def _weights(
     config: dict[str, Any],
 ) -> dict[str, Tensor]:
     size, width = len(ids), config["hidden_size"]
-    embedding, head = _filled(0, size, width), _filled(_UNLISTED_LOGIT, size, width)
+    embedding, head = _filled(0, size, width), _filled(UNLISTED_LOGIT, size, width)
     table = {last.encode(): following for last, following in script.items()}
     for last, id in ids.items():
-        for dimension in codes.get(last, (0,)):
+        for dimension in codes.get(last, UNLISTED):
             embedding[1][id * width + dimension] = 1
             for token, probability in table.get(last, {END: 1.0}).items():
                 head[1][ids[token.encode()] * width + dimension] = math.log(probability)

@@ -18,8 +18,8 @@ PYTHONS = ("3.11", "3.12", "3.13", "3.14")
 OLDEST_MACOS = "14.0"
 
 _FOLDER = Path(__file__).with_name("lockfiles")
-# All that the HTTP scenarios need on our side of the socket.
-_CLIENT = ("pytest", "openai")
+# All that a worker needs besides mlx-lm.
+_CLIENT = ("pytest", "pytest-benchmark", "openai")
 CLIENT_LOCK = _FOLDER / "client.txt"
 # mlx-lm asks for mlx on macOS only, and on Linux mlx brings no back end unless told to.
 HARNESS_REQUIREMENTS = ("mlx", "mlx[cpu]; sys_platform == 'linux'", *_CLIENT, "hypothesis")

@@ -10,7 +10,7 @@ from stopgap_harness.results import Target, TargetKind
 from stopgap_harness.targets import declared, sources
 from stopgap_harness.targets.companions import companions_for
 from stopgap_harness.targets.environments import Locked, Testable
-from stopgap_harness.targets.git import Repository
+from stopgap_harness.targets.git import UPSTREAM, Repository
 from stopgap_harness.worker.protocol import Setup
 
 
@@ -24,6 +24,7 @@ class Tree(Testable):
     commit: str | None = None
     uncommitted: bool = False
     requested: str | None = None
+    repository: str | None = None
 
     @classmethod
     def of_commit(
@@ -31,7 +32,8 @@ class Tree(Testable):
     ) -> "Tree":
         source = sources.of_commit(repository, commit)
         companions = companions_for(declared.requirements(source), extra)
-        return cls(commit, "commit", source, companions, extra, commit, requested=requested)
+        where = None if repository.name == UPSTREAM else repository.name
+        return cls(commit, "commit", source, companions, extra, commit, False, requested, where)
 
     @classmethod
     def of_folder(cls, folder: Path, extra: Sequence[str]) -> "Tree":
@@ -80,5 +82,6 @@ class Tree(Testable):
             commit=self.commit,
             kind=self.kind,
             requested=self.requested,
+            repository=self.repository,
             uncommitted=self.uncommitted,
         )

@@ -10,6 +10,7 @@ from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
+from stopgap_harness.bench.settings import RESULTS
 from stopgap_harness.server_settings import ServerSettings
 from stopgap_harness.worker import own_patches
 from stopgap_harness.worker.attributes import Watch
@@ -61,10 +62,10 @@ def _check_code(setup: Setup) -> None:
     """Other code's results under this target's name could let a needed patch go."""
     if setup.release and (installed := version("mlx-lm")) != setup.release:
         raise RuntimeError(f"this is mlx-lm {installed}, not {setup.release}: delete {sys.prefix}")
-    if setup.source:
+    if home := setup.source or (setup.release and sys.prefix):
         spec = importlib.util.find_spec("mlx_lm")
-        if not (spec and Path(str(spec.origin)).is_relative_to(setup.source)):
-            raise RuntimeError(f"mlx_lm would not be imported from {setup.source}")
+        if not (spec and Path(str(spec.origin)).is_relative_to(home)):
+            raise RuntimeError(f"mlx_lm would not be imported from {home}")
 
 
 def _use_device(device: str) -> None:
@@ -113,7 +114,7 @@ def _run_scenarios(job: Job, events: Events, folder: Path) -> None:
     import pytest
 
     from stopgap_harness.kit import plugin
-    from stopgap_harness.worker.reporter import Reporter
+    from stopgap_harness.worker.reporter import FailureReporter, Reporter
 
     # Our own empty configuration: a user's could deselect scenarios without a word.
     (folder / "pytest.ini").write_text("[pytest]\n")
@@ -123,7 +124,12 @@ def _run_scenarios(job: Job, events: Events, folder: Path) -> None:
         *("-p", "no:cacheprovider", "--capture=no", "--assert=plain", "--tb=short"),
         *("--continue-on-collection-errors", "--no-header", "--no-summary", "-qq"),
     ]
-    pytest.main([*options, *files], plugins=[plugin, Reporter(job, events, folder)])
+    if job.is_benchmark:
+        benchmarks = Path(__file__).parents[1] / "bench" / "test_throughput.py"
+        options += ["-p", "pytest_benchmark.plugin", f"--benchmark-json={RESULTS}"]
+        pytest.main([*options, str(benchmarks)], plugins=[plugin, FailureReporter(events)])
+    else:
+        pytest.main([*options, *files], plugins=[plugin, Reporter(job, events, folder)])
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ Nine tenths of `import mlx_lm` is transformers. Neither MLX, mlx-lm nor a patch 
 here, so each child starts as clean of them as a new interpreter.
 """
 
+import gc
 import importlib
 import json
 import os
@@ -15,14 +16,23 @@ import sys
 import tempfile
 import threading
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NoReturn
 
-_PRELOADED = ("numpy", "jinja2", "pytest", "openai.resources.chat", "openai.resources.completions")
+_PRELOADED = (
+    "numpy",
+    "jinja2",
+    "pytest",
+    "http.server",
+    "openai.resources.chat",
+    "openai.resources.completions",
+)
 
 
 def main() -> None:
     listener = socket.socket(fileno=int(sys.argv[1]))
     _preload()
+    gc.freeze()  # Or each child's first collection would copy most of our memory.
     connection = _fork_for_next(listener)
     _, (output,), _, _ = socket.recv_fds(connection, 1, 1)
     request = json.loads(connection.makefile().readline())
@@ -93,10 +103,18 @@ def _become(request: dict[str, Any], connection: socket.socket, output: int) -> 
     os.environ.update(request["env"])
     tempfile.tempdir = None
     sys.path[: 1 + len(ours)] = [request["cwd"], *request["env"]["PYTHONPATH"].split(os.pathsep)]
+    _move_to(request["python"])
     if "mlx.core" in sys.modules:  # Some preloaded package started it, and it cannot be forked.
         os.execv(sys.executable, [sys.executable, "-m", *request["arguments"]])
     sys.argv = request["arguments"]
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+
+
+def _move_to(python: str) -> None:
+    """Go over to another environment, which has the same versions of all that is imported."""
+    ours, theirs = sys.prefix, str(Path(python).parents[1])
+    sys.path[:] = [path.replace(ours + os.sep, theirs + os.sep, 1) for path in sys.path]
+    sys.executable, sys.prefix, sys.exec_prefix = python, theirs, theirs
 
 
 if __name__ == "__main__":

@@ -28,6 +28,7 @@ class Forked:
     def __init__(
         self,
         fork_server: Path,
+        python: str,
         arguments: Sequence[str],
         *,
         cwd: Path,
@@ -39,6 +40,7 @@ class Forked:
         self._waiting = threading.Lock()
         self._connection = socket.socket(socket.AF_UNIX)
         request = {"arguments": arguments, "cwd": str(cwd), "env": env, "whole_group": whole_group}
+        request["python"] = python
         try:
             with address_of(fork_server) as address:
                 self._connection.connect(address)

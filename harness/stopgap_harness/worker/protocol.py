@@ -5,6 +5,7 @@
 {"installing": id or null}          a project's own patch is being installed, or is in
 {"changes": {...}}                  what the arm's one patch changed in mlx-lm
 {"result": {...}}                   one scenario's outcome
+{"failure": text}                   a benchmark has failed
 {"done": true}                      the worker ended by itself
 """
 
@@ -38,6 +39,7 @@ class Job:
     pythonpath: Sequence[str] = ()  # A project's own code.
     installers: Mapping[str, str] = field(default_factory=dict)  # Its patches for this arm, by id.
     watch_changes: bool = False
+    is_benchmark: bool = False
 
     def write(self, folder: Path) -> None:
         (folder / "job.json").write_text(json.dumps(asdict(self)))

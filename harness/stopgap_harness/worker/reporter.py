@@ -73,6 +73,16 @@ class Reporter:
         self._events.send(result={"scenario": id, **fate, "metrics": metrics or {}})
 
 
+class FailureReporter:
+    """For benchmarks, whose results pytest-benchmark writes itself."""
+
+    def __init__(self, events: Events) -> None:
+        self._events = events
+
+    def pytest_exception_interact(self, call: pytest.CallInfo[object]) -> None:
+        self._events.send(failure=call.excinfo.exconly() if call.excinfo else "it failed")
+
+
 def _fate_of(error: BaseException, phase: str, traceback: str) -> dict[str, str]:
     if isinstance(error, Violation) and phase == "call":
         return {"outcome": "violated", "detail": str(error)}

@@ -102,6 +102,7 @@ def _launch(
         # A compiler that the server has started must finish its kernel, which others may load.
         return Forked(
             Path(fork_server),
+            sys.executable,
             arguments,
             cwd=folder,
             env=variables,

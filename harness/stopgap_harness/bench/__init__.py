@@ -1,0 +1,1 @@
+"""Throughput of several sides, timed in turns, and what their ratios show."""
