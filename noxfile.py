@@ -88,8 +88,7 @@ def refresh_locks(session: nox.Session) -> None:
 def refresh_report(session: nox.Session) -> None:
     """Run everything, and replace this platform's committed report if all is as declared."""
     with tempfile.TemporaryDirectory(dir=ensure_tools().parents[1]) as folder:
-        # One arm at a time, so that none slows another.
-        stopgap(session, "run", "--jobs", "1", "--out", folder)
+        stopgap(session, "run", "--out", folder)
         for report in Path(folder).glob("*.json"):
             target = json.loads(report.read_text())["targets"][0]
             name = f"{target['platform']}-{target['device']}"

@@ -42,6 +42,19 @@ def found(result):
         (GET + "def on(cls, name): setattr(cls, name, f)\non(g.GenerationBatch, 'filter')", FILTER),
         (GET + "def get(): return g\ndef go(): get().GenerationBatch.filter = f", FILTER),
         ("import sys\nsys.modules['mlx_lm.generate'].GenerationBatch.filter = f", FILTER),
+        (
+            GET + "def get(n): return importlib.import_module(n)\n"
+            "get('mlx_lm.generate').GenerationBatch.filter = f",
+            FILTER,
+        ),
+        (
+            GET + "importlib.import_module('mlx_lm' + '.generate').GenerationBatch.filter = f",
+            FILTER,
+        ),
+        (GET + "importlib.import_module('.generate', 'mlx_lm').GenerationBatch.filter = f", FILTER),
+        (GET + "def cls(): return g.GenerationBatch\ncls().filter = f", FILTER),
+        (GET + "for c, n, f in [(g.GenerationBatch, 'filter', f)]: setattr(c, n, f)", FILTER),
+        (GET + "class B(g.GenerationBatch): filter = f", (FILTER[0], "subclass", "body")),
         ("from mlx_lm.generate import *\nGenerationBatch.filter = f", FILTER),
         ("from unittest import mock\nmock.patch('mlx_lm.generate.GenerationBatch.filter')", FILTER),
         (
@@ -92,16 +105,32 @@ def test_what_only_looks_like_a_patch(tmp_path, releases, code):
     assert not [each for each in result.findings if each.use in ("patch", "inject")]
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        GET + "from helpers import swap\nswap(g.GenerationBatch, 'filter', f)",
+        GET + "importlib.import_module('mlx_lm.models.' + name)",
+        "import sys\nsys.modules['mlx_lm.models.%s' % name] = m",
+        "import wrapt\nwrapt.wrap_function_wrapper('mlx_lm.generate', 'generate_step', f)",
+    ],
+)
+def test_what_cannot_be_followed_is_listed(tmp_path, releases, code):
+    result = audit(write(tmp_path, {"a.py": code}), *releases, False)
+    assert [each.line for each in result.unresolved] == [len(code.splitlines())]
+
+
 def test_names_are_followed_through_the_projects_own_modules(tmp_path, releases):
     files = {
         "app/__init__.py": "from .z_compat import Batch",
         "app/a.py": "from app import Batch\nBatch.filter = f",
         "app/b.py": "from . import z_compat\n\nz_compat.Batch.filter = f",
+        "app/no_init/c.py": "from .d import Batch\nBatch.filter = f",
+        "app/no_init/d.py": "from ..z_compat import Batch",
         "app/z_compat.py": "from mlx_lm.generate import GenerationBatch as Batch",
     }
     result = audit(write(tmp_path, files), *releases, False)
     places = {(each.file, each.line) for each in result.findings if each.use == "patch"}
-    assert places == {("app/a.py", 2), ("app/b.py", 3)}
+    assert places == {("app/a.py", 2), ("app/b.py", 3), ("app/no_init/c.py", 2)}
 
 
 @pytest.mark.parametrize(

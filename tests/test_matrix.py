@@ -118,3 +118,21 @@ def test_the_stored_report_is_the_printed_one_and_renders_again(matrix, folder):
 
     text, _ = start_stopgap(folder, "report").communicate()
     assert "needed on 0.31.2 and 0.31.3; drop it once you require 0.32.0." in text
+
+
+def test_a_new_interpreter_for_each_scenario_and_arm_gives_the_same_outcomes(matrix, tmp_path):
+    # Faults that leave state behind: in a generator, in a server, and in MLX's random numbers.
+    ids = [
+        "sampler-order",
+        "server-processor-order",
+        "server-exact-cache-hit",
+        "seed-frozen-thread",
+    ]
+    selection = [f"--scenario={id}" for id in [*ids, "server-xtc-shift"]]
+    alone = Report.of(
+        start_stopgap(tmp_path, "run", "-t", "0.31.3", *selection, "--isolate", "--json")
+    )
+    assert len(alone.document["results"]) == 15
+    for row in alone.document["results"]:
+        shared = matrix.result(row["scenario"], row["arm"], target="0.31.3", patch=row["patch"])
+        assert (row["outcome"], row["detail"]) == (shared["outcome"], shared["detail"])

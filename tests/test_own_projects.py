@@ -9,6 +9,7 @@ import pytest
 from helpers import PACKAGES, ROOT, Report, start_stopgap
 from stopgap_harness.errors import UsageError
 from stopgap_harness.project.config import load_project
+from stopgap_harness.targets import sources
 from stopgap_harness.targets.environments import Environment
 
 PAGE = dict(
@@ -177,6 +178,8 @@ def test_what_new_writes_runs_in_the_harness_and_under_plain_pytest(theirs):
         ('">=0.31.2,<0.32"', '"0.31.3"', "affects", "try '==0.31.3'"),
         ('">=0.31.2,<0.32"', '"=>0.31.2 <0.32"', "affects", "try '>=0.31.2,<0.32'"),
         ('">=0.31.2,<0.32"', '"v0.31.3"', "affects", "try '==0.31.3'"),
+        ('">=0.31.2,<0.32"', '"mlxlm>=0.31"', "affects", "the nearest is 'mlx-lm'"),
+        ('">=0.31.2,<0.32"', '["<0.31", ">=0.32"]', "affects", "one specifier"),
         ("slots", "slot", "scenarios", "the nearest is 'mixed-processor-slots'"),
         ('scenarios = ["mixed-processor-slots"]', "", "scenarios", "feature = true"),
         ('"slot-guard"', '"slot guard"', "id", "'slot-guard'"),
@@ -201,3 +204,23 @@ def test_a_copy_of_mlx_lm_on_the_pythonpath_is_refused(theirs):
     (theirs / "src/mlx_lm/__init__.py").touch()
     report = run(theirs)
     assert report.status == 2 and "would hide the target's own" in report.document["error"]
+
+
+@pytest.mark.parametrize(
+    ("first_lines", "cause"),
+    [
+        ("from myserver.compat import *; install_slot_guard()", "has patched the stock arm"),
+        ("import sys; sys.path.insert(0, VENDORED); import mlx_lm", "is not the target"),
+    ],
+)
+def test_a_scenario_that_changes_what_is_tested_spoils_only_itself(theirs, first_lines, cause):
+    vendored = repr(str(sources.of_release("0.32.2")))
+    (theirs / "test_mine.py").write_text(
+        f"{first_lines.replace('VENDORED', vendored)}\nfrom stopgap_harness import kit\n"
+        "@kit.scenario('mine')\ndef test_mine(): kit.expect(1, 1)"
+    )
+    config = theirs / "pyproject.toml"
+    config.write_text(PAGE["toml"].replace("pythonpath", 'scenarios = "test_mine.py"\npythonpath'))
+    report = run(theirs, "-t", "0.31.3", "-s", "mine", "-s", "mixed-processor-slots")
+    assert cause in report.result("mine")["detail"]
+    assert report.verdict("0.31.3", "slot-guard") == ("needed", True)

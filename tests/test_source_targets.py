@@ -96,6 +96,12 @@ def test_an_interpreter_is_left_exactly_as_it_was(project, tmp_path):
     assert (report.status, report.document["targets"][0]["mlx"]) == (0, "0.31.2")
     assert files_in(venv) == before
 
+    (next(venv.glob("lib/*/site-packages")) / "patches.pth").write_text("import mlx_lm")
+    patched_already = project.run("-t", venv, "-s", "mixed-processor-slots")
+    assert (
+        "imports mlx_lm as it starts" in patched_already.result("mixed-processor-slots")["detail"]
+    )
+
 
 def test_requirements_are_read_and_never_run(tmp_path):
     (tmp_path / "setup.py").write_text(
@@ -130,6 +136,8 @@ def test_commits_share_an_environment_where_their_requirements_allow():
         ("git+http://me:s3/cr3t@127.0.0.1/fork@main", 2, "wrong host or port"),
         ("ssh://me:s3cr3t@127.0.0.1/fork", 2, "not a release number"),
         (".", 2, "is not mlx-lm"),
+        ("~no-such-user/fork", 2, "no folder or interpreter"),
+        ("d78bf58e", 2, "write git:d78bf58e"),
         ("./nowhere", 2, "no folder or interpreter"),
         (sys.executable, 2, "has no mlx-lm"),
         (__file__, 2, "not named like a Python"),

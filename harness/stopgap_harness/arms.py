@@ -12,7 +12,7 @@ from subprocess import Popen
 from typing import IO, Any
 
 from stopgap_harness.processes import spawn
-from stopgap_harness.results import GATED, Arm, Changes, Result, ScenarioInfo
+from stopgap_harness.results import GATED, STOCK, Arm, Changes, Result, ScenarioInfo
 from stopgap_harness.worker import forked
 from stopgap_harness.worker.forked import Forked
 from stopgap_harness.worker.protocol import Events, Job, Setup, log_file
@@ -82,7 +82,9 @@ class ArmRunner:
     async def run(self, arm: Arm, scenarios: Sequence[ScenarioInfo]) -> list[Result]:
         fates: dict[str, dict[str, Any]] = {}
         while pending := [scenario for scenario in scenarios if scenario.id not in fates]:
-            fates |= await self._run_worker(arm, pending[:1] if self.isolate else pending)
+            # A project's own files can import anything, so they never share a worker with ours.
+            alike = [each for each in pending if each.own == pending[0].own]
+            fates |= await self._run_worker(arm, alike[:1] if self.isolate else alike)
         return [
             Result(target=self.target, arm=arm.name, patch=arm.patch, **fates[scenario.id])
             for scenario in scenarios
@@ -128,7 +130,7 @@ class ArmRunner:
             setup=self.setup,
             pythonpath=[*map(str, own.pythonpath)],
             installers={id: path for id, path in own.installers.items() if id in wanted},
-            watch_changes=bool(own.installers),
+            watch_changes=scenarios[0].own if arm == STOCK else bool(own.installers),
         )
 
     @contextmanager

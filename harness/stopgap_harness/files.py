@@ -22,3 +22,8 @@ def write_whole(path: Path, content: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def typed_path(text: str) -> Path:
+    """A path as a user typed it. Unlike pathlib, this leaves an unknown `~name` as it is."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111

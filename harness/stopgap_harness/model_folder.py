@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from stopgap_harness.errors import Exit, NoAnswer, UsageError
+from stopgap_harness.files import typed_path
 from stopgap_harness.processes import capture
 from stopgap_harness.weights import Weights
 from stopgap_harness.workspace import Workspace
@@ -12,7 +13,7 @@ from stopgap_harness.workspace import Workspace
 
 def local_folder(model: str) -> str:
     """The model's folder, or "" if the name is to be looked up on Hugging Face."""
-    path = Path(model).expanduser()
+    path = typed_path(model)
     if not path.exists() and not model.startswith(("/", ".", "~")):
         return ""
     for pattern in ("config.json", "*.safetensors"):

@@ -6,6 +6,7 @@ sampler makes the same draw for ever.
 """
 
 import importlib
+import threading
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
@@ -17,13 +18,27 @@ from mlx_stopgap._patch import Patch
 
 def install(edits: Edits) -> None:
     sample_utils = importlib.import_module("mlx_lm.sample_utils")
-    edits.wrap_function(sample_utils.categorical_sampling, _call_uncompiled)
-    edits.wrap_function(sample_utils.apply_xtc, _call_uncompiled)
+    exempt = threading.current_thread() if _owns_the_compiled_state() else None
+
+    def call(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        if threading.current_thread() is exempt:
+            return original(*args, **kwargs)
+        with uncompiled():
+            return original(*args, **kwargs)
+
+    edits.wrap_function(sample_utils.categorical_sampling, call)
+    edits.wrap_function(sample_utils.apply_xtc, call)
 
 
-def _call_uncompiled(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    with uncompiled():
-        return original(*args, **kwargs)
+def _owns_the_compiled_state() -> bool:
+    """Whether this thread's draws move the state that the samplers were compiled with."""
+    random = importlib.import_module("mlx.core").random
+    if not isinstance(random.state, list):
+        return False
+    before = random.state[0]
+    random.uniform()
+    has_moved, random.state[0] = random.state[0] is not before, before
+    return has_moved
 
 
 def probe() -> bool:

@@ -16,14 +16,20 @@ from mlx_stopgap._patch import Patch
 def install(edits: Edits) -> None:
     mx = importlib.import_module("mlx.core")
     sample_utils = importlib.import_module("mlx_lm.sample_utils")
+    apply_xtc = sample_utils.apply_xtc
+
+    def on_each_row(logits: Any, *args: Any, **kwargs: Any) -> Any:
+        # Unlike a loop, vmap keeps upstream's one coin flip per batch, and so its seeded output.
+        on_rows = mx.vmap(lambda row: apply_xtc(row, *args, **kwargs))
+        return on_rows(logits.reshape(-1, logits.shape[-1])).reshape(logits.shape)
+
+    # Compiled as upstream's is, unless another patch lies beneath: that must run at every call.
+    if not hasattr(apply_xtc, "__wrapped__"):
+        on_each_row = mx.compile(on_each_row, inputs=mx.random.state, outputs=mx.random.state)
 
     def row_by_row(original: Function, /, logits: Any, *args: Any, **kwargs: Any) -> Any:
-        vocabulary = logits.shape[-1]
-        if logits.size <= vocabulary:
-            return original(logits, *args, **kwargs)
-        # Unlike a loop, vmap keeps upstream's one coin flip per batch, and so its seeded output.
-        on_each_row = mx.vmap(lambda row: original(row, *args, **kwargs))
-        return on_each_row(logits.reshape(-1, vocabulary)).reshape(logits.shape)
+        is_one_row = logits.size <= logits.shape[-1]
+        return (original if is_one_row else on_each_row)(logits, *args, **kwargs)
 
     edits.wrap_function(sample_utils.apply_xtc, row_by_row)
 

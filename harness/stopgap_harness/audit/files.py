@@ -45,9 +45,7 @@ def parse(source: bytes) -> ast.Module:
 
 
 def module_name(file: Path) -> str:
-    parts = [] if file.stem == "__init__" else [file.stem]
-    for folder in file.absolute().parents:
-        if not (folder / "__init__.py").is_file():
-            break
-        parts.insert(0, folder.name)
-    return ".".join(parts)
+    """From the root of the file system: a package need not have an __init__.py."""
+    path = file.absolute().with_suffix("")
+    parts = path.parts[1:-1] if path.name == "__init__" else path.parts[1:]
+    return ".".join(part.replace(".", "_") for part in parts)

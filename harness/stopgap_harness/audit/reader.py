@@ -1,13 +1,27 @@
 """Reads one file, following what its names stand for, and notes each use of mlx-lm."""
 
 import ast
+import re
 from collections import ChainMap
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from importlib.util import resolve_name
 
 from stopgap_harness.audit.api import Function, is_mlx_lm
-from stopgap_harness.audit.values import NOTHING, Ref, Use, UseKind, Values
+from stopgap_harness.audit.values import (
+    NOTHING,
+    Ref,
+    Use,
+    UseKind,
+    Values,
+    concerns_mlx_lm,
+    is_class_name,
+    is_computed,
+    refs_in,
+    texts_in,
+    upstream_first,
+    upstream_in,
+)
 
 Scope = ChainMap[str, Values]
 
@@ -15,6 +29,7 @@ _IMPORTERS = ("importlib.import_module", "__import__", "sys.modules.get", "pytes
 _SETTERS = ("setattr", "delattr", "patch.object", "patch.dict", "setitem")
 _MUTATORS = ("update", "setdefault", "append", "extend", "pop", "add")
 _ON_ANYTHING = ("__dict__", "__doc__", "__file__", "__module__", "__name__", "__new__")
+_NAME = re.compile(r"[\w.]+|mlx_lm\.[\w.%{}]+")
 _MODULES = Ref("sys.modules")
 
 
@@ -37,6 +52,9 @@ class Reader(ast.NodeVisitor):
         self._waiting: list[tuple[Function | ast.Lambda, Scope, Values]] = []
         self._functions: set[str] = set()
         self._reading = ""
+        # Strings that name something of mlx-lm, and those of them that need no mention.
+        self._mentions: set[tuple[int, str]] = set()
+        self._explained: set[str] = set()
         # What the file's own functions are given, by place or keyword, and what they return.
         self._flows: dict[tuple[str, int | str | None], Values] = {}
 
@@ -49,6 +67,9 @@ class Reader(ast.NodeVisitor):
             self._read_once(module)
             if self._flows == known:
                 break
+        used = {use.ref.dotted for use in self.uses} | self._explained
+        left = [(line, text) for line, text in self._mentions if text not in used]
+        self.unresolved += [(line, f"{text!r} is named in a string") for line, text in left]
 
     def _read_once(self, module: ast.Module) -> None:
         self.visit(module)
@@ -87,7 +108,7 @@ class Reader(ast.NodeVisitor):
         return NOTHING
 
     def visit_ClassDef(self, node: ast.ClassDef) -> None:
-        bases = _upstream(self._visit_all(node.bases))
+        bases = upstream_in(self._visit_all(node.bases))
         self._note(node, "subclass", bases)
         selves: Values = frozenset(Ref(base.dotted, is_instance=True) for base in bases)
         enclosing, self._scope = self._scope, self._scope.new_child()
@@ -99,6 +120,11 @@ class Reader(ast.NodeVisitor):
                 self._waiting.append((statement, enclosing, selves))
             else:
                 self.visit(statement)
+                names = [
+                    each.id for each in getattr(statement, "targets", ()) if hasattr(each, "id")
+                ]
+                overridden = [base.child(name) for base in bases for name in names]
+                self._note(statement, "subclass", overridden, is_optional=True)
         self._scope = enclosing
         self._bind(node.name, selves)  # So that a class derived from this one is followed too.
 
@@ -121,7 +147,9 @@ class Reader(ast.NodeVisitor):
                         self._bind(name, self._member(Ref(module), name))
                 else:
                     values = self._member(Ref(module), alias.name)
-                    self._note(alias, "import", [r for r in _upstream(values) if not r.is_instance])
+                    self._note(
+                        alias, "import", [r for r in upstream_in(values) if not r.is_instance]
+                    )
                     self._bind(alias.asname or alias.name, values)
 
     def visit_Assign(self, node: ast.Assign) -> None:
@@ -155,18 +183,29 @@ class Reader(ast.NodeVisitor):
 
     def visit_Return(self, node: ast.Return) -> None:
         values = self.visit(node.value) if node.value else NOTHING
-        self._flow(self._reading, None, frozenset(r for r in _upstream(values) if r.is_module))
+        self._flow(
+            self._reading, None, frozenset(r for r in upstream_in(values) if not r.via_instance)
+        )
         self._note_escape(node, values)
 
     def visit_Constant(self, node: ast.Constant) -> Values:
-        is_a_name = isinstance(node.value, str) and node.value.replace(".", "").isidentifier()
-        return frozenset([str(node.value)]) if is_a_name else NOTHING
+        if not (isinstance(text := node.value, str) and _NAME.fullmatch(text)):
+            return NOTHING
+        if text.startswith("mlx_lm."):
+            self._mentions.add((node.lineno, text))
+        return frozenset([text])
+
+    def visit_BinOp(self, node: ast.BinOp) -> Values:
+        left, right = texts_in(self.visit(node.left)), texts_in(self.visit(node.right))
+        starts = [text for text in left if is_mlx_lm(text) and isinstance(node.op, ast.Add)]
+        self._explained.update(starts)
+        return frozenset(start + end for start in starts for end in right or ["{}"])
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> Values:
         texts = {""}
         for part in node.values:
             inner = self.visit(part.value) if isinstance(part, ast.FormattedValue) else NOTHING
-            pieces = [str(part.value)] if isinstance(part, ast.Constant) else _texts(inner)[:20]
+            pieces = [str(part.value)] if isinstance(part, ast.Constant) else texts_in(inner)[:20]
             texts = {text + piece for text in sorted(texts)[:20] for piece in pieces or ["{}"]}
         return frozenset(text for text in texts if is_mlx_lm(text))
 
@@ -191,7 +230,7 @@ class Reader(ast.NodeVisitor):
             self._note_escape(node, frozenset(owners if node.attr == "__dict__" else ()))
             return NOTHING
         values = NOTHING.union(*(self._member(owner, node.attr) for owner in owners))
-        self._note(node, "attribute", _upstream(values))
+        self._note(node, "attribute", upstream_in(values))
         return values
 
     def visit_Subscript(self, node: ast.Subscript) -> Values:
@@ -200,18 +239,20 @@ class Reader(ast.NodeVisitor):
 
     def visit_Call(self, node: ast.Call) -> Values:
         called = self.visit(node.func)
-        names = [ref.dotted for ref in _refs(called)] or [_written(node.func)]
+        names = [ref.dotted for ref in refs_in(called)] or [_written(node.func)]
         first, second, *_ = arguments = [*map(self.visit, node.args), NOTHING, NOTHING]
         keywords = {keyword.arg: self.visit(keyword.value) for keyword in node.keywords}
         if names[0] in self._functions:
             given: list[tuple[int | str, Values]] = [*enumerate(arguments)]
             given += [(name, values) for name, values in keywords.items() if name]
-            if any(not ref.is_instance for _, values in given for ref in _upstream(values)):
+            if any(map(concerns_mlx_lm, [*arguments, *keywords.values()])):
                 for key, values in given:
                     self._flow(names[0], key, values)
             return self._flows.get((names[0], None), NOTHING)
         if any(name in _IMPORTERS for name in names):
-            return self._modules(node, "import", first)
+            homes = texts_in(second | keywords.get("package", NOTHING))
+            relative = {home + name for home in homes for name in texts_in(first) if name[0] == "."}
+            return self._modules(node, "import", frozenset(relative) or first)
         if names == ["sys.modules.setdefault"]:
             return self._modules(node, "inject", first)
         if names == ["sys.modules.update"]:
@@ -220,13 +261,17 @@ class Reader(ast.NodeVisitor):
         if names in (["getattr"], ["hasattr"]):
             return self._by_name(node, "attribute", first, second)
         if f".{names[0]}".endswith(tuple(f".{each}" for each in (*_SETTERS, "patch"))):
-            self._note(node, "patch", [Ref(text) for text in _texts(first)])
+            self._note(node, "patch", [Ref(text) for text in texts_in(first)])
             return self._by_name(node, "patch", first, second)
-        mutated = [ref.dotted.rpartition(".") for ref in _upstream(called) if not ref.via_instance]
+        mutated = [
+            ref.dotted.rpartition(".") for ref in upstream_in(called) if not ref.via_instance
+        ]
         for owner in (owner for owner, _, method in mutated if method in _MUTATORS):
             self.uses.append(Use(node.lineno, "patch", Ref(owner), True, is_mutation=True))
-        self._note_escape(node, NOTHING.union(*arguments, *keywords.values()))
-        classes = [ref for ref in _upstream(called) if ref.is_instance or _is_class_name(ref)]
+        handed = NOTHING.union(*arguments, *keywords.values())
+        # A class with the name of one of its attributes is what a patching helper takes.
+        self._note_escape(node, handed, classes_too=bool(texts_in(handed)))
+        classes = [ref for ref in upstream_in(called) if ref.is_instance or is_class_name(ref)]
         return frozenset(Ref(ref.dotted, is_instance=True) for ref in classes)
 
     def _flow(self, function: str, key: int | str | None, values: Values) -> None:
@@ -237,27 +282,30 @@ class Reader(ast.NodeVisitor):
         """As `visit`, but a chain of attributes is one use, of its last link."""
         if isinstance(node, ast.Attribute) and node.attr not in _ON_ANYTHING:
             members = (self._member(owner, node.attr) for owner in self._owners(node.value))
-            return _refs(NOTHING.union(*members))
-        return _refs(self.visit(node))
+            return refs_in(NOTHING.union(*members))
+        return refs_in(self.visit(node))
 
     def _member(self, owner: Ref, name: str) -> Values:
         child = owner.child(name)
         return self._exported(child.dotted) or frozenset([child])
 
     def _by_name(self, node: ast.Call, kind: UseKind, owners: Values, names: Values) -> Values:
-        known = [owner for owner in _upstream(owners) if not owner.is_instance]
-        if known and not _texts(names):
+        known = [owner for owner in upstream_in(owners) if not owner.is_instance]
+        if known and not texts_in(names):
             self.unresolved.append((node.lineno, f"{kind} of {known[0].dotted} by a computed name"))
-        values = NOTHING.union(*(self._member(o, n) for o in _refs(owners) for n in _texts(names)))
-        self._note(node, kind, _upstream(values), is_optional=True)
+        values = NOTHING.union(
+            *(self._member(o, n) for o in refs_in(owners) for n in texts_in(names))
+        )
+        self._note(node, kind, upstream_in(values), is_optional=True)
         return values
 
     def _modules(self, node: ast.expr, kind: UseKind, names: Values) -> Values:
-        modules = [Ref(name, is_module=True) for name in _texts(names)]
-        for module in _upstream(frozenset(modules)):
-            if "{}" in module.dotted:
+        modules = [Ref(name, is_module=True) for name in texts_in(names)]
+        for module in upstream_in(frozenset(modules)):
+            if is_computed(module):
+                self._explained.add(module.dotted)
                 self.unresolved.append((node.lineno, f"{kind} of {module.dotted}, a computed name"))
-        modules = [module for module in modules if "{}" not in module.dotted]
+        modules = [module for module in modules if not is_computed(module)]
         self._note(node, kind, modules)
         return frozenset(modules)
 
@@ -266,21 +314,21 @@ class Reader(ast.NodeVisitor):
             self._bind(target.id, values)
         elif isinstance(target, ast.Attribute):
             members = [self._member(owner, target.attr) for owner in self._owners(target.value)]
-            self._note(target, "patch", _upstream(NOTHING.union(*members)), is_optional=True)
+            self._note(target, "patch", upstream_in(NOTHING.union(*members)), is_optional=True)
             self._note_escape(target, values)
         elif isinstance(target, ast.Subscript):
             container, key = self.visit(target.value), self.visit(target.slice)
             if _MODULES in container:
                 self._modules(target, "inject", key)
-            self._note(target, "patch", _upstream(container))
+            self._note(target, "patch", upstream_in(container))
         else:
             for element in getattr(target, "elts", ()):
-                self._store(element, NOTHING)
+                self._store(element, values)  # Which goes where is not known.
 
     def _bind(self, name: str, values: Values) -> None:
         names = self.globals if name in self._declared_global else self._scope.maps[0]
         # Added to, not replaced: `except ImportError: X = None` must not hide what X was.
-        names[name] = frozenset(sorted(names.get(name, NOTHING) | values, key=_upstream_first)[:40])
+        names[name] = frozenset(sorted(names.get(name, NOTHING) | values, key=upstream_first)[:40])
 
     def _note(
         self,
@@ -291,8 +339,15 @@ class Reader(ast.NodeVisitor):
     ) -> None:
         self.uses += [Use(node.lineno, kind, r, is_optional) for r in refs if is_mlx_lm(r.dotted)]
 
-    def _note_escape(self, node: ast.stmt | ast.expr, values: Values) -> None:
-        for module in (ref for ref in _upstream(values) if ref.is_module):
+    def _note_escape(
+        self, node: ast.stmt | ast.expr, values: Values, classes_too: bool = False
+    ) -> None:
+        for module in upstream_in(values):
+            if not (
+                module.is_module
+                or (classes_too and is_class_name(module) and not module.is_instance)
+            ):
+                continue
             self.unresolved.append(
                 (node.lineno, f"{module.dotted} is handed on, and may be used out of sight")
             )
@@ -301,27 +356,7 @@ class Reader(ast.NodeVisitor):
         return NOTHING.union(*(self.visit(node) or NOTHING for node in nodes))
 
 
-def _refs(values: Values) -> list[Ref]:
-    return [each for each in values if isinstance(each, Ref)]
-
-
-def _upstream(values: Values) -> list[Ref]:
-    return [ref for ref in _refs(values) if is_mlx_lm(ref.dotted)]
-
-
-def _upstream_first(value: Ref | str) -> tuple[bool, str]:
-    return not (isinstance(value, Ref) and is_mlx_lm(value.dotted)), str(value)
-
-
-def _texts(values: Values) -> list[str]:
-    return sorted(each for each in values if isinstance(each, str))
-
-
 def _written(node: ast.expr) -> str:
     if isinstance(node, ast.Attribute):
         return f"{_written(node.value)}.{node.attr}"
     return getattr(node, "id", "")
-
-
-def _is_class_name(ref: Ref) -> bool:
-    return ref.dotted.rpartition(".")[2].lstrip("_")[:1].isupper()

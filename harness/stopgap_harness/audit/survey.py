@@ -107,6 +107,7 @@ class _Project:
         self._trees: dict[Path, ast.Module] = {}
         self._importers: defaultdict[str, list[Path]] = defaultdict(list)
         self._exports: dict[str, dict[str, Values]] = {}
+        self._by_last_name: defaultdict[str, set[str]] = defaultdict(set)
 
     def name_of(self, file: Path) -> str:
         return str(file.relative_to(self._top) if file != self._top else file.name)
@@ -153,6 +154,7 @@ class _Project:
             self._give_up(file, error)
         self._readers[file] = reader
         exports = self._exports.setdefault(module, {})
+        self._by_last_name[module.rpartition(".")[2]].add(module)
         self._exports[module] = exports | {
             name: upstream
             for name, values in reader.globals.items()
@@ -165,12 +167,21 @@ class _Project:
 
     def _exported(self, dotted: str) -> Values:
         module, _, name = dotted.rpartition(".")
-        return NOTHING if is_mlx_lm(module) else self._exports.get(module, {}).get(name, NOTHING)
+        return NOTHING if is_mlx_lm(module) else self._exports_of(module).get(name, NOTHING)
+
+    def _exports_of(self, module: str) -> dict[str, Values]:
+        """An import gives only the end of a module's name, from wherever its path begins."""
+        fitting = [
+            m
+            for m in self._by_last_name[module.rpartition(".")[2]]
+            if f".{m}".endswith(f".{module}")
+        ]
+        return {name: values for each in fitting for name, values in self._exports[each].items()}
 
     def _public_names(self, module: str) -> list[str]:
         if is_mlx_lm(module):
             return self._api.public_names(module)
-        return list(self._exports.get(module, ()))
+        return list(self._exports_of(module))
 
     def _give_up(self, file: Path, error: BaseException) -> None:
         why = getattr(error, "msg", None) or getattr(error, "strerror", None) or str(error)

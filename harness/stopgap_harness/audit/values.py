@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from stopgap_harness.audit.api import is_mlx_lm
+
 UseKind = Literal["patch", "inject", "subclass", "import", "attribute"]
 
 
@@ -41,3 +43,32 @@ class Unresolved:
     file: str
     line: int | None
     why: str
+
+
+def refs_in(values: Values) -> list[Ref]:
+    return [each for each in values if isinstance(each, Ref)]
+
+
+def upstream_in(values: Values) -> list[Ref]:
+    return [ref for ref in refs_in(values) if is_mlx_lm(ref.dotted)]
+
+
+def concerns_mlx_lm(values: Values) -> bool:
+    is_named = any(map(is_mlx_lm, texts_in(values)))
+    return is_named or any(not ref.is_instance for ref in upstream_in(values))
+
+
+def is_computed(module: Ref) -> bool:
+    return not all(map(str.isidentifier, module.dotted.split(".")))
+
+
+def upstream_first(value: Ref | str) -> tuple[bool, str]:
+    return not (isinstance(value, Ref) and is_mlx_lm(value.dotted)), str(value)
+
+
+def texts_in(values: Values) -> list[str]:
+    return sorted(each for each in values if isinstance(each, str))
+
+
+def is_class_name(ref: Ref) -> bool:
+    return ref.dotted.rpartition(".")[2].lstrip("_")[:1].isupper()

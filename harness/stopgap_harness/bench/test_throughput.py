@@ -3,6 +3,7 @@
 import gc
 import math
 import os
+import sys
 import time
 from collections import defaultdict
 from dataclasses import replace
@@ -15,11 +16,20 @@ import pytest
 
 from stopgap_harness.bench.settings import ASKING, GRANTING, BenchSettings
 from stopgap_harness.kit import EngineFactory, Request, Thinker, batch_api, control, xtc
+from stopgap_harness.weights import Weights
 
 SETTINGS = BenchSettings.from_environment(os.environ)
 # mlx-lm takes this many requests into prefill at a time.
 _PREFILL_BATCH = 8
 _WARM_UPS = 2
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_core() -> None:
+    """On the tiny model, MLX's threads mostly wake each other, and across cores that is erratic."""
+    if sys.platform == "linux" and Weights.from_environment(os.environ) is None:
+        for thread in Path("/proc/self/task").iterdir():
+            os.sched_setaffinity(int(thread.name), {max(os.sched_getaffinity(os.getppid()))})
 
 
 @pytest.mark.parametrize(("variant", "batch"), SETTINGS.cases)

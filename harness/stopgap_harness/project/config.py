@@ -10,16 +10,19 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from mlx_stopgap._names import unknown_name
 from stopgap_harness.audit.files import python_files
 from stopgap_harness.catalog import Catalog, load_catalog, read_scenarios
 from stopgap_harness.errors import UsageError
+from stopgap_harness.files import typed_path
 from stopgap_harness.project.installers import trouble_with
 from stopgap_harness.project.table import Table
 from stopgap_harness.results import PatchInfo, ScenarioInfo, split_gate
+from stopgap_harness.targets import locks
 from stopgap_harness.targets.names import is_git
-from stopgap_harness.targets.releases import looks_like_release, unknown_release
+from stopgap_harness.targets.releases import PINNED, looks_like_release, unknown_release
 from stopgap_harness.targets.servers import is_url
 
 ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
@@ -94,7 +97,7 @@ def read_settings(file: Path) -> Any:
 def _target(table: Table, name: str) -> str:
     if name == "latest" or looks_like_release(name) or is_git(name) or is_url(name):
         return name
-    if name and (path := table.file.parent / Path(name).expanduser()).exists():
+    if name and (path := table.file.parent / typed_path(name)).exists():
         return str(path)
     raise table.wrong("targets", str(unknown_release(name, "is neither a release nor a path")))
 
@@ -110,7 +113,7 @@ def _pythonpath(table: Table) -> tuple[Path, ...]:
 
 
 def _paths(table: Table, key: str) -> list[Path]:
-    paths = [table.file.parent / Path(name).expanduser() for name in table.texts(key)]
+    paths = [table.file.parent / typed_path(name) for name in table.texts(key)]
     for path in paths:
         if not path.exists():
             missing = next(each for each in (path, *path.parents) if each.parent.is_dir())
@@ -153,13 +156,19 @@ def _patch(table: Table, project: Project) -> PatchInfo:
     if trouble := trouble_with(install, project.pythonpath, bool(project.requirements)):
         raise table.wrong("install", trouble)
     package, affects = _gate(table)
+    locked = re.findall(r"^[\w.-]+", locks.nearest_lock(max(PINNED, key=Version)), re.MULTILINE)
+    packages = [*locked, *(canonicalize_name(Requirement(r).name) for r in project.requirements)]
+    if package not in packages:
+        raise table.wrong("affects", unknown_name("package", package, packages))
     scenarios = _scenario_ids(table, project.catalog, is_feature)
     symptom = table.text("symptom") or f"Installed by {install}."
     return PatchInfo(id, symptom, affects, "unknown", (), scenarios, package, install, is_feature)
 
 
 def _gate(table: Table) -> tuple[str, str]:
-    gate = ",".join(table.texts("affects"))
+    if len(gates := table.texts("affects")) > 1:
+        raise table.wrong("affects", "give one specifier, and leave releases out with !=")
+    gate = "".join(gates)
     try:
         package, specifier = split_gate(gate)
         if gate and not specifier:

@@ -28,6 +28,8 @@ def setting(run: Run) -> str:
     reach = f", up to mlx-lm {releases[-1]}" if releases else ""
     parts = [f"Run on {conditions(run, newest)}{reach}."]
     parts += [_origin(target) for target in run.targets if target.commit]
+    interpreters = [target for target in run.targets if target.kind == "interpreter"]
+    parts += [f"{each.id} has an mlx-lm that calls itself {each.mlx_lm}." for each in interpreters]
     return " ".join(parts + ["This is not a Metal result."] * (newest.device != "metal"))
 
 

@@ -15,7 +15,7 @@ from packaging.version import InvalidVersion, Version
 
 from stopgap_harness.credentials import without_credentials
 from stopgap_harness.errors import NoAnswer, UsageError
-from stopgap_harness.files import cache_folder
+from stopgap_harness.files import cache_folder, typed_path
 from stopgap_harness.processes import capture
 
 UPSTREAM = "https://github.com/ml-explore/mlx-lm"
@@ -38,7 +38,7 @@ class Repository:
 
     @classmethod
     def at(cls, place: str) -> "Repository":
-        if (folder := Path(place).expanduser()).is_dir():
+        if (folder := typed_path(place)).is_dir():
             repository = cls(folder.resolve(), place)
             if repository._git("rev-parse", "--git-dir").returncode != 0:
                 raise UsageError(f"{place} is not a git repository")

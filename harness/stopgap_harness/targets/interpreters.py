@@ -1,6 +1,7 @@
 """An interpreter of the user's as a target. Nothing is installed in it or written near it."""
 
 import json
+import os
 import re
 import subprocess
 from dataclasses import dataclass
@@ -36,6 +37,9 @@ class Interpreter(Testable):
         path = path.absolute()  # Not resolved: a virtual environment's Python is a link out of it.
         if not re.match("python|pypy", path.name, re.IGNORECASE):
             raise UsageError(f"{path} is not named like a Python interpreter")
+        for folder in filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)):
+            if Path(folder, "mlx_lm").is_dir():
+                raise UsageError(f"PYTHONPATH puts {folder} first: give that folder as the target")
         try:
             command = [str(path), "-B", "-c", _INQUIRY]
             said = subprocess.check_output(
@@ -76,7 +80,9 @@ class Interpreter(Testable):
         return self.path
 
     def setup(self) -> Setup:
-        return Setup(tools=str(self.tools), bytecode=str(cache_folder("bytecode")))
+        return Setup(
+            tools=str(self.tools), bytecode=str(cache_folder("bytecode")), home=str(self.source)
+        )
 
     def code(self) -> Path:
         return self.source

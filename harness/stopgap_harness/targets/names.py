@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stopgap_harness.errors import UsageError
+from stopgap_harness.files import typed_path
 from stopgap_harness.targets.environments import Environment, Testable
 from stopgap_harness.targets.git import UPSTREAM, Repository
 from stopgap_harness.targets.index import latest_release
@@ -37,9 +38,11 @@ class Names:
             repository, commit, requested = self.commit(name)
             return Tree.of_commit(repository, commit, self.requirements, requested)
         if name != "latest" and not looks_like_release(name) and name.strip():
-            path = Path(name).expanduser()
+            path = typed_path(name)
             if path.exists() or ("/" in name and "://" not in name):
                 return self._at(path)
+            if re.fullmatch(r"[0-9a-f]{7,40}|main|master|HEAD", name):
+                raise UsageError(f"{name!r} is not a release: for a git ref, write git:{name}")
         return Environment(release_named(name), self.requirements)
 
     def commit(self, name: str) -> tuple[Repository, str, str]:

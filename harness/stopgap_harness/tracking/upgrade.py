@@ -24,7 +24,7 @@ def compare(findings: Findings, old: Target, new: Target) -> Upgrade:
     for patch in run.patches:
         before, after = (findings.verdict(patch.id, target) for target in (old, new))
         is_carried = before.gate or before.verdict == "needed"
-        if can_go(run, patch, new, after):
+        if can_go(run, patch, old, new, after):
             if is_carried:
                 upgrade.drop.append(patch.id)
             continue
@@ -38,14 +38,17 @@ def compare(findings: Findings, old: Target, new: Target) -> Upgrade:
             why = f"{after.verdict.replace('_', ' ')}: {after.reason}"
             is_doubtful = after.verdict == "droppable"
             upgrade.unsettled[patch.id] = (
-                "no scenario of it was seen to fail" if is_doubtful else why
+                "no scenario is seen to fail before and to hold after" if is_doubtful else why
             )
     return upgrade
 
 
-def can_go(run: Run, patch: PatchInfo, target: Target, verdict: Verdict) -> bool:
-    """A harmful patch can go only if its fault has gone too."""
-    stock = run.results_of(target, STOCK)
+def can_go(run: Run, patch: PatchInfo, old: Target, new: Target, verdict: Verdict) -> bool:
+    """Only if what showed its fault is seen to hold. That goes for a harmful patch too."""
+    before, stock = run.results_of(old, STOCK), run.results_of(new, STOCK)
+    showed = [id for id in patch.scenarios if id in before and before[id].outcome == "violated"]
+    if any(id not in stock or stock[id].outcome != "holds" for id in showed):
+        return False
     outcomes = {stock[id].outcome if id in stock else None for id in patch.scenarios}
     is_sound = outcomes <= {"holds", "not_applicable"}
     if patch.feature or is_unproven(run, patch.id):

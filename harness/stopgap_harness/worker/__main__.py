@@ -1,6 +1,6 @@
 """Runs the job in the current folder: choose the device, set up the arm, run pytest."""
 
-import importlib.util
+import importlib
 import os
 import platform
 import signal
@@ -14,7 +14,8 @@ from stopgap_harness.bench.settings import RESULTS
 from stopgap_harness.server_settings import ServerSettings
 from stopgap_harness.worker import own_patches
 from stopgap_harness.worker.attributes import Watch
-from stopgap_harness.worker.protocol import Events, Job, Setup
+from stopgap_harness.worker.guard import Guard
+from stopgap_harness.worker.protocol import Events, Job
 
 
 def main() -> None:
@@ -24,12 +25,14 @@ def main() -> None:
     if job.setup.tools:
         sys.path.insert(0, job.setup.tools)  # Not on PYTHONPATH: a server must not get them.
     sys.path[:0] = job.pythonpath
+    guard = Guard(job.setup)
     if ServerSettings.from_environment(os.environ).url is None:
         events.send(facts=_facts(job))
-        _check_code(job.setup)
+        guard.check_start()
+        guard.watch = Watch() if job.arm == "stock" and job.watch_changes else None
         _use_device(job.device)
         _set_up_arm(job, events)
-    _run_scenarios(job, events, folder)
+    _run_scenarios(job, events, folder, guard)
     events.send(done=True)
 
 
@@ -56,16 +59,6 @@ def _facts(job: Job) -> dict[str, object]:
         "python": platform.python_version(),
         "compile_enabled": "MLX_DISABLE_COMPILE" not in os.environ,
     }
-
-
-def _check_code(setup: Setup) -> None:
-    """Other code's results under this target's name could let a needed patch go."""
-    if setup.release and (installed := version("mlx-lm")) != setup.release:
-        raise RuntimeError(f"this is mlx-lm {installed}, not {setup.release}: delete {sys.prefix}")
-    if home := setup.source or (setup.release and sys.prefix):
-        spec = importlib.util.find_spec("mlx_lm")
-        if not (spec and Path(str(spec.origin)).is_relative_to(home)):
-            raise RuntimeError(f"mlx_lm would not be imported from {home}")
 
 
 def _use_device(device: str) -> None:
@@ -110,7 +103,7 @@ def _apply_ours(job: Job, events: Events) -> None:
         mlx_stopgap.apply()
 
 
-def _run_scenarios(job: Job, events: Events, folder: Path) -> None:
+def _run_scenarios(job: Job, events: Events, folder: Path, guard: Guard) -> None:
     import pytest
 
     from stopgap_harness.kit import plugin
@@ -129,7 +122,9 @@ def _run_scenarios(job: Job, events: Events, folder: Path) -> None:
         options += ["-p", "pytest_benchmark.plugin", f"--benchmark-json={RESULTS}"]
         pytest.main([*options, str(benchmarks)], plugins=[plugin, FailureReporter(events)])
     else:
-        pytest.main([*options, *files], plugins=[plugin, Reporter(job, events, folder)])
+        pytest.main(
+            [*options, *files], plugins=[plugin, Reporter(job, events, folder, guard.objection)]
+        )
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ class Setup:
     source: str | None = None  # A folder whose mlx_lm goes ahead of the installed one.
     tools: str | None = None  # A folder with pytest, for an interpreter that is not ours.
     bytecode: str | None = None  # Where that interpreter may write its bytecode.
+    home: str | None = None  # Where its mlx_lm is.
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import resource
 import sys
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,14 @@ from stopgap_harness.worker.protocol import Events, Job, log_file
 
 
 class Reporter:
-    def __init__(self, job: Job, events: Events, folder: Path) -> None:
+    def __init__(
+        self,
+        job: Job,
+        events: Events,
+        folder: Path,
+        objection: Callable[[], str | None] = lambda: None,
+    ) -> None:
+        self._objection = objection
         self._files = job.scenario_files
         self._events = events
         self._log = log_file(folder)
@@ -52,6 +59,8 @@ class Reporter:
         self._fate = _error("it ended without calling expect()")
         finished = yield
         metrics = item.stash.get(RECORD, Record()).metrics | {"worker_peak_mb": _peak_megabytes()}
+        if objection := self._objection():
+            self._fate = _error(objection)
         self._send(_scenario_id(item), self._fate, metrics)
         return finished
 
