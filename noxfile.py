@@ -99,8 +99,8 @@ def refresh_report(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def measure(session: nox.Session) -> None:
-    """Measure the harness's time and memory, and what apply() adds to a start-up."""
-    python(session, "scripts.measure")
+    """Measure the figures of docs/measurements.md. Takes the names of some."""
+    python(session, "scripts.measure", *session.posargs)
 
 
 def split_options(session: nox.Session) -> tuple[argparse.Namespace, list[str]]:

@@ -1,20 +1,33 @@
-"""Measures the costs that docs/measurements.md states. Run it with `nox -s measure`."""
+"""Measures what docs/measurements.md states: `nox -s measure -- [NAME]...`."""
 
+import ast
+import gc
 import json
-import os
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
+from typing import Any
 
-import mlx_stopgap
+from stopgap_harness.targets import sources
 from stopgap_harness.targets.environments import Environment
+from stopgap_harness.targets.uv import run_uv
+from stopgap_harness.worker.protocol import Setup
 from stopgap_harness.workspace import new_workspace
 
-RELEASES = ("0.30.7", "0.31.3", "0.32.2")
-ROUNDS = 5
+RELEASES = ("0.31.3", "0.32.2")
+THREE_PATCHES = (
+    "-p",
+    "batch-row-alignment",
+    "-p",
+    "xtc-row-threshold",
+    "-p",
+    "stop-match-sequence",
+)
 
 TIME_APPLY = """
 import time, mlx_lm
@@ -24,50 +37,126 @@ imported = time.perf_counter()
 mlx_stopgap.apply()
 print(imported - began, time.perf_counter() - imported)
 """
+# Makes each step of a generator take a tenth longer.
+SLOWDOWN = """
+def _slowly(self, step=BatchGenerator.next):
+    began = time.perf_counter()
+    responses = step(self)
+    until = began + (time.perf_counter() - began) / 0.9
+    while time.perf_counter() < until:
+        pass
+    return responses
+
+BatchGenerator.next = _slowly
+"""
 
 
 def timed(*command: str | Path) -> tuple[float, bytes]:
     began = time.perf_counter()
-    output = subprocess.run(command, capture_output=True, check=True).stdout
+    output = subprocess.run(command, capture_output=True).stdout
     return time.perf_counter() - began, output
 
 
-def one_round(release: str, scratch: str) -> dict[str, float]:
-    python = Environment(release).ensure()
-    import_seconds, _ = timed(python, "-c", "import mlx_lm")
-    run = ["-m", "stopgap_harness", "run", "-t", release, "--json", "--out", scratch]
-    run_seconds, report = timed(sys.executable, *run)
-    # With bytecode, as in an installed package. The first round writes it.
-    variables = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
-    variables["PYTHONPATH"] = str(Path(mlx_stopgap.__file__).parents[1])
-    ours, apply = map(
-        float, subprocess.check_output([python, "-c", TIME_APPLY], env=variables).split()
-    )
-    peaks = [result["metrics"]["worker_peak_mb"] for result in json.loads(report)["results"]]
-    return {
-        "import mlx_lm (s)": import_seconds,
-        "warm run (s)": run_seconds,
-        "run / import": run_seconds / import_seconds,
-        "largest worker (MB)": max(peaks),
-        "import mlx_stopgap (ms)": ours * 1000,
-        "apply() (ms)": apply * 1000,
-    }
+def stopgap(*arguments: str | Path) -> tuple[float, Any]:
+    seconds, output = timed(sys.executable, "-m", "stopgap_harness", *arguments, "--json")
+    if "error" in (document := json.loads(output)):
+        sys.exit(document["error"])
+    return seconds, document
 
 
-def compare_servers(release: str) -> None:
+def one_import() -> float:
+    python = Environment(RELEASES[-1]).ensure()
+    return statistics.median(timed(python, "-c", "import mlx_lm")[0] for _ in range(3))
+
+
+def start_up(scratch: Path) -> None:
+    for release in RELEASES:
+        for label, source in (("tested", None), ("probed", str(sources.of_release(release)))):
+            with new_workspace() as workspace:
+                variables = workspace.variables(scratch, Setup(source=source))
+                command = [str(Environment(release).ensure()), "-c", TIME_APPLY]
+                # The first round writes the bytecode that an installed package has.
+                _, *rounds = (subprocess.check_output(command, env=variables) for _ in range(6))
+            columns = zip(*(map(float, each.split()) for each in rounds), strict=True)
+            ours, apply = (statistics.median(column) * 1000 for column in columns)
+            print(f"{release} {label}: import mlx_stopgap {ours:.1f} ms, apply() {apply:.1f} ms")
+
+
+def matrix(scratch: Path) -> None:
+    for label, selection in (("three patches", THREE_PATCHES), ("everything", ())):
+        before = one_import()
+        seconds, report = stopgap("run", *selection, "--out", scratch)
+        unit = (before + one_import()) / 2
+        peak = max(result["metrics"]["worker_peak_mb"] for result in report["results"])
+        print(f"{label}: {seconds:.0f} s, {seconds / unit:.0f} imports of {unit:.2f} s, ", end="")
+        print(f"{len(report['results'])} results, largest worker {peak} MB")
+
+
+def isolation(scratch: Path) -> None:
+    run = ("run", "-t", RELEASES[-1], "--out", str(scratch))
+    (fast, shared), (slow, alone) = stopgap(*run), stopgap(*run, "--isolate", "--jobs", "1")
+    outcomes = [[result["outcome"] for result in each["results"]] for each in (shared, alone)]
+    print(f"{fast:.0f} s against {slow:.0f} s; the same outcomes: {outcomes[0] == outcomes[1]}")
+
+
+def servers(scratch: Path) -> None:
     script = Path(__file__).with_name("server_throughput.py")
-    with new_workspace() as workspace:
-        variables = workspace.variables(workspace.new_worker_folder())
-        subprocess.run([Environment(release).ensure(), script], env=variables, check=True)
+    for release in RELEASES:
+        with new_workspace() as workspace:
+            command = [Environment(release).ensure(), script]
+            subprocess.run(command, env=workspace.variables(scratch), check=True)
+
+
+def calibration(scratch: Path) -> None:
+    same, slowed = (scratch / name for name in ("same", "slowed"))
+    for tree in (same, slowed):
+        shutil.copytree(sources.of_release(RELEASES[-1]), tree)
+    with (slowed / "mlx_lm" / "generate.py").open("a") as file:
+        file.write(SLOWDOWN)
+    findings: Counter[tuple[str, str]] = Counter()
+    for _ in range(20):
+        targets = ("-t", same, "-t", same, "-t", slowed)
+        _, report = stopgap("bench", *targets, "--variant=plain", "--batch=8", "--out", scratch)
+        for each in report["bench"]["comparisons"]:
+            if each["side"].endswith("stock") and each["metric"] == "decode_tokens_per_s":
+                findings["slowed" if "slowed" in each["side"] else "itself", each["finding"]] += 1
+    print(
+        *(f"{side}: {found} {count}" for (side, found), count in sorted(findings.items())), sep="; "
+    )
+
+
+def rendering(scratch: Path) -> None:
+    for count in (1, 10, 100):
+        (folder := scratch / str(count)).mkdir()
+        for number in range(count):
+            shutil.copy("reports/linux-x86_64-cpu.json", folder / f"{number}.json")
+        print(f"{count} runs: {stopgap('report', folder, '--out', scratch)[0]:.2f} s")
+
+
+def audit(scratch: Path) -> None:
+    for package in ("mlx-openai-server==1.8.1", "rapid-mlx==0.16.10"):
+        folder = scratch / package / "0"
+        run_uv("pip", "install", "--no-deps", "--python-version=3.12", "--target", folder, package)
+        stopgap("audit", folder, *RELEASES)
+        for copies in (1, 10):
+            for number in range(1, copies):
+                shutil.copytree(folder, folder.with_name(str(number)))
+            gc.disable()  # As the audit does.
+            began = time.perf_counter()
+            for file in folder.parent.rglob("*.py"):
+                ast.parse(file.read_bytes())
+            parsing = time.perf_counter() - began
+            seconds, _ = stopgap("audit", folder.parent, *RELEASES)
+            print(f"{package} x{copies}: {seconds:.2f} s, {seconds / parsing:.1f} times ast's")
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        for release in RELEASES:
-            _warm_up, *rounds = (one_round(release, scratch) for _ in range(1 + ROUNDS))
-            medians = {name: statistics.median(each[name] for each in rounds) for name in rounds[0]}
-            print(release, *(f"{name}: {value:.1f}" for name, value in medians.items()), sep=" | ")
-            compare_servers(release)
+    everything = [start_up, matrix, isolation, servers, calibration, rendering, audit]
+    by_name = {each.__name__: each for each in everything}
+    for name in sys.argv[1:] or by_name:
+        print(f"== {name}", flush=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            by_name[name](Path(scratch))
 
 
 if __name__ == "__main__":

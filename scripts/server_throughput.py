@@ -13,7 +13,7 @@ from stopgap_harness.served_model.folder import write_model
 from stopgap_harness.served_model.script import Cue
 from stopgap_harness.server_settings import ServerSettings
 
-ROUNDS = 150
+ROUNDS = 200
 AT_ONCE = 4
 REQUESTS = 8
 TOKENS = 64

@@ -96,7 +96,9 @@ def test_saving_overwrites_nothing(tmp_path):
     findings = assess(made_up_run({"1": NEEDED}))
     store.save(findings, tmp_path)
     store.save(findings, tmp_path)
-    assert sorted(file.suffix for file in tmp_path.iterdir()) == [".json", ".json", ".md", ".md"]
+    assert sorted(file.suffix for file in tmp_path.iterdir()) == sorted(
+        [".json", ".md", ".html", ".xml"] * 2
+    )
 
 
 def test_an_interrupted_write_leaves_no_file(tmp_path, monkeypatch):

@@ -160,7 +160,7 @@ def report(arguments: Namespace) -> Exit:
     groups = [
         replace(
             assess(store.merge(store.agreeing(alike, skip))),
-            history=history_of(alike) if len(alike) > 1 else (),
+            history=history_of(alike),
         )
         for alike in store.by_conditions(store.load(arguments.places or [store.latest()], skip))
     ]

@@ -16,6 +16,9 @@ class Moment:
 
 def history_of(runs: Sequence[Run]) -> list[Moment]:
     """Takes runs oldest first. A change is against the last run of that patch on that target."""
+    targets = [target.id for run in runs for target in run.targets]
+    if len(set(targets)) == len(targets):
+        return []  # These are the parts of one run.
     last: dict[tuple[str, str], str] = {}
     moments = []
     for run in runs:

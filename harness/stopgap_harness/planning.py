@@ -1,6 +1,7 @@
 """From a command's parsed options to the plan of a run."""
 
 import os
+import sys
 from argparse import Namespace
 from collections.abc import Sequence
 
@@ -39,7 +40,7 @@ def plan_for(arguments: Namespace, project: Project, target_names: Sequence[str]
         weights=weights,
         timeout=arguments.timeout or (TIMEOUT_WITH_WEIGHTS if weights else TIMEOUT),
         # Each worker holds its own copy of real weights.
-        jobs=arguments.jobs or (1 if weights else min(os.cpu_count() or 1, MOST_JOBS)),
+        jobs=arguments.jobs or (1 if weights else _jobs_at_hand()),
         # To name a scenario in full is to ask for it. A glob is not.
         may_crash=[s.id for s in catalog.scenarios] if arguments.may_crash else arguments.scenarios,
         resume=arguments.resume,
@@ -48,6 +49,13 @@ def plan_for(arguments: Namespace, project: Project, target_names: Sequence[str]
     )
     _check_server_options(arguments, plan)
     return plan
+
+
+def _jobs_at_hand() -> int:
+    """A core and a gigabyte for each."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    gigabytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**30
+    return max(1, min(cores, gigabytes, MOST_JOBS))
 
 
 def _check_server_options(arguments: Namespace, plan: Plan) -> None:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from importlib.util import resolve_name
 
 from stopgap_harness.audit.api import Function, is_mlx_lm
+from stopgap_harness.audit.ledger import Ledger
 from stopgap_harness.audit.values import (
     NOTHING,
     Ref,
@@ -16,7 +17,6 @@ from stopgap_harness.audit.values import (
     Values,
     concerns_mlx_lm,
     is_class_name,
-    is_computed,
     refs_in,
     texts_in,
     upstream_first,
@@ -43,8 +43,7 @@ class Reader(ast.NodeVisitor):
         public_names: Callable[[str], Iterable[str]],
     ) -> None:
         """`exported` says what a dotted name in the project's other files stands for."""
-        self.uses: list[Use] = []
-        self.unresolved: list[tuple[int, str]] = []
+        self.found = Ledger()
         self.globals: dict[str, Values] = {}
         self._package, self._exported, self._public_names = package, exported, public_names
         self._scope: Scope = ChainMap(self.globals)
@@ -52,9 +51,6 @@ class Reader(ast.NodeVisitor):
         self._waiting: list[tuple[Function | ast.Lambda, Scope, Values]] = []
         self._functions: set[str] = set()
         self._reading = ""
-        # Strings that name something of mlx-lm, and those of them that need no mention.
-        self._mentions: set[tuple[int, str]] = set()
-        self._explained: set[str] = set()
         # What the file's own functions are given, by place or keyword, and what they return.
         self._flows: dict[tuple[str, int | str | None], Values] = {}
 
@@ -62,14 +58,11 @@ class Reader(ast.NodeVisitor):
         """Again, as long as more of mlx-lm is found to pass through the file's own functions."""
         for _ in range(4):
             known = dict(self._flows)
-            self.uses, self.unresolved, self._waiting = [], [], []
+            self.found, self._waiting = Ledger(), []
             self._scope, self._declared_global = ChainMap(self.globals), set()
             self._read_once(module)
             if self._flows == known:
                 break
-        used = {use.ref.dotted for use in self.uses} | self._explained
-        left = [(line, text) for line, text in self._mentions if text not in used]
-        self.unresolved += [(line, f"{text!r} is named in a string") for line, text in left]
 
     def _read_once(self, module: ast.Module) -> None:
         self.visit(module)
@@ -109,13 +102,13 @@ class Reader(ast.NodeVisitor):
 
     def visit_ClassDef(self, node: ast.ClassDef) -> None:
         bases = upstream_in(self._visit_all(node.bases))
-        self._note(node, "subclass", bases)
+        self.found.note(node, "subclass", bases)
         selves: Values = frozenset(Ref(base.dotted, is_instance=True) for base in bases)
         enclosing, self._scope = self._scope, self._scope.new_child()
         for statement in node.body:
             if isinstance(statement, Function):
                 overridden = [base.child(statement.name) for base in bases]
-                self._note(statement, "subclass", overridden, is_optional=True)
+                self.found.note(statement, "subclass", overridden, is_optional=True)
                 self._visit_all(statement.decorator_list)
                 self._waiting.append((statement, enclosing, selves))
             else:
@@ -124,7 +117,7 @@ class Reader(ast.NodeVisitor):
                     each.id for each in getattr(statement, "targets", ()) if hasattr(each, "id")
                 ]
                 overridden = [base.child(name) for base in bases for name in names]
-                self._note(statement, "subclass", overridden, is_optional=True)
+                self.found.note(statement, "subclass", overridden, is_optional=True)
         self._scope = enclosing
         self._bind(node.name, selves)  # So that a class derived from this one is followed too.
 
@@ -133,7 +126,7 @@ class Reader(ast.NodeVisitor):
 
     def visit_Import(self, node: ast.Import) -> None:
         for alias in node.names:
-            self._note(node, "import", [Ref(alias.name, is_module=True)])
+            self.found.note(node, "import", [Ref(alias.name, is_module=True)])
             bound = alias.name if alias.asname else alias.name.partition(".")[0]
             self._bind(alias.asname or bound, frozenset([Ref(bound, is_module=True)]))
 
@@ -142,12 +135,12 @@ class Reader(ast.NodeVisitor):
             module = resolve_name("." * node.level + (node.module or ""), self._package)
             for alias in node.names:
                 if alias.name == "*":
-                    self._note(node, "import", [Ref(module, is_module=True)])
+                    self.found.note(node, "import", [Ref(module, is_module=True)])
                     for name in self._public_names(module):
                         self._bind(name, self._member(Ref(module), name))
                 else:
                     values = self._member(Ref(module), alias.name)
-                    self._note(
+                    self.found.note(
                         alias, "import", [r for r in upstream_in(values) if not r.is_instance]
                     )
                     self._bind(alias.asname or alias.name, values)
@@ -186,19 +179,19 @@ class Reader(ast.NodeVisitor):
         self._flow(
             self._reading, None, frozenset(r for r in upstream_in(values) if not r.via_instance)
         )
-        self._note_escape(node, values)
+        self.found.note_escape(node, values)
 
     def visit_Constant(self, node: ast.Constant) -> Values:
         if not (isinstance(text := node.value, str) and _NAME.fullmatch(text)):
             return NOTHING
         if text.startswith("mlx_lm."):
-            self._mentions.add((node.lineno, text))
+            self.found.mentions.add((node.lineno, text))
         return frozenset([text])
 
     def visit_BinOp(self, node: ast.BinOp) -> Values:
         left, right = texts_in(self.visit(node.left)), texts_in(self.visit(node.right))
         starts = [text for text in left if is_mlx_lm(text) and isinstance(node.op, ast.Add)]
-        self._explained.update(starts)
+        self.found.explained.update(starts)
         return frozenset(start + end for start in starts for end in right or ["{}"])
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> Values:
@@ -227,15 +220,15 @@ class Reader(ast.NodeVisitor):
     def visit_Attribute(self, node: ast.Attribute) -> Values:
         owners = self._owners(node.value)
         if node.attr in _ON_ANYTHING:
-            self._note_escape(node, frozenset(owners if node.attr == "__dict__" else ()))
+            self.found.note_escape(node, frozenset(owners if node.attr == "__dict__" else ()))
             return NOTHING
         values = NOTHING.union(*(self._member(owner, node.attr) for owner in owners))
-        self._note(node, "attribute", upstream_in(values))
+        self.found.note(node, "attribute", upstream_in(values))
         return values
 
     def visit_Subscript(self, node: ast.Subscript) -> Values:
         container, key = self.visit(node.value), self.visit(node.slice)
-        return self._modules(node, "import", key) if _MODULES in container else NOTHING
+        return self.found.note_modules(node, "import", key) if _MODULES in container else NOTHING
 
     def visit_Call(self, node: ast.Call) -> Values:
         called = self.visit(node.func)
@@ -252,25 +245,25 @@ class Reader(ast.NodeVisitor):
         if any(name in _IMPORTERS for name in names):
             homes = texts_in(second | keywords.get("package", NOTHING))
             relative = {home + name for home in homes for name in texts_in(first) if name[0] == "."}
-            return self._modules(node, "import", frozenset(relative) or first)
+            return self.found.note_modules(node, "import", frozenset(relative) or first)
         if names == ["sys.modules.setdefault"]:
-            return self._modules(node, "inject", first)
+            return self.found.note_modules(node, "inject", first)
         if names == ["sys.modules.update"]:
             keys = [key for each in node.args for key in getattr(each, "keys", ()) if key]
-            return self._modules(node, "inject", self._visit_all(keys))
+            return self.found.note_modules(node, "inject", self._visit_all(keys))
         if names in (["getattr"], ["hasattr"]):
             return self._by_name(node, "attribute", first, second)
         if f".{names[0]}".endswith(tuple(f".{each}" for each in (*_SETTERS, "patch"))):
-            self._note(node, "patch", [Ref(text) for text in texts_in(first)])
+            self.found.note(node, "patch", [Ref(text) for text in texts_in(first)])
             return self._by_name(node, "patch", first, second)
         mutated = [
             ref.dotted.rpartition(".") for ref in upstream_in(called) if not ref.via_instance
         ]
         for owner in (owner for owner, _, method in mutated if method in _MUTATORS):
-            self.uses.append(Use(node.lineno, "patch", Ref(owner), True, is_mutation=True))
+            self.found.uses.append(Use(node.lineno, "patch", Ref(owner), True, is_mutation=True))
         handed = NOTHING.union(*arguments, *keywords.values())
         # A class with the name of one of its attributes is what a patching helper takes.
-        self._note_escape(node, handed, classes_too=bool(texts_in(handed)))
+        self.found.note_escape(node, handed, classes_too=bool(texts_in(handed)))
         classes = [ref for ref in upstream_in(called) if ref.is_instance or is_class_name(ref)]
         return frozenset(Ref(ref.dotted, is_instance=True) for ref in classes)
 
@@ -292,35 +285,25 @@ class Reader(ast.NodeVisitor):
     def _by_name(self, node: ast.Call, kind: UseKind, owners: Values, names: Values) -> Values:
         known = [owner for owner in upstream_in(owners) if not owner.is_instance]
         if known and not texts_in(names):
-            self.unresolved.append((node.lineno, f"{kind} of {known[0].dotted} by a computed name"))
+            self.found.doubts.add((node.lineno, f"{kind} of {known[0].dotted} by a computed name"))
         values = NOTHING.union(
             *(self._member(o, n) for o in refs_in(owners) for n in texts_in(names))
         )
-        self._note(node, kind, upstream_in(values), is_optional=True)
+        self.found.note(node, kind, upstream_in(values), is_optional=True)
         return values
-
-    def _modules(self, node: ast.expr, kind: UseKind, names: Values) -> Values:
-        modules = [Ref(name, is_module=True) for name in texts_in(names)]
-        for module in upstream_in(frozenset(modules)):
-            if is_computed(module):
-                self._explained.add(module.dotted)
-                self.unresolved.append((node.lineno, f"{kind} of {module.dotted}, a computed name"))
-        modules = [module for module in modules if not is_computed(module)]
-        self._note(node, kind, modules)
-        return frozenset(modules)
 
     def _store(self, target: ast.expr, values: Values) -> None:
         if isinstance(target, ast.Name):
             self._bind(target.id, values)
         elif isinstance(target, ast.Attribute):
             members = [self._member(owner, target.attr) for owner in self._owners(target.value)]
-            self._note(target, "patch", upstream_in(NOTHING.union(*members)), is_optional=True)
-            self._note_escape(target, values)
+            self.found.note(target, "patch", upstream_in(NOTHING.union(*members)), is_optional=True)
+            self.found.note_escape(target, values)
         elif isinstance(target, ast.Subscript):
             container, key = self.visit(target.value), self.visit(target.slice)
             if _MODULES in container:
-                self._modules(target, "inject", key)
-            self._note(target, "patch", upstream_in(container))
+                self.found.note_modules(target, "inject", key)
+            self.found.note(target, "patch", upstream_in(container))
         else:
             for element in getattr(target, "elts", ()):
                 self._store(element, values)  # Which goes where is not known.
@@ -329,28 +312,6 @@ class Reader(ast.NodeVisitor):
         names = self.globals if name in self._declared_global else self._scope.maps[0]
         # Added to, not replaced: `except ImportError: X = None` must not hide what X was.
         names[name] = frozenset(sorted(names.get(name, NOTHING) | values, key=upstream_first)[:40])
-
-    def _note(
-        self,
-        node: ast.stmt | ast.expr | ast.alias,
-        kind: UseKind,
-        refs: Iterable[Ref],
-        is_optional: bool = False,
-    ) -> None:
-        self.uses += [Use(node.lineno, kind, r, is_optional) for r in refs if is_mlx_lm(r.dotted)]
-
-    def _note_escape(
-        self, node: ast.stmt | ast.expr, values: Values, classes_too: bool = False
-    ) -> None:
-        for module in upstream_in(values):
-            if not (
-                module.is_module
-                or (classes_too and is_class_name(module) and not module.is_instance)
-            ):
-                continue
-            self.unresolved.append(
-                (node.lineno, f"{module.dotted} is handed on, and may be used out of sight")
-            )
 
     def _visit_all(self, nodes: Iterable[ast.AST]) -> Values:
         return NOTHING.union(*(self.visit(node) or NOTHING for node in nodes))

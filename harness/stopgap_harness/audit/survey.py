@@ -48,8 +48,8 @@ def audit(top: Path, old: Api, new: Api, with_diffs: bool) -> Audit:
     judge = cache(lambda ref: _judge(ref, old, new))
     for file, reader in project.read():
         name = project.name_of(file)
-        result.unresolved += [Unresolved(name, *each) for each in sorted(set(reader.unresolved))]
-        for use in _strongest([each for each in reader.uses if _is_real(each, old)]):
+        result.unresolved += [Unresolved(name, *each) for each in reader.found.unresolved()]
+        for use in _strongest([each for each in reader.found.uses if _is_real(each, old)]):
             change, is_known = judge(use.ref)
             if change and _counts(use, change):
                 diff = _diff(use.ref, old, new) if with_diffs else None

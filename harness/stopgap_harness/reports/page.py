@@ -4,16 +4,14 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from stopgap_harness.bench.figures import Bench, Measurement
 from stopgap_harness.findings import Findings
 from stopgap_harness.notes import is_unproven
-from stopgap_harness.reports import grids, sentences, speeds
+from stopgap_harness.reports import charts, grids, sentences, speeds
 from stopgap_harness.reports.text import printable, short
-from stopgap_harness.results import GATED, STOCK, Arm, PatchInfo, Result, Run, Target
+from stopgap_harness.results import STOCK, Arm, PatchInfo, Result, Run, Target
 from stopgap_harness.verdicts import Verdict
 
 
@@ -22,25 +20,6 @@ class Cell:
     verdict: Verdict
     command: str
     scenarios: list[tuple[str, Result | None, Result | None]]  # On stock, and with the patch.
-
-
-@dataclass(frozen=True)
-class Bar:
-    label: str
-    value: float
-    text: str
-    is_second: bool = False  # Hatched, so that it differs by more than colour.
-    interval: tuple[float, float] | None = None
-
-
-@dataclass(frozen=True)
-class Chart:
-    title: str
-    bars: list[Bar]
-
-    @property
-    def scale(self) -> float:
-        return max([bar.interval[1] if bar.interval else bar.value for bar in self.bars]) or 1
 
 
 def to_html(findings: Findings) -> str:
@@ -54,9 +33,9 @@ def to_html(findings: Findings) -> str:
         targets=run.targets_by_release(),
         answers=_answers(findings),
         cells={p.id: [*_cells(findings, p)] for p in run.patches},
-        reasoning=[*_reasoning_charts(run)],
-        distributions=[*_distribution_charts(run)],
-        throughput=[*_throughput_charts(run.bench)] if run.bench else [],
+        reasoning=[*charts.reasoning(run)],
+        distributions=[*charts.distributions(run)],
+        throughput=[*charts.throughput(run.bench)] if run.bench else [],
         open_faults=_open_faults(findings),
     )
 
@@ -94,66 +73,6 @@ def _command(run: Run, target: Target, patch: PatchInfo) -> str:
     words += ["--repo", target.repository] if target.repository else []
     words += [word for each in target.extra_requirements for word in ("--with", each)]
     return shlex.join(words + (["--model", run.model] if run.model else []))
-
-
-def _reasoning_charts(run: Run) -> Iterator[Chart]:
-    bars, budget = [], None
-    for target in run.targets_by_release():
-        for label, arm in (("stock", STOCK), ("patched", GATED)):
-            result = run.results_of(target, arm).get(grids.HEADLINE)
-            if result and isinstance(tokens := result.metrics.get("reasoning_tokens"), int):
-                budget = result.metrics.get("budget")
-                bars.append(Bar(f"{short(target.id)} {label}", tokens, str(tokens), arm == GATED))
-    if bars:
-        yield Chart(f"Under a budget of {budget}, after a plain request", bars)
-
-
-def _distribution_charts(run: Run) -> Iterator[Chart]:
-    """For each scenario and arm that sampled, the worst fit over all targets and positions."""
-    worst: dict[tuple[str, str], tuple[Result, str, dict[str, Any]]] = {}
-    for result in (each for each in run.all_results if each.arm != "forced"):
-        samples = result.metrics.get("distributions")
-        for name, sample in samples.items() if isinstance(samples, dict) else ():
-            key = result.scenario, result.arm
-            if _is_sample(sample) and sample["p_value"] < worst.get(key, _NO_SAMPLE)[2]["p_value"]:
-                worst[key] = result, name, sample
-    for result, name, sample in (
-        worst[key] for key in sorted(worst, key=lambda k: (k[0], k[1] != "stock"))
-    ):
-        bars = []
-        for token, shares in enumerate(zip(sample["observed"], sample["expected"], strict=False)):
-            for kind, share in (
-                zip(("observed", "expected"), shares, strict=True) if any(shares) else ()
-            ):
-                bars.append(Bar(f"token {token} {kind}", share, f"{share:.0%}", kind == "expected"))
-        arm = "stock" if result.arm == "stock" else "patched"
-        where = f"{short(result.target)}, {name}, {sample['draws']} draws"
-        yield Chart(f"{result.scenario}, {arm}: {result.outcome} ({where})", bars)
-
-
-_NO_SAMPLE = None, None, {"p_value": 2}
-
-
-def _is_sample(sample: object) -> bool:
-    """A project's own scenario may record anything under that name."""
-    return (
-        isinstance(sample, dict) and {"observed", "expected", "draws", "p_value"} <= sample.keys()
-    )
-
-
-def _throughput_charts(bench: Bench) -> Iterator[Chart]:
-    cases: dict[str, list[Measurement]] = {}
-    for each in bench.measurements:
-        if each.metric == "decode_tokens_per_s":
-            cases.setdefault(speeds.case_name(each), []).append(each)
-    for case, figures in cases.items():
-        bars = [
-            Bar(
-                short(m.side), m.median, speeds.show(m), m.side.endswith("patched"), (m.low, m.high)
-            )
-            for m in figures
-        ]
-        yield Chart(f"Decode tokens per second: {case}", bars)
 
 
 def _open_faults(findings: Findings) -> list[tuple[str, str, str, list[str]]]:
