@@ -71,7 +71,8 @@ def one_import() -> float:
 
 def start_up(scratch: Path) -> None:
     for release in RELEASES:
-        for label, source in (("tested", None), ("probed", str(sources.of_release(release)))):
+        shutil.copytree(sources.of_release(release) / "mlx_lm", scratch / release / "mlx_lm")
+        for label, source in (("tested", None), ("probed", str(scratch / release))):
             with new_workspace() as workspace:
                 variables = workspace.variables(scratch, Setup(source=source))
                 command = [str(Environment(release).ensure()), "-c", TIME_APPLY]

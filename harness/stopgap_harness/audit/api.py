@@ -31,6 +31,7 @@ class Symbol:
 class Api:
     root: Path
     _names: dict[object, dict[str, ast.AST]] = field(default_factory=dict)
+    _files: dict[str, Path | None] = field(default_factory=dict)
 
     def find(self, dotted: str, is_module: bool = False) -> Symbol | None:
         """Follows re-exports and base classes. Stops early at what is opaque."""
@@ -91,6 +92,11 @@ class Api:
         return lines[first - 1 : symbol.node.end_lineno]
 
     def file(self, module: str) -> Path | None:
+        if module not in self._files:
+            self._files[module] = self._locate(module)
+        return self._files[module]
+
+    def _locate(self, module: str) -> Path | None:
         path = self.root.joinpath(*module.split("."))
         places = [path / "__init__.py", path.with_name(f"{path.name}.py"), path]
         # By exact name: macOS would find generate.py for `Generate`.

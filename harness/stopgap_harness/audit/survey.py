@@ -15,7 +15,7 @@ from stopgap_harness.audit.changes import Change, change_between
 from stopgap_harness.audit.reader import Reader
 from stopgap_harness.audit.values import NOTHING, Ref, Unresolved, Use, UseKind, Values
 
-_IMPORT = re.compile(rb"^[ \t]*(?:from|import)[ \t][^(\n]*(?:\([^)]*)?", re.MULTILINE)
+_IMPORT = re.compile(r"(?:from [\w.]+ +)?import [^(\n]*(?:\([^)]*)?")
 _KINDS = ["patch", "inject", "subclass", "import", "attribute"]
 
 
@@ -105,7 +105,7 @@ class _Project:
         self._top, self._api, self._result = top, api, result
         self._readers: dict[Path, Reader] = {}
         self._trees: dict[Path, ast.Module] = {}
-        self._importers: defaultdict[str, list[Path]] = defaultdict(list)
+        self._importers: defaultdict[str, list[tuple[Path, str]]] = defaultdict(list)
         self._exports: dict[str, dict[str, Values]] = {}
         self._by_last_name: defaultdict[str, set[str]] = defaultdict(set)
 
@@ -114,13 +114,26 @@ class _Project:
 
     def read(self) -> list[tuple[Path, Reader]]:
         waiting = self._parse_all()
-        for file in waiting:  # It grows.
-            module = files.module_name(file)
-            before = self._exports.get(module, {})
-            self._follow(file, module)
-            if self._exports[module].keys() - before.keys():
-                waiting += self._importers[module.rpartition(".")[2]]
+        while waiting:
+            # By the last part of a module's name, the names of mlx-lm that it has newly taken in.
+            gained: defaultdict[str, set[str]] = defaultdict(set)
+            for file in waiting:
+                module = files.module_name(file)
+                before = self._exports.get(module, {})
+                self._follow(file, module)
+                gained[module.rpartition(".")[2]] |= self._exports[module].keys() - before.keys()
+            waiting = sorted({*self._that_may_use(gained)})
         return sorted(self._readers.items())
+
+    def _that_may_use(self, gained: dict[str, set[str]]) -> Iterator[Path]:
+        for module, names in gained.items():
+            for file, statement in self._importers[module] if names else ():
+                words = set(re.findall(r"\w+|\*", statement))
+                if words & {"*", *names}:
+                    yield file
+                elif module in re.findall(r"\w+", statement.partition("import")[2]):
+                    source = file.read_bytes()  # It imports the module whole.
+                    yield from [file] * any(f".{name}".encode() in source for name in names)
 
     def _parse_all(self) -> list[Path]:
         """Return the files that name mlx-lm."""
@@ -137,9 +150,9 @@ class _Project:
             if b"mlx_lm" in source:
                 naming.append(file)
                 self._trees[file] = tree
-            imports = b" ".join(_IMPORT.findall(source)).decode(errors="replace")
-            for word in set(re.findall(r"\w+", imports)):
-                self._importers[word].append(file)
+            for statement in set(_IMPORT.findall(source.decode(errors="replace"))):
+                for word in set(re.findall(r"\w+", statement)):
+                    self._importers[word].append((file, statement))
         for each in unreadable:
             self._give_up(Path(each.filename), each)
         return naming
