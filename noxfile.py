@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 import tomllib
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 
 import nox
@@ -39,7 +40,7 @@ def summary(session: nox.Session) -> None:
     """Merge the releases that scenarios-mlxlm has just run. It follows by itself."""
     options, _ = split_options(session)
     if options.target:
-        stopgap(session, "run", *session.posargs)
+        stopgap(session, "run", *arguments_of(session))
     elif any(PARTS.glob("*.json")):
         stopgap(session, "report", str(PARTS), "--out", options.out, *["--json"] * options.json)
     else:
@@ -49,7 +50,7 @@ def summary(session: nox.Session) -> None:
 @nox.session(default=False)
 def benchmarks(session: nox.Session) -> None:
     """Compare throughput, stock and patched and across releases. Takes `stopgap bench` options."""
-    stopgap(session, "bench", *session.posargs)
+    stopgap(session, "bench", *arguments_of(session))
 
 
 @nox.session(default=False)
@@ -109,7 +110,13 @@ def split_options(session: nox.Session) -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("-t", "--target")
     parser.add_argument("--out", default="reports/runs")
     parser.add_argument("--json", action="store_true")
-    return parser.parse_known_args(session.posargs)
+    return parser.parse_known_args(arguments_of(session))
+
+
+def arguments_of(session: nox.Session) -> list[str]:
+    """Targets that come before any option need no -t."""
+    targets = list(takewhile(lambda word: not word.startswith("-"), session.posargs))
+    return [f"--target={name}" for name in targets] + session.posargs[len(targets) :]
 
 
 def stopgap(session: nox.Session, *arguments: str) -> None:

@@ -50,7 +50,12 @@ def test_an_installed_command_works_from_any_folder(tmp_path, package):
 
 
 @pytest.mark.parametrize(
-    "arguments", [["scenarios-mlxlm(0.31.3)", "--"], ["scenarios-mlxlm", "--", "-t", "v0.31.3"]]
+    "arguments",
+    [
+        ["scenarios-mlxlm(0.31.3)", "--"],
+        ["scenarios-mlxlm", "--", "-t", "v0.31.3"],
+        ["scenarios-mlxlm", "--", "0.31.3"],
+    ],
 )
 def test_nox_runs_a_release_and_one_summary(tmp_path, arguments):
     printed = call(ROOT / "nox", "-s", *arguments, *QUICK, "--out", tmp_path, cwd=ROOT)

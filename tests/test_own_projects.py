@@ -224,3 +224,9 @@ def test_a_scenario_that_changes_what_is_tested_spoils_only_itself(theirs, first
     report = run(theirs, "-t", "0.31.3", "-s", "mine", "-s", "mixed-processor-slots")
     assert cause in report.result("mine")["detail"]
     assert report.verdict("0.31.3", "slot-guard") == ("needed", True)
+
+
+def test_a_users_words_print_in_any_locale(theirs):
+    (theirs / "pyproject.toml").write_text(PAGE["toml"] + 'symptom = "café"')
+    text, _ = start_stopgap(theirs, "list", PYTHONIOENCODING="ascii").communicate()
+    assert "caf\\xe9" in text

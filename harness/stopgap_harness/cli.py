@@ -1,6 +1,7 @@
 """The `stopgap` command line, and its one error boundary."""
 
 import argparse
+import io
 import signal
 import sys
 import traceback
@@ -21,6 +22,8 @@ _STATUSES = (
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A locale may lack a user's letters.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # A closed pipe must not read as status 1.
     for request_to_end in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(request_to_end) != signal.SIG_IGN:  # As under nohup.
