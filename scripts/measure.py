@@ -94,7 +94,7 @@ def matrix(scratch: Path) -> None:
 
 
 def isolation(scratch: Path) -> None:
-    run = ("run", "-t", RELEASES[-1], "--out", str(scratch))
+    run = ("run", "-t", RELEASES[-1], *THREE_PATCHES, "--out", str(scratch))
     (fast, shared), (slow, alone) = stopgap(*run), stopgap(*run, "--isolate", "--jobs", "1")
     outcomes = [[result["outcome"] for result in each["results"]] for each in (shared, alone)]
     print(f"{fast:.0f} s against {slow:.0f} s; the same outcomes: {outcomes[0] == outcomes[1]}")
