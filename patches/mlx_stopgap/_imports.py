@@ -9,14 +9,20 @@ from types import ModuleType
 class _Watcher:
     def __init__(self) -> None:
         self.waiting: list[tuple[str, Callable[[], None]]] = []
+        self._is_asking = False
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if not any(name == awaited for awaited, _ in self.waiting):
+        if self._is_asking or not any(name == awaited for awaited, _ in self.waiting):
             return None
-        others = [finder for finder in sys.meta_path if finder is not self]
-        spec = next(filter(None, (each.find_spec(name, path, target) for each in others)), None)
+        # Another import hook may ask us in turn. Python holds its import lock meanwhile.
+        self._is_asking = True
+        try:
+            specs = (finder.find_spec(name, path, target) for finder in sys.meta_path)
+            spec = next(filter(None, specs), None)
+        finally:
+            self._is_asking = False
         if spec is not None and spec.loader is not None:
             execute = spec.loader.exec_module
 

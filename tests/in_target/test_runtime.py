@@ -179,3 +179,20 @@ def test_the_server_is_patched_only_once_it_is_imported(between, printed):
     steps = [APPLY, "import sys; assert 'mlx_lm.server' not in sys.modules", between]
     done = python("-c", "\n".join([*steps, "from mlx_lm import server", f"print({IS_PATCHED})"]))
     assert (done.stdout.strip(), done.stderr) == (printed, "")
+
+
+ANOTHER_HOOK = """
+import sys
+class Hook:
+    def find_spec(self, *arguments):
+        others = (each.find_spec(*arguments) for each in sys.meta_path if each is not self)
+        return next(filter(None, others), None)
+sys.meta_path.insert(0, Hook())
+"""
+
+
+@pytest.mark.on("==0.32.2")
+@pytest.mark.parametrize("steps", [[APPLY, ANOTHER_HOOK], [ANOTHER_HOOK, APPLY]])
+def test_waiting_for_the_server_gets_on_with_another_import_hook(steps):
+    done = python("-c", "\n".join([*steps, "from mlx_lm import server", f"print({IS_PATCHED})"]))
+    assert done.stdout.strip() == "True", done.stderr[-300:]
