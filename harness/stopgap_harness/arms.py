@@ -6,7 +6,7 @@ import signal
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from subprocess import Popen
 from typing import IO, Any
@@ -79,23 +79,25 @@ class ArmRunner:
     def learn(self, facts: dict[str, Any]) -> None:
         self.facts |= as_fields(facts)
 
-    async def run(self, arm: Arm, scenarios: Sequence[ScenarioInfo]) -> list[Result]:
+    async def run(
+        self, arm: Arm, scenarios: Sequence[ScenarioInfo], core: int | None = None
+    ) -> list[Result]:
         fates: dict[str, dict[str, Any]] = {}
         while pending := [scenario for scenario in scenarios if scenario.id not in fates]:
             # A project's own files can import anything, so they never share a worker with ours.
             alike = [each for each in pending if each.own == pending[0].own]
-            fates |= await self._run_worker(arm, alike[:1] if self.isolate else alike)
+            fates |= await self._run_worker(arm, alike[:1] if self.isolate else alike, core)
         return [
             Result(target=self.target, arm=arm.name, patch=arm.patch, **fates[scenario.id])
             for scenario in scenarios
         ]
 
     async def _run_worker(
-        self, arm: Arm, scenarios: Sequence[ScenarioInfo]
+        self, arm: Arm, scenarios: Sequence[ScenarioInfo], core: int | None
     ) -> dict[str, dict[str, Any]]:
         """Return the fate of at least one of the scenarios."""
         folder = self.workspace.new_worker_folder()
-        job = self._job(arm, scenarios)
+        job = replace(self._job(arm, scenarios), core=core)
         job.write(folder)
         files = job.scenario_files
         lend_kernels(folder)
@@ -175,7 +177,7 @@ class ArmRunner:
             if transcript.done:
                 return "pytest did not run it"
             if status is not None:
-                return _describe_exit(status)
+                return describe_exit(status)
             if time.monotonic() - last_heard > limit:
                 return f"timed out after {limit:g} s"
             await asyncio.sleep(_POLL_SECONDS)
@@ -204,7 +206,7 @@ def _fates(
     return transcript.results | {id: {"scenario": id, **failure} for id in lost}
 
 
-def _describe_exit(status: int) -> str:
+def describe_exit(status: int) -> str:
     if status < 0:
         return f"the worker crashed ({signal.strsignal(-status)})"
     return f"the worker exited with status {status}"

@@ -68,6 +68,7 @@ def _parser() -> argparse.ArgumentParser:
         ("bisect", commands.bisect, options.bisect, "find where a scenario's outcome changed"),
         ("watch", commands.watch, options.watch, "run the releases newer than the pinned ones"),
         ("bench", commands.bench, options.bench, "measure throughput, with intervals"),
+        ("hunt", commands.hunt, options.hunt, "look for faults that no scenario covers"),
         ("audit", commands.audit, options.audit, "find uses of mlx-lm that an upgrade changes"),
         ("new", commands.new, options.new, "write a scenario and a patch to start from"),
         ("report", commands.report, options.report, "merge stored runs and show them again"),

@@ -18,8 +18,9 @@ from stopgap_harness.audit.api import Api
 from stopgap_harness.bench.running import benchmark
 from stopgap_harness.bench.settings import BATCHES, VARIANTS, BenchSettings
 from stopgap_harness.errors import Exit, UsageError, worst
-from stopgap_harness.findings import Findings, assess, slowdown
+from stopgap_harness.findings import Findings, assess, discoveries, slowdown
 from stopgap_harness.history import history_of
+from stopgap_harness.hunt.command import run_hunt
 from stopgap_harness.planning import MOST_JOBS, TIMEOUT, TIMEOUT_WITH_WEIGHTS, names_for, plan_for
 from stopgap_harness.progress import show_progress
 from stopgap_harness.project.config import load_project
@@ -122,6 +123,23 @@ def bench(arguments: Namespace) -> Exit:
     store.save_benchmarks(benched.documents, saved)
     _deliver([findings], None, arguments.json, quiet=False)
     _note_report(saved, sys.stderr if arguments.json else sys.stdout)
+    return findings.exit_status
+
+
+def hunt(arguments: Namespace) -> Exit:
+    hunted = run_hunt(arguments)
+    (found,) = hunted.hunts
+    findings = replace(assess(hunted), actions=discoveries(found))
+    saved = store.save(findings, arguments.out)
+    folder = store.findings_folder(saved, 0)
+    if arguments.json:
+        _answer(arguments, "", document.hunt_content(found, folder), document.content(findings))
+    else:
+        terminal.show_findings(findings)
+    stream = sys.stderr if arguments.json else sys.stdout
+    _note_report(saved, stream)
+    if found.findings:
+        print(f"A script and a scenario for each finding: {folder}", file=stream)
     return findings.exit_status
 
 

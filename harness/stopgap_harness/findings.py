@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from stopgap_harness.bench.figures import Comparison
 from stopgap_harness.errors import Exit
 from stopgap_harness.history import Moment
+from stopgap_harness.hunt.results import Hunt
 from stopgap_harness.notes import is_unproven
 from stopgap_harness.results import GATED, STOCK, Run, ScenarioInfo, Target
 from stopgap_harness.verdicts import Verdict, drop_from, verdicts_on
@@ -57,6 +58,8 @@ class Findings:
             return Exit.NO_ANSWER
         if self.run.bench and any(side.error for side in self.run.bench.sides):
             return Exit.NO_ANSWER
+        if any(hunt.incomplete for hunt in self.run.hunts):
+            return Exit.NO_ANSWER
         return Exit.AS_DECLARED
 
 
@@ -81,6 +84,11 @@ def slowdown(slow: Comparison) -> Action:
     what = f"{slow.metric} for {slow.variant} at batch {slow.batch}"
     message = f"{what} is {1 - slow.ratio:.0%} slower than on {slow.against}"
     return Action(slow.side, "slower", slow.metric, message)
+
+
+def discoveries(hunt: Hunt) -> list[Action]:
+    message = "the hunt has findings that no scenario covers: run their scripts"
+    return [Action(hunt.target, "new_findings", "hunt", message)] if hunt.new else []
 
 
 _GATE_TROUBLE = {

@@ -1,10 +1,11 @@
-"""What a reader should know before trusting the verdicts on a project's own patches."""
+"""What a reader should know before trusting the verdicts: mostly on a project's own patches."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
 
 from stopgap_harness.results import Run, Target
+from stopgap_harness.targets.releases import YANKED
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,10 @@ class Note:
 
 def notes_on(run: Run) -> list[Note]:
     notes = [note for target in run.targets_by_release() for note in _about_changes(run, target)]
+    for target in run.targets:
+        if target.kind == "release" and target.id in YANKED:
+            message = f"this release was yanked: {YANKED[target.id]}"
+            notes.append(Note("yanked", target.id, target.id, message))
     for id in never_violated(run):
         message = f"{id} was never seen violated on any target, so it proves nothing"
         notes.append(Note("never_violated", id, None, message))

@@ -4,13 +4,16 @@ import argparse
 import re
 from argparse import ArgumentParser
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import get_args
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from stopgap_harness.bench.ratios import FEWEST_ROUNDS
 from stopgap_harness.bench.settings import BenchSettings
+from stopgap_harness.hunt.results import Oracle
 from stopgap_harness.planning import TIMEOUT, TIMEOUT_WITH_WEIGHTS
 from stopgap_harness.reports.store import DEFAULT_FOLDER
 from stopgap_harness.weights import DEFAULT_BUDGET
@@ -70,6 +73,28 @@ def bench(parser: ArgumentParser) -> None:
     parser.set_defaults(scenarios=[], patches=[], jobs=1, resume=False, isolate=False)
 
 
+def hunt(parser: ArgumentParser) -> None:
+    add, many = parser.add_argument, partial(parser.add_argument, action="append", default=[])
+    many("-t", "--target", dest="targets", metavar="TARGET", required=True, help=_TARGET)
+    many("--arch", dest="archs", metavar="MODEL_TYPE", help="default: all that the target has")
+    text = "shrink this model's configuration: a config.json, a folder or a Hugging Face id"
+    add("--model", dest="real_model", metavar="CONFIG_ID_OR_DIR", type=_text, help=text)
+    many("--oracle", dest="oracles", choices=get_args(Oracle), help="default: all")
+    for flag, name, limits, default, text in (
+        ("--seed", "N", (0, 2**64), 0, "the same seed repeats a hunt"),
+        ("--examples", "N", (1, 10_000), 16, "cases for each trial, before shrinking"),
+        ("--time-budget", "SECONDS", (1, 10**6), 840, "what is left then counts as not checked"),
+        ("--timeout", "SECONDS", (1, 10**6), 60, "a case that takes longer counts as a hang"),
+    ):
+        add(flag, metavar=name, type=_within(*limits), default=default, help=f"{text} ({default})")
+    add("--patched", action="store_true", help="hunt after apply(), for what the patches leave")
+    add("--jobs", metavar="N", type=_positive, help="architectures to check at once")
+    _add_out(parser)
+    _add_target_options(parser)
+    parser.set_defaults(scenarios=[], patches=[], resume=False, isolate=False, model=None)
+    parser.set_defaults(budget=None, think_start=None, think_end=None)
+
+
 def audit(parser: ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", type=Path, help="a project's folder, or one file")
     parser.add_argument("old", metavar="FROM", help=_TARGET)
@@ -115,7 +140,7 @@ def _add_out(parser: ArgumentParser) -> None:
     parser.add_argument("--out", metavar="DIR", type=Path, default=DEFAULT_FOLDER, help=text)
 
 
-def _add_conditions(parser: ArgumentParser, runs_scenarios: bool = True) -> None:
+def _add_target_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "--with",
@@ -129,6 +154,12 @@ def _add_conditions(parser: ArgumentParser, runs_scenarios: bool = True) -> None
     _add_repo(parser)
     config(parser)
     add("--device", choices=["auto", "metal", "cpu"], default="auto", help="default: auto")
+    parser.set_defaults(served_model=None, may_crash=False)
+
+
+def _add_conditions(parser: ArgumentParser, runs_scenarios: bool = True) -> None:
+    _add_target_options(parser)
+    add = parser.add_argument
     add("--model", metavar="ID_OR_DIR", type=_text, help="real weights: Hugging Face id or folder")
     add("--budget", type=_positive, help=f"thinking budget on --model (default: {DEFAULT_BUDGET})")
     add("--think-start", metavar="TEXT", type=_text, help="the marker that opens reasoning")
@@ -143,7 +174,6 @@ def _add_conditions(parser: ArgumentParser, runs_scenarios: bool = True) -> None
             action="store_true",
             help="a new interpreter for each scenario and arm (slow)",
         )
-    parser.set_defaults(served_model=None, may_crash=False)
 
 
 def _add_repo(parser: ArgumentParser) -> None:

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from rich.console import Console
+from rich.progress_bar import ProgressBar
 from rich.status import Status
+from rich.table import Table
 from rich.text import Text
 
 from stopgap_harness.reports.text import printable, short
@@ -21,6 +23,11 @@ class Progress:
     def doing(self, activity: str) -> None:
         """Shown beside a spinner, on a terminal only."""
         self._status.update(Text(printable(short(activity))))
+
+    def bar(self, done: int, total: int, activity: str) -> None:
+        row = Table.grid(padding=(0, 1))
+        row.add_row(ProgressBar(total, done, width=30), Text(f"{done}/{total} {activity}"))
+        self._status.update(row)
 
     def note(self, line: str) -> None:
         self._status.console.print(Text(printable(short(line))), soft_wrap=True)

@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from stopgap_harness.bench.figures import Bench
+from stopgap_harness.hunt.results import Hunt
 
 Outcome = Literal["holds", "violated", "not_applicable", "error"]
 ArmName = Literal["stock", "forced", "gated"]
@@ -145,6 +146,7 @@ class Run:
     # Of scenarios that were not selected, but had to run before a patch could be called droppable.
     supporting_results: tuple[Result, ...] = ()
     bench: Bench | None = None
+    hunts: tuple[Hunt, ...] = ()
 
     @property
     def all_results(self) -> tuple[Result, ...]:

@@ -1,12 +1,14 @@
 """Runs arms on targets, as many at once as the plan allows."""
 
 import asyncio
+import os
+import random
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import AsyncIterator, Collection, Iterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -50,9 +52,24 @@ class Rig:
     cleanup: ExitStack
     _fork_servers: dict[object, Path] = field(default_factory=dict)
     _slots: asyncio.Semaphore = field(init=False)
+    _free_cores: list[int] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._slots = asyncio.Semaphore(self.plan.jobs)
+        # Real weights may use several cores.
+        if sys.platform == "linux" and not self.plan.weights:
+            self._free_cores = list(os.sched_getaffinity(0))
+            random.shuffle(self._free_cores)  # Or all runs on a machine would share the first.
+
+    @asynccontextmanager
+    async def slot(self) -> AsyncIterator[int | None]:
+        """Wait for a worker's turn. Gives a core for it alone, if it should stay on one."""
+        async with self._slots:
+            core = self._free_cores.pop() if self._free_cores else None
+            try:
+                yield core
+            finally:
+                self._free_cores += [] if core is None else [core]
 
     def runner(self, target: Testable) -> ArmRunner:
         weights = self.plan.weights.to_environment() if self.plan.weights else {}
@@ -115,9 +132,9 @@ class Rig:
             runner.learn(finished[1])
             self.progress.arm_finished(runner.target, arm, finished[0], None)
             return finished[0]
-        async with self._slots:
+        async with self.slot() as core:
             began = time.monotonic()
-            results = await runner.run(arm, scenarios)
+            results = await runner.run(arm, scenarios, core)
         if is_repeatable:
             self.journal.note(entry, (results, runner.facts))
         self.progress.arm_finished(runner.target, arm, results, time.monotonic() - began)

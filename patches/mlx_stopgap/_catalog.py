@@ -3,6 +3,8 @@
 from mlx_stopgap import (
     batch_row_alignment,
     empty_processor_slots,
+    padding_jamba,
+    prompt_cache_slid_chunk,
     seed_frozen,
     server_bad_requests,
     server_exact_cache_hit,
@@ -11,6 +13,8 @@ from mlx_stopgap import (
     server_text_matching,
     server_xtc_special_tokens,
     server_xtc_validation,
+    speculative_cache_length,
+    speculative_sliding_window,
     stop_match_sequence,
     xtc_row_threshold,
 )
@@ -30,5 +34,9 @@ PATCHES = {
         server_logprobs_token,
         server_exact_cache_hit,
         server_bad_requests,
+        speculative_sliding_window,
+        speculative_cache_length,
+        prompt_cache_slid_chunk,
+        padding_jamba,
     )
 }

@@ -4,7 +4,7 @@ import importlib
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 import mlx.core as mx
@@ -46,7 +46,7 @@ class Table(nn.Module):  # type: ignore[misc]
 
 
 class Batch:
-    """A real `BatchGenerator` that counts: after each token comes the next."""
+    """A real `BatchGenerator`."""
 
     def __init__(self, generator: Any) -> None:
         self._generator = generator
@@ -78,9 +78,14 @@ class Batch:
         return [response.token for response in self.finish()]
 
 
+def counting_batch(**options: Any) -> AbstractContextManager[Batch]:
+    """After each token comes the next."""
+    return batch_on(Table(8, {n: [n + 1] for n in range(7)}), **options)
+
+
 @contextmanager
-def counting_batch(**options: Any) -> Iterator[Batch]:
-    generator = generate.BatchGenerator(Table(8, {n: [n + 1] for n in range(7)}), **options)
+def batch_on(model: Any, **options: Any) -> Iterator[Batch]:
+    generator = generate.BatchGenerator(model, **options)
     try:
         yield Batch(generator)
     finally:

@@ -7,12 +7,15 @@ from stopgap_harness.kit.checks import Record, control, expect, require, scenari
 from stopgap_harness.served_model.script import Cue
 
 if TYPE_CHECKING:
+    from stopgap_harness.kit.agreement import control_same, expect_same
     from stopgap_harness.kit.counter import Counter
     from stopgap_harness.kit.engine import Engine, EngineFactory
     from stopgap_harness.kit.http.server import Server
     from stopgap_harness.kit.models import Model, scripted_model
     from stopgap_harness.kit.random_models import random_model
+    from stopgap_harness.kit.replays import replay
     from stopgap_harness.kit.requests import Reply, Request
+    from stopgap_harness.kit.small_models import small_model
     from stopgap_harness.kit.thinker import Thinker
 
 # Imported on first use: an HTTP scenario needs no MLX, and the others need no HTTP client.
@@ -25,8 +28,12 @@ _HOMES = {
     "Request": "requests",
     "Server": "http.server",
     "Thinker": "thinker",
+    "control_same": "agreement",
+    "expect_same": "agreement",
     "random_model": "random_models",
+    "replay": "replays",
     "scripted_model": "models",
+    "small_model": "small_models",
 }
 
 __all__ = [
@@ -41,11 +48,15 @@ __all__ = [
     "Server",
     "Thinker",
     "control",
+    "control_same",
     "expect",
+    "expect_same",
     "random_model",
+    "replay",
     "require",
     "scenario",
     "scripted_model",
+    "small_model",
     "violation",
 ]
 

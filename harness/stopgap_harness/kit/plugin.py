@@ -31,6 +31,15 @@ def record(request: pytest.FixtureRequest) -> Record:
     return request.node.stash.setdefault(RECORD, Record())  # type: ignore[no-any-return]
 
 
+@pytest.fixture
+def uncompiled() -> Iterator[None]:
+    """Turns `mx.compile` off on the CPU, for scenarios on many architectures."""
+    from stopgap_harness.kit.uncompiled import uncompiled_on_cpu
+
+    with uncompiled_on_cpu():
+        yield
+
+
 @pytest.fixture(scope="session")
 def thinker() -> "kit.Thinker":
     """Reasons on the model under test: the weights given with --model, else a scripted one."""

@@ -2,12 +2,15 @@
 
 import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from stopgap_harness.errors import worst
 from stopgap_harness.findings import Findings
+from stopgap_harness.hunt.results import Hunt
+from stopgap_harness.hunt.scripts import scenario_path, script_path
 from stopgap_harness.notes import notes_on
 from stopgap_harness.results import Run
 
@@ -47,6 +50,15 @@ def content(findings: Findings) -> dict[str, Any]:
     return document
 
 
+def hunt_content(hunt: Hunt, folder: Path) -> dict[str, Any]:
+    """The hunt, with the paths of each finding's files."""
+    fields: dict[str, Any] = msgspec.to_builtins(hunt)
+    for finding, stored in zip(hunt.findings, fields["findings"], strict=True):
+        stored["script"] = str(script_path(folder.absolute(), finding))
+        stored["scenario_file"] = str(scenario_path(folder.absolute(), finding))
+    return fields
+
+
 def from_json(content: bytes) -> Run:
     """Raises ValueError for anything but a report of a schema that we know."""
     document = json.loads(content)
@@ -59,18 +71,22 @@ def from_json(content: bytes) -> Run:
         raise ValueError(str(error)) from error
     if not run.targets:
         raise ValueError("it has no target")
-    if not run.results and not run.bench:
+    if not (run.results or run.bench or run.hunts):
         raise ValueError("it has no result")
     return run
 
 
 def dump(document: dict[str, Any]) -> str:
     """One list item a line: compact, and a stored report still diffs well."""
+    return _members(document, "") + "\n"
 
-    def encode(value: Any) -> str:
-        if isinstance(value, list | tuple) and value:
-            return "[\n  " + ",\n  ".join(map(json.dumps, value)) + "\n ]"
-        return json.dumps(value)
 
-    members = (f" {json.dumps(key)}: {encode(value)}" for key, value in document.items())
-    return "{\n" + ",\n".join(members) + "\n}\n"
+def _members(fields: dict[str, Any], indent: str) -> str:
+    def encode(key: str, value: Any) -> str:
+        if not (isinstance(value, list | tuple) and value):
+            return json.dumps(value)
+        items = (_members(each, "  ") if key == "hunts" else json.dumps(each) for each in value)
+        return f"[\n{indent}  " + f",\n{indent}  ".join(items) + f"\n{indent} ]"
+
+    members = (f"{indent} {json.dumps(key)}: {encode(key, each)}" for key, each in fields.items())
+    return "{\n" + ",\n".join(members) + f"\n{indent}}}"

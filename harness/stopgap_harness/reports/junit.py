@@ -3,6 +3,7 @@
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from stopgap_harness.findings import Findings
+from stopgap_harness.reports.hunts import summary
 from stopgap_harness.reports.text import printable
 from stopgap_harness.results import STOCK, Target
 
@@ -40,3 +41,6 @@ def _add_cases(suite: Element, findings: Findings, target: Target) -> None:
             add("patch", verdict.patch, verdict.verdict, verdict.reason)
     for id, result in findings.run.results_of(target, STOCK).items():
         add("scenario", id, result.outcome, result.detail, result.log)
+    for hunt in (each for each in findings.run.hunts if each.target == target.id):
+        state = "error" if hunt.incomplete else "done"
+        add("hunt", "hunt", state, " ".join(summary(hunt)), "\n".join(f.id for f in hunt.new))

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from stopgap_harness.bench.figures import Bench
 from stopgap_harness.findings import Findings
-from stopgap_harness.reports import grids, sentences, speeds
+from stopgap_harness.hunt.results import Hunt
+from stopgap_harness.reports import grids, hunts, sentences, speeds
 from stopgap_harness.reports.grids import Grid
 from stopgap_harness.reports.text import printable
 from stopgap_harness.results import Arm, Run
@@ -33,6 +34,7 @@ def to_markdown(findings: Findings) -> str:
         _section("Open faults that no patch covers", _bullets(sentences.open_faults(findings))),
         _section("Errors", _bullets(sentences.errors(run))),
         _section("Throughput", "\n\n".join(_throughput(run.bench)) if run.bench else ""),
+        *(block for hunt in run.hunts for block in _hunt(hunt)),
         *(_details(run) if run.targets_by_release() and run.results else ()),
         _section("History", _table(grids.history(findings))),
         _section("Logs", "\n\n".join(_logs(run))),
@@ -43,6 +45,15 @@ def to_markdown(findings: Findings) -> str:
 def _throughput(bench: Bench) -> list[str]:
     tables = [*speeds.ratios(bench), *speeds.figures(bench)]
     return [*map(escape, speeds.remarks(bench)), *map(_table, tables)]
+
+
+def _hunt(hunt: Hunt) -> list[str]:
+    sections = hunts.sections(hunt) | {"Checked": [", ".join(hunt.checked)] * bool(hunt.checked)}
+    return [
+        _section(escape(hunts.title(hunt)), escape(" ".join(hunts.summary(hunt)))),
+        _table(hunts.new_findings(hunt)),
+        *(f"### {title}\n\n{_bullets(lines)}" for title, lines in sections.items() if lines),
+    ]
 
 
 def _details(run: Run) -> list[str]:

@@ -9,7 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from stopgap_harness.findings import Findings
 from stopgap_harness.notes import is_unproven
-from stopgap_harness.reports import charts, grids, sentences, speeds
+from stopgap_harness.reports import charts, grids, hunts, sentences, speeds
 from stopgap_harness.reports.text import printable, short
 from stopgap_harness.results import STOCK, Arm, PatchInfo, Result, Run, Target
 from stopgap_harness.verdicts import Verdict
@@ -29,6 +29,7 @@ def to_html(findings: Findings) -> str:
         findings=findings,
         sentences=sentences,
         grids=grids,
+        hunts=hunts,
         speeds=speeds,
         targets=run.targets_by_release(),
         answers=_answers(findings),

@@ -12,6 +12,7 @@ from typing import TypeVar
 from stopgap_harness.errors import UsageError
 from stopgap_harness.files import write_whole
 from stopgap_harness.findings import Findings
+from stopgap_harness.hunt.scripts import write_files
 from stopgap_harness.reports.document import from_json, to_json
 from stopgap_harness.reports.junit import to_junit
 from stopgap_harness.reports.markdown import to_markdown
@@ -42,7 +43,16 @@ def save(findings: Findings, folder: Path) -> Path:
     for suffix, render in (("md", to_markdown), ("html", to_html)):
         write_whole(folder / f"{name}.{suffix}", render(findings).encode(errors="backslashreplace"))
     write_whole(folder / f"{name}.xml", to_junit(findings))
-    return folder / f"{name}.md"
+    report = folder / f"{name}.md"
+    for number, hunt in enumerate(findings.run.hunts):
+        if hunt.findings:
+            write_files(hunt.findings, hunt.origin, findings_folder(report, number))
+    return report
+
+
+def findings_folder(report: Path, number: int) -> Path:
+    """Where the scripts and scenarios of a report's hunt go. A merged report can hold several."""
+    return report.with_suffix(f".findings-{number + 1}" if number else ".findings")
 
 
 def save_benchmarks(documents: Mapping[str, bytes], report: Path) -> None:
@@ -115,9 +125,11 @@ def merge(runs: Sequence[Run]) -> Run:
     """Join runs, given oldest first. A target is taken whole from the newest run that has it.
 
     Throughput comes whole from the newest run that has any: figures of two runs do not compare.
+    So does a target's hunt.
     """
     benched = [run for run in runs if run.bench][-1:]
-    tested = [run for run in runs if run.results] or benched
+    tested = [run for run in runs if run.results] or benched or list(runs)
+    hunts = {(hunt.target, hunt.patched): hunt for run in runs for hunt in run.hunts}
     newest = {target.id: (target, run) for run in tested for target in run.targets}
     settings = {conditions(run, target) for run in runs for target in run.targets_by_release()}
     if len(settings) > 1:
@@ -136,6 +148,7 @@ def merge(runs: Sequence[Run]) -> Run:
         results=current(lambda run: run.results),
         supporting_results=current(lambda run: run.supporting_results),
         bench=benched[0].bench if benched else None,
+        hunts=tuple(hunts.values()),
     )
 
 

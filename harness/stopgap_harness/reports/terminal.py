@@ -9,7 +9,7 @@ from stopgap_harness.cache import Entry
 from stopgap_harness.catalog import Catalog
 from stopgap_harness.files import cache_folder
 from stopgap_harness.findings import Findings
-from stopgap_harness.reports import grids, sentences, speeds
+from stopgap_harness.reports import grids, hunts, sentences, speeds
 from stopgap_harness.reports.grids import Grid
 from stopgap_harness.reports.text import printable
 
@@ -35,6 +35,11 @@ def show_findings(findings: Findings) -> None:
         for grid in [*speeds.figures(run.bench), *speeds.ratios(run.bench)]:
             _show_grid(console, grid)
         _show_lines(console, "", speeds.remarks(run.bench))
+    for hunt in run.hunts:
+        _show_lines(console, hunts.title(hunt), hunts.summary(hunt))
+        _show_grid(console, hunts.new_findings(hunt))
+        for title, lines in hunts.sections(hunt).items():
+            _show_lines(console, title, lines)
     _show_grid(console, grids.history(findings))
     _show_lines(console, "Not applicable", sentences.left_out(run))
     _show_lines(console, "What your patches changed", sentences.changes(run))

@@ -64,7 +64,7 @@ class Interpreter(Testable):
 
     @property
     def tools(self) -> Path:
-        """pytest and the HTTP client for this Python, in a folder of ours."""
+        """pytest, Hypothesis and the HTTP client for this Python, in a folder of ours."""
         return folder_for("tools", self.abi, locks.CLIENT_LOCK.read_text())
 
     @property

@@ -19,10 +19,10 @@ OLDEST_MACOS = "14.0"
 
 _FOLDER = Path(__file__).with_name("lockfiles")
 # All that a worker needs besides mlx-lm.
-_CLIENT = ("pytest", "pytest-benchmark", "openai")
+_CLIENT = ("pytest", "pytest-benchmark", "openai", "hypothesis")
 CLIENT_LOCK = _FOLDER / "client.txt"
 # mlx-lm asks for mlx on macOS only, and on Linux mlx brings no back end unless told to.
-HARNESS_REQUIREMENTS = ("mlx", "mlx[cpu]; sys_platform == 'linux'", *_CLIENT, "hypothesis")
+HARNESS_REQUIREMENTS = ("mlx", "mlx[cpu]; sys_platform == 'linux'", *_CLIENT)
 
 
 def python_version() -> str:

@@ -11,6 +11,9 @@ from stopgap_harness.errors import UsageError
 # mlx-lm release -> mlx release
 PINNED: dict[str, str] = tomllib.loads(Path(__file__).with_name("pinned.toml").read_text())
 
+# They run when named, and a report says why they were withdrawn.
+YANKED = {"0.31.0": "in a batch, a request could go on from another's prompt cache"}
+
 _PREFIX = re.compile(r"^(mlx[-_]lm\s*)?(==\s*)?", re.IGNORECASE)
 
 

@@ -22,6 +22,7 @@ def main() -> None:
     _end_with_the_host()
     folder = Path.cwd()
     job, events = Job.read(folder), Events(folder)
+    _stay_on(job.core)
     if job.setup.tools:
         sys.path.insert(0, job.setup.tools)  # Not on PYTHONPATH: a server must not get them.
     sys.path[:0] = job.pythonpath
@@ -32,7 +33,12 @@ def main() -> None:
         guard.watch = Watch() if job.arm == "stock" and job.watch_changes else None
         _use_device(job.device)
         _set_up_arm(job, events)
-    _run_scenarios(job, events, folder, guard)
+    if job.hunt is None:
+        _run_scenarios(job, events, folder, guard)
+    else:
+        from stopgap_harness.hunt.tasks import perform
+
+        perform(job.hunt, events)
     events.send(done=True)
 
 
@@ -45,6 +51,15 @@ def _end_with_the_host() -> None:
         os.killpg(os.getpid(), signal.SIGKILL)
 
     threading.Thread(target=wait, daemon=True).start()
+
+
+def _stay_on(core: int | None) -> None:
+    """MLX hands each operation to another thread, and a tiny model spends most of its time on
+    that. On one core, where a waking thread does not cut in, they go over in bulk."""
+    if core is not None and sys.platform == "linux":
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+            os.sched_setaffinity(0, {core})
 
 
 def _facts(job: Job) -> dict[str, object]:

@@ -11,9 +11,9 @@ from stopgap_harness.errors import Exit
 _FILES = ["model*.safetensors", "*.json", "*.jinja", "*.model", "*.tiktoken", "*.txt"]
 
 
-def main(name: str) -> int:
+def main(name: str, *only: str) -> int:
     try:
-        print(snapshot_download(name, allow_patterns=_FILES))
+        print(snapshot_download(name, allow_patterns=list(only or _FILES)))
     except Exception as error:
         print(f"\n{type(error).__name__}: {' '.join(str(error).split())}", file=sys.stderr)
         wrong_name = isinstance(error, HFValidationError | RepositoryNotFoundError)
@@ -22,4 +22,4 @@ def main(name: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1]))
+    sys.exit(main(*sys.argv[1:]))

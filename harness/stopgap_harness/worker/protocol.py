@@ -41,6 +41,8 @@ class Job:
     installers: Mapping[str, str] = field(default_factory=dict)  # Its patches for this arm, by id.
     watch_changes: bool = False
     is_benchmark: bool = False
+    core: int | None = None  # The one to stay on.
+    hunt: dict[str, Any] | None = None  # A task for hunt/tasks.py, in place of scenarios.
 
     def write(self, folder: Path) -> None:
         (folder / "job.json").write_text(json.dumps(asdict(self)))

@@ -1,7 +1,5 @@
 """The pytest plugin that turns each scenario's fate into one result event."""
 
-import resource
-import sys
 from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any
@@ -10,6 +8,7 @@ import pytest
 
 from stopgap_harness.kit.checks import ControlFailed, NotApplicable, Record, Violation, tally
 from stopgap_harness.kit.plugin import RECORD
+from stopgap_harness.worker.memory import peak_megabytes
 from stopgap_harness.worker.protocol import Events, Job, log_file
 
 
@@ -58,7 +57,7 @@ class Reporter:
         tally.expectations = 0
         self._fate = _error("it ended without calling expect()")
         finished = yield
-        metrics = item.stash.get(RECORD, Record()).metrics | {"worker_peak_mb": _peak_megabytes()}
+        metrics = item.stash.get(RECORD, Record()).metrics | {"worker_peak_mb": peak_megabytes()}
         if objection := self._objection():
             self._fate = _error(objection)
         self._send(_scenario_id(item), self._fate, metrics)
@@ -108,8 +107,3 @@ def _error(detail: str, log: str = "") -> dict[str, str]:
 def _scenario_id(item: pytest.Item) -> str:
     mark = item.get_closest_marker("scenario")
     return str(mark.args[0]) if mark else ""
-
-
-def _peak_megabytes() -> int:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6)

@@ -1,0 +1,30 @@
+"""The config.json that `hunt --model` names."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from stopgap_harness.errors import UsageError
+from stopgap_harness.files import typed_path
+from stopgap_harness.model_folder import download, is_local
+from stopgap_harness.workspace import Workspace
+
+_MOST_BYTES = 10_000_000
+
+
+def real_config(model: str, python: Path, workspace: Workspace) -> dict[str, Any]:
+    """From a file, a folder or Hugging Face. No weights are fetched."""
+    is_path = is_local(model) or model.endswith(".json")
+    path = typed_path(model) if is_path else download(model, python, workspace, ["config.json"])
+    file = path / "config.json" if path.is_dir() else path
+    if not file.is_file():
+        raise UsageError(f"--model {model}: there is no file {file}")
+    if file.stat().st_size > _MOST_BYTES:
+        raise UsageError(f"--model {model}: {file.name} is over 10 MB, which no config.json is")
+    try:
+        config = json.loads(file.read_bytes())
+    except (RecursionError, ValueError) as error:
+        raise UsageError(f"--model {model}: {file.name} is not JSON: {error}") from None
+    if not (isinstance(config, dict) and isinstance(config.get("model_type"), str)):
+        raise UsageError(f"--model {model}: {file.name} has no model_type")
+    return config

@@ -1,0 +1,179 @@
+"""A finding as code: a standalone script, and a scenario file.
+
+The script quotes the very functions that found the fault, read from their source.
+"""
+
+import ast
+import functools
+import json
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from itertools import groupby
+from pathlib import Path
+from pprint import pformat
+
+from stopgap_harness.files import write_whole
+from stopgap_harness.hunt.results import Case, Finding, Origin
+
+_QUOTED = ("kit/random_weights.py", "kit/paths.py", "kit/batch_paths.py", "hunt/trials.py")
+
+_SCRIPT = """\
+# {title}
+# Seen on {where}:
+# {detail}
+# It needs only mlx-lm, builds a tiny random model, and exits with status 1 on the fault.
+
+{imports}
+
+
+{definitions}
+
+
+ARCH = {arch!r}
+CONFIG = {config}
+
+for what, found, expected in {trial}(
+    build(ARCH, CONFIG, seed={seed:d}),
+{arguments}
+):
+    if fault := difference(found, expected):
+        sys.exit(f"Wrong ({{what}}): {{fault}}")
+print("No difference.")
+"""
+
+_SCENARIO = """\
+from stopgap_harness.kit import replay, scenario
+
+CASE = {case}
+
+
+@scenario({id!r}, faulty_in={faulty_in!r})
+def test_{name}() -> None:
+    \"\"\"{title}\"\"\"
+    replay(CASE)
+"""
+
+
+def script_path(folder: Path, finding: Finding) -> Path:
+    return folder / f"{finding.case.id}.py"
+
+
+def scenario_path(folder: Path, finding: Finding) -> Path:
+    return folder / f"test_{_identifier(finding.case)}.py"
+
+
+def write_files(findings: Sequence[Finding], origin: Origin, folder: Path) -> None:
+    """With a configuration, so that the harness can run the scenarios where they lie."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for finding in findings:
+        write_whole(script_path(folder, finding), standalone_script(finding, origin).encode())
+        write_whole(scenario_path(folder, finding), scenario_file(finding.case, origin).encode())
+    write_whole(folder / "stopgap.toml", b'[tool.stopgap]\nscenarios = ["."]\n')
+
+
+def standalone_script(finding: Finding, origin: Origin) -> str:
+    case = finding.case
+    used = _reachable_from(case.trial, "build", "difference")
+    statements = dict.fromkeys(text for name, text in _statements().items() if name in used)
+    imports = [text for text in statements if text.startswith(("import ", "from "))]
+    return _SCRIPT.format(
+        title=_title(case),
+        where=_one_line(origin.description),
+        detail=_one_line(finding.detail),
+        imports=_tidy(["import sys", *imports]),
+        definitions="\n\n\n".join(text for text in statements if text not in imports),
+        arch=case.arch,
+        config=_literal(case.config),
+        trial=case.trial,
+        seed=case.seed,
+        arguments="\n".join(_arguments(case)),
+    )
+
+
+def scenario_file(case: Case, origin: Origin) -> str:
+    return _SCENARIO.format(
+        case=_literal(asdict(case)),
+        id=case.id,
+        faulty_in=f"=={origin.release}" if origin.release else ">0",
+        name=_identifier(case),
+        title=_title(case),
+    )
+
+
+def _identifier(case: Case) -> str:
+    return case.id.replace("-", "_")
+
+
+def _title(case: Case) -> str:
+    (function,) = ast.parse(_statements()[case.trial]).body
+    assert isinstance(function, ast.FunctionDef)
+    claim = str(ast.get_docstring(function))
+    return f"With {case.arch}, this should hold: {claim[0].lower()}{claim[1:]}"
+
+
+def _one_line(text: str) -> str:
+    return json.dumps(" ".join(text.split()))[1:-1]
+
+
+def _arguments(case: Case) -> Iterator[str]:
+    for name, value in case.arguments.items():
+        draft = f"build(ARCH, CONFIG, seed={case.seed:d}, blur={value!r})"
+        text = draft if name == "draft" else _literal(value)
+        yield f"    {name}={text},".replace("\n", "\n     " + " " * len(name))
+
+
+def _literal(value: object) -> str:
+    """Python has no literal for infinity, which real configurations hold."""
+    text = pformat(value, width=88, compact=True, sort_dicts=False)
+    if isinstance(value, dict):
+        text = "{\n    " + text[1:-1].replace("\n ", "\n    ") + ",\n}" if "\n" in text else text
+    return re.sub(r"(?<=[ \[-])inf(?=[,\]}])", "1e999", text)
+
+
+def _tidy(imports: Sequence[str]) -> str:
+    """The standard library's first, and one line for each module."""
+    names: dict[str, list[str]] = {}
+    for line in sorted(set(imports), key=lambda line: (line.startswith("from"), line)):
+        start, _, name = line.partition(" import ")
+        names.setdefault(start, []).append(name)
+    lines = [
+        f"{start} import {', '.join(each)}" if each[0] else start for start, each in names.items()
+    ]
+
+    def is_foreign(line: str) -> bool:
+        return line.split()[1].partition(".")[0] not in sys.stdlib_module_names
+
+    groups = groupby(sorted(lines, key=is_foreign), is_foreign)
+    return "\n\n".join("\n".join(group) for _, group in groups)
+
+
+@functools.cache
+def _reachable_from(*names: str) -> frozenset[str]:
+    reached, pending = set(), list(names)
+    while pending:
+        if (name := pending.pop()) in _statements() and name not in reached:
+            reached.add(name)
+            nodes = ast.walk(ast.parse(_statements()[name]))
+            pending += [node.id for node in nodes if isinstance(node, ast.Name)]
+    return frozenset(reached)
+
+
+@functools.cache
+def _statements() -> dict[str, str]:
+    """The statement behind each top-level name of the quoted files."""
+    found = {}
+    for file in _QUOTED:
+        source = Path(__file__).parents[1].joinpath(file).read_text("utf-8")
+        for node in ast.parse(source).body:
+            text = "\n".join(source.splitlines()[node.lineno - 1 : node.end_lineno])
+            if isinstance(node, ast.FunctionDef):
+                found[node.name] = text
+            elif isinstance(node, ast.Assign):
+                found[ast.unparse(node.targets[0])] = text
+            elif isinstance(node, ast.Import):
+                found[node.names[0].asname or node.names[0].name] = text
+            elif isinstance(node, ast.ImportFrom) and "stopgap" not in str(node.module):
+                found |= {a.name: f"from {node.module} import {a.name}" for a in node.names}
+    return found

@@ -1,0 +1,27 @@
+"""Any architecture with random weights. Standalone scripts quote this file, so it imports
+nothing of ours."""
+
+import copy
+import importlib
+import zlib
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
+from mlx.utils import tree_flatten, tree_unflatten
+
+
+def build(arch: str, config: dict[str, Any], seed: int = 0, blur: float = 0) -> Any:
+    """The same float32 weights in every release. `blur` moves them away from the seed's."""
+    module = importlib.import_module(f"mlx_lm.models.{arch}")
+    model = module.Model(module.ModelArgs.from_dict(copy.deepcopy(config)))
+    for name, old in tree_flatten(model.parameters()):
+        if mx.issubdtype(old.dtype, mx.floating):
+            draw = np.random.default_rng([seed, zlib.crc32(name.encode())]).standard_normal
+            noise = (draw(old.shape) + blur * draw(old.shape)) / np.hypot(1, blur)
+            new = 1 + noise / 10 if old.ndim < 2 else noise / np.sqrt(old.shape[-1])
+            if name.endswith("A_log"):
+                new = noise / 10 - 2  # A slow decay, so that a recurrent layer's state matters.
+            model.update(tree_unflatten([(name, mx.array(new, mx.float32))]))
+    model.eval()
+    return model

@@ -1,0 +1,27 @@
+"""Runs a hunt's finding as a scenario."""
+
+import functools
+from typing import Any
+
+from stopgap_harness.hunt.outcomes import outcome_of
+from stopgap_harness.hunt.results import Case
+from stopgap_harness.kit.checks import NotApplicable, expect, violation
+from stopgap_harness.kit.random_weights import build
+from stopgap_harness.kit.small_models import checked
+from stopgap_harness.kit.uncompiled import uncompiled_on_cpu
+
+
+def replay(fields: dict[str, Any]) -> None:
+    """`fields` are a finding's `case`. An exception other than the finding's own is an error."""
+    case = Case(**fields)
+    with uncompiled_on_cpu():
+        checked(case.arch, case.config)  # The control: the model runs, and a fault would show.
+        models = functools.partial(build, case.arch, case.config, case.seed)
+        outcome = outcome_of(case.trial, case.arguments, models)
+    if outcome.kind == "refused":
+        raise NotApplicable(f"mlx-lm refuses it: {outcome.detail}")
+    if outcome.kind == "raises" and outcome.name != case.raises:
+        raise RuntimeError(outcome.detail)
+    if outcome.fault:
+        violation(outcome.detail)
+    expect(outcome.kind, "agrees")

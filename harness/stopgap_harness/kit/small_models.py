@@ -1,0 +1,90 @@
+"""Finds a small configuration on which an architecture runs, and on which a fault would show."""
+
+import copy
+import functools
+import importlib
+import re
+from collections.abc import Callable
+from typing import Any
+
+import mlx.core as mx
+from mlx.utils import tree_flatten
+from mlx_lm.models.cache import make_prompt_cache
+
+from stopgap_harness.kit.paths import TOLERANCE, decode, full_pass
+from stopgap_harness.kit.random_weights import build
+from stopgap_harness.kit.small_configs import MOST_LAYERS, Config, derived, shrunk
+
+_MOST_WEIGHTS = 5_000_000
+
+
+class Unfit(Exception):
+    """The model builds, but comparing its replies would prove nothing."""
+
+
+def small_model(model_type: str, seed: int = 0, blur: float = 0, **settings: Any) -> Any:
+    """Any architecture, as `stopgap hunt` builds it. `settings` replace keys of its config."""
+    config = copy.deepcopy(_usual_config(model_type))
+    config.get("text_config", config).update(settings)
+    return build(model_type, config, seed, blur)
+
+
+@functools.cache
+def _usual_config(arch: str) -> Config:
+    return small_config(arch)
+
+
+def small_config(arch: str, real: Config | None = None) -> Config:
+    """Derive a configuration, or shrink the `real` one. Raises why none will do."""
+    if real is not None:
+        return _first_fit(arch, lambda uses_overrides: shrunk(arch, real, uses_overrides))
+    return _first_fit(arch, lambda fills_optional: _with_fewest_layers(arch, fills_optional))
+
+
+def _first_fit(arch: str, attempt: Callable[[bool], Config]) -> Config:
+    try:
+        return checked(arch, attempt(False))
+    except Exception:
+        return checked(arch, attempt(True))
+
+
+def _with_fewest_layers(arch: str, fills_optional: bool) -> Config:
+    """Two layers take half the time, and will do if they are of all the kinds that four are."""
+    few, many = (derived(arch, layers, fills_optional) for layers in (2, MOST_LAYERS))
+    try:
+        return checked(arch, few) if _kinds(arch, few) == _kinds(arch, many) else many
+    except Exception:
+        return many
+
+
+def _kinds(arch: str, config: Config) -> tuple[set[str], list[str]]:
+    model = _unfilled(arch, config)
+    names = {re.sub(r"\d+", "", name) for name, _ in tree_flatten(model.parameters())}
+    return names, cache_kinds(model)
+
+
+def cache_kinds(model: Any) -> list[str]:
+    caches = (
+        each for layer in make_prompt_cache(model) for each in getattr(layer, "caches", [layer])
+    )
+    return sorted({type(each).__name__ for each in caches})
+
+
+def _unfilled(arch: str, config: Config) -> Any:
+    """MLX is lazy, so this takes no memory whatever its size."""
+    module = importlib.import_module(f"mlx_lm.models.{arch}")
+    return module.Model(module.ModelArgs.from_dict(copy.deepcopy(config)))
+
+
+def checked(arch: str, config: Config) -> Config:
+    weights = sum(each.size for _, each in tree_flatten(_unfilled(arch, config).parameters()))
+    if weights > _MOST_WEIGHTS:
+        raise Unfit(f"made as small as we can, it still has {weights:,} weights")
+    model = build(arch, config)
+    decode(model, [1], 1)
+    one, other = (full_pass(model, [first, 2, 3], [0])[0][1] for first in (1, 4))
+    if one.dtype != mx.float32:
+        raise Unfit(f"it computes in {one.dtype}, whose rounding is above the tolerance")
+    if not mx.nan_to_num(mx.abs(one - other)).max().item() > 10 * TOLERANCE:
+        raise Unfit("with random weights, its output hardly depends on earlier tokens")
+    return config

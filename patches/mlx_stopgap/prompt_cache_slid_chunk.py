@@ -1,0 +1,71 @@
+"""Do not trim a chunked cache back to tokens that it has dropped.
+
+`ChunkedKVCache` (llama4) keeps only its last chunk, yet always says that it can be trimmed. A
+prompt that shares the start of a longer, stored one then gets a cache of other tokens. With this
+patch such a prompt is processed anew.
+"""
+
+import importlib
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+
+from mlx_stopgap._edits import Edits, Function
+from mlx_stopgap._patch import Patch
+from mlx_stopgap._speculation import rewind_during_speculation
+
+
+def install(edits: Edits) -> None:
+    caches = importlib.import_module("mlx_lm.models.cache")
+
+    def trim_if_exact(original: Function, /, cache: list[Any], num_tokens: int) -> Any:
+        """Whoever takes back a few tokens, as speculation does, must still be able to."""
+        slid = [c for c in cache if isinstance(c, caches.ChunkedKVCache) and c.start_position]
+        others_can = all(each.is_trimmable() for each in cache if each not in slid)
+        if slid and others_can and all(_holds_chunk_at(c, c.offset - num_tokens) for c in slid):
+            return min(each.trim(num_tokens) for each in cache)
+        return original(cache, num_tokens)
+
+    edits.wrap_method(caches.ChunkedKVCache, "is_trimmable", _until_it_slides)
+    edits.wrap_function(caches.trim_prompt_cache, trim_if_exact)
+    # Or mlx-lm would now refuse to speculate from a cache that has slid.
+    rewind_during_speculation(edits, caches.ChunkedKVCache)
+
+
+def _until_it_slides(original: Function, cache: Any) -> bool:
+    return not cache.start_position and original(cache)
+
+
+def _holds_chunk_at(cache: Any, position: int) -> bool:
+    return bool(position - position % cache.chunk_size >= cache.start_position)
+
+
+def probe() -> bool:
+    mx = importlib.import_module("mlx.core")
+    caches = importlib.import_module("mlx_lm.models.cache")
+
+    def is_spoiled_by_trimming(count: int) -> bool:
+        cache = caches.ChunkedKVCache(4)
+        cache.update_and_fetch(mx.zeros((1, 1, 10, 1)), mx.zeros((1, 1, 10, 1)))
+        cache.maybe_trim_front()
+        if not caches.can_trim_prompt_cache([cache]):
+            return False
+        caches.trim_prompt_cache([cache], count)
+        return cache.offset != 10 - count or not _holds_chunk_at(cache, cache.offset)
+
+    return is_spoiled_by_trimming(9) or is_spoiled_by_trimming(3)
+
+
+PATCH = Patch(
+    id="prompt-cache-slid-chunk",
+    symptom="With llama4, a prompt that shares the start of a long earlier one gets a wrong cache.",
+    affects=SpecifierSet(">=0.30.7"),
+    upstream_status="reported",
+    upstream_links=(
+        "https://github.com/ml-explore/mlx-lm/issues/1494",
+        "https://github.com/ml-explore/mlx-lm/pull/1503",
+    ),
+    scenarios=("prompt-cache-slid-chunk", "prompt-cache-slid-trim", "speculative-slid-chunk"),
+    install=install,
+    probe=probe,
+)

@@ -1,0 +1,91 @@
+"""Leave the whole reply in the prompt cache after speculative decoding, as plain decoding does.
+
+mlx-lm never feeds in a last token that did not come from the draft. The server stores the cache
+under the whole reply all the same, so the next turn goes on without that token. If the cache is
+quantized on the way, the caller's list does not get the new one, and lacks far more.
+"""
+
+import importlib
+import sys
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+
+from mlx_stopgap._caches import parts_of
+from mlx_stopgap._edits import Edits, Function
+from mlx_stopgap._patch import Patch
+from mlx_stopgap._speculation import StandIn, stand_ins, wrap_speculation
+
+
+def install(edits: Edits) -> None:
+    wrap_speculation(edits, _speculate)
+
+
+def _speculate(
+    original: Function, /, prompt: Any, model: Any, draft_model: Any, *args: Any, **options: Any
+) -> Any:
+    if (given := options.get("prompt_cache")) is None:
+        return original(prompt, model, draft_model, *args, **options)
+    sides = stand_ins(model, draft_model, given)
+    return _completing(original(prompt, *sides, *args, **options), prompt, sides, given)
+
+
+def _completing(
+    steps: Any, prompt: Any, sides: tuple[StandIn, StandIn], given: list[Any]
+) -> Iterator[Any]:
+    starts, reply = [_length_of(side) for side in sides], []
+    # A caller that stops early, as at a stop word, needs a whole cache too.
+    with suppress(GeneratorExit), closing(steps):
+        for step in steps:
+            reply.append(step[0])
+            yield step
+    if sys.is_finalizing():
+        return
+    tokens = prompt.tolist() + reply
+    for side, start in zip(sides, starts, strict=True):
+        if start is not None and (length := _length_of(side)) is not None:
+            _feed(side, tokens[length - start :])
+    given[:] = sides[0].cache + sides[1].cache
+
+
+def _length_of(side: StandIn) -> int | None:
+    """None for a purely recurrent model, whose cache does not count."""
+    return next((part.offset for part in parts_of(side.cache) if hasattr(part, "offset")), None)
+
+
+def _feed(side: StandIn, tokens: list[int]) -> None:
+    if tokens:
+        mx = importlib.import_module("mlx.core")
+        side(mx.array([tokens]), cache=side.cache)
+        mx.eval([layer.state for layer in side.cache])
+
+
+def probe() -> bool:
+    from mlx_stopgap._probing_caches import Constant, speculative
+
+    def is_short(layers: int, **options: Any) -> bool:
+        model, draft = Constant(1, layers), Constant(0)
+        cache = model.make_cache() + draft.make_cache()
+        speculative(model, draft, length=2, prompt_cache=cache, **options)
+        return bool(cache[0].offset != 3 or not cache[1].offset)
+
+    return is_short(1) or is_short(2) or is_short(1, kv_bits=8, quantized_kv_start=0)
+
+
+PATCH = Patch(
+    id="speculative-cache-length",
+    symptom="After speculative decoding, the next turn goes on from a cache that lacks a token.",
+    affects=SpecifierSet(">=0.30.7"),
+    upstream_status="unreported",
+    upstream_links=(),
+    scenarios=(
+        "speculative-cache-length",
+        "speculative-cache-stopped",
+        "speculative-cache-quantized",
+        "speculative-cache-split",
+    ),
+    install=install,
+    probe=probe,
+)

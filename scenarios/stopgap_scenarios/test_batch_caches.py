@@ -1,0 +1,103 @@
+"""A request in a batch must not see its neighbours: neither their padding nor their caches."""
+
+import importlib.util
+
+import mlx_lm
+import pytest
+from packaging.version import Version
+
+from stopgap_harness.kit import control_same, expect, expect_same, require, scenario, small_model
+from stopgap_harness.kit.batch_paths import (
+    decode_together,
+    decode_with_checkpoints,
+    has_checkpoints,
+)
+from stopgap_harness.kit.paths import Steps, decode, difference
+
+pytestmark = pytest.mark.usefixtures("uncompiled")
+
+SHORT, LONG = [1, 2, 3], list(range(10, 22))
+# Those in which `stopgap hunt` finds jamba's fault, with the release that brought each.
+RECURRENT = {
+    "baichuan_m1": "0.30.7",
+    "bailing_moe_linear": "0.30.7",
+    "mamba": "0.30.7",
+    "nemotron_h": "0.30.7",
+    "olmo_hybrid": "0.32.0",
+    "recurrent_gemma": "0.30.7",
+    "rwkv7": "0.30.7",
+}
+
+
+@scenario(
+    "checkpoint-isolation",
+    faulty_in="==0.31.0",
+    links=["https://github.com/ml-explore/mlx-lm/issues/965"],
+)
+def test_a_checkpoint_is_the_requests_own() -> None:
+    """The first of two requests, resumed from its checkpoint, goes on as it does alone."""
+    require(has_checkpoints(), "checkpoints", since="0.31.0")
+    model, first, second = small_model("qwen3"), [1, 2, 3, 4, 5, 6], [30, 31, 32, 33, 34, 35]
+
+    def resumed(*prompts: list[int]) -> Steps:
+        (_, checkpoint), *_ = decode_with_checkpoints(model, list(prompts), tail=2, length=1)
+        return decode_together(model, [first[4:]], 4, caches=[checkpoint])[0][0]
+
+    alone = decode(model, first, 4)
+    control_same(resumed(first), alone, "with no neighbour")
+    found = resumed(first, second)
+    is_others = not difference(found, decode(model, second[:4] + first[4:], 4))
+    expect_same(found, alone, "it goes on from the other's cache" if is_others else "the reply")
+
+
+@scenario("checkpoint-own-reply", faulty_in=">=0.31.0,<0.31.2")
+def test_leaving_a_checkpoint_does_not_change_the_reply() -> None:
+    """A checkpoint two tokens before the end, as ahead of <think>, leaves the reply as it is."""
+    require(has_checkpoints(), "checkpoints", since="0.31.0")
+    model = small_model("qwen3")
+    plain = decode(model, LONG, 3)
+
+    control_same(decode_with_checkpoints(model, [LONG], 1, 3)[0][0], plain, "one before the end")
+    expect_same(decode_with_checkpoints(model, [LONG], 2, 3)[0][0], plain)
+
+
+@scenario("padding-jamba", faulty_in=">=0.30.7")
+def test_jamba_ignores_padding() -> None:
+    """With jamba, three tokens beside a prompt of twelve give the reply that they give alone."""
+    control_same(*beside_and_alone("qwen3"), "qwen3")
+    expect_same(*beside_and_alone("jamba"))
+
+
+@scenario("padding-qwen3-next", faulty_in="==0.31.3")
+def test_qwen3_next_ignores_padding() -> None:
+    """With qwen3_next, a longer prompt in the batch does not change a reply."""
+    expect_same(*beside_and_alone("qwen3_next"))
+
+
+@scenario("padding-granite", faulty_in=">=0.31.2,<0.32.2")
+def test_granite_ignores_padding() -> None:
+    """With granitemoehybrid, a longer prompt does not change a reply, also in chunked prefill."""
+    expect_same(*beside_and_alone("granitemoehybrid"))
+    # Six tokens, so that the padded chunk follows one that has left a state.
+    expect_same(*beside_and_alone("granitemoehybrid", SHORT * 2, step=4), "in chunks of 4")
+
+
+@scenario("padding-recurrent", faulty_in=">=0.30.7")
+def test_other_recurrent_models_ignore_padding() -> None:
+    """With mamba, nemotron_h, rwkv7 and their like, a longer prompt does not change a reply."""
+    present = [
+        arch
+        for arch, since in RECURRENT.items()
+        if importlib.util.find_spec(f"mlx_lm.models.{arch}")
+        or Version(mlx_lm.__version__) >= Version(since)
+    ]
+    wrong = [arch for arch in present if difference(*beside_and_alone(arch))]
+    expect(wrong, [], "architectures whose reply changes")
+
+
+def beside_and_alone(arch: str, prompt: list[int] = SHORT, step: int = 2048) -> tuple[Steps, Steps]:
+    model = small_model(arch)
+    alone = decode(model, prompt, 3)
+    unpadded = decode_together(model, [prompt, LONG[: len(prompt)]], 3, step)[0][0]
+    control_same(unpadded, alone, f"{arch} beside a prompt of the same length")
+    return decode_together(model, [prompt, LONG], 3, step)[0][0], alone

@@ -1,0 +1,140 @@
+"""Speculative decoding must not show: neither in the reply, nor in the cache that it leaves."""
+
+from typing import Any
+
+import mlx.core as mx
+import pytest
+from mlx_lm.generate import speculative_generate_step
+from mlx_lm.models.cache import make_prompt_cache
+
+from stopgap_harness.kit import (
+    control,
+    control_same,
+    expect,
+    expect_same,
+    scenario,
+    small_model,
+    violation,
+)
+from stopgap_harness.kit.paths import Steps, decode, speculate, tokens_of
+
+pytestmark = pytest.mark.usefixtures("uncompiled")
+
+PROMPT = [1, 2, 3, 4]
+UNRELATED, SIMILAR = 100, 0.2
+
+
+@scenario("speculative-sliding-window", faulty_in=">=0.30.7")
+def test_drafts_are_taken_back_from_a_full_window() -> None:
+    """With gemma3's window of 8 and an unrelated draft, the reply equals plain greedy decoding."""
+    qwen3, draft = small_model("qwen3"), small_model("qwen3", blur=UNRELATED)
+    control_same(speculate(qwen3, draft, PROMPT, 12)[0], decode(qwen3, PROMPT, 12), "qwen3")
+    model = small_model("gemma3_text", sliding_window=8)
+    control_same(speculate(model, draft, [1], 3)[0], decode(model, [1], 3), "inside the window")
+
+    expect_same(speculate(model, draft, PROMPT, 12)[0], decode(model, PROMPT, 12))
+
+
+@scenario("speculative-sliding-drafts", faulty_in=">=0.30.7")
+def test_any_number_of_drafts_is_taken_back() -> None:
+    """Past the window, speculation equals plain with a draft that slides too and is often right."""
+    model, draft = small_model("gemma3_text"), small_model("gemma3_text", blur=SIMILAR)
+    prompt = list(range(1, 20))
+    plain = decode(model, prompt, 12)
+    control_same(speculate(model, model, [1], 3)[0], decode(model, [1], 3), "inside the window")
+
+    for drafts in (1, 4):
+        expect_same(speculate(model, draft, prompt, 12, drafts)[0], plain, f"{drafts} at a time")
+
+
+@scenario("speculative-slid-chunk")
+def test_speculation_goes_on_past_a_chunk() -> None:
+    """With llama4, speculation from a cache that has dropped a chunk equals plain decoding."""
+    model, draft = small_model("llama4", attention_chunk_size=256), small_model("qwen3")
+    prompt = [1 + at % 60 for at in range(520)]
+    plain = decode(model, prompt, 6)
+    cache = make_prompt_cache(model) + make_prompt_cache(draft)
+    decode(model, prompt[:-1], 0, prompt_cache=cache[:4])
+    decode(draft, prompt[:-1], 0, prompt_cache=cache[4:])
+
+    expect_same(run(model, draft, prompt[-1:], 6, cache), plain)
+
+
+@scenario("speculative-cache-length", faulty_in=">=0.30.7")
+def test_the_cache_holds_the_whole_reply() -> None:
+    """Going on from the cache that speculation leaves equals a cold run."""
+    model, draft = small_model("qwen3"), small_model("qwen3", blur=UNRELATED)
+    cache = make_prompt_cache(model)
+    plain = decode(model, PROMPT, 5, prompt_cache=cache)
+    control_same(*warm_and_cold(model, cache, plain), "after plain decoding")
+
+    reply, cache = speculate(model, draft, PROMPT, 5)
+
+    control_same(reply, plain, "the reply itself")
+    expect_same(*warm_and_cold(model, cache, reply), "the next turn")
+
+
+@scenario("speculative-cache-stopped", faulty_in=">=0.30.7")
+def test_the_cache_is_whole_wherever_the_reply_is_stopped() -> None:
+    """Wherever a stop word ends a speculative reply, the model's and draft's caches hold it all."""
+    model = small_model("qwen3")
+    for length in (1, 2, 3, 4):  # The draft is always right: two of its tokens, then one more.
+        cache = make_prompt_cache(model) + make_prompt_cache(model)
+        reply = run(model, model, PROMPT, length, cache, limit=50)
+
+        control_same(reply, decode(model, PROMPT, length), "the reply itself")
+        for whose, half in (("model", cache[:2]), ("draft", cache[2:])):
+            what = f"the {whose}'s next turn after {length} tokens"
+            expect_same(*warm_and_cold(model, half, reply), what)
+
+
+@scenario("speculative-cache-quantized", faulty_in=">=0.30.7")
+def test_the_caller_gets_the_quantized_cache() -> None:
+    """A cache that is quantized during speculation holds the whole reply."""
+    model = small_model("qwen3", head_dim=64)
+    options = {"kv_bits": 8, "quantized_kv_start": 0}
+    right = make_prompt_cache(model)
+    plain = decode(model, PROMPT, 6, prompt_cache=right, **options)
+    cache = make_prompt_cache(model) + make_prompt_cache(model)
+
+    reply = run(model, model, PROMPT, 6, cache, **options)
+
+    # Rounding to 8 bits can magnify a last-digit difference, so only the lengths are compared.
+    control(len(reply) == len(plain) and right[0].offset == 10, "plain decoding leaves 10 tokens")
+    expect([layer.offset for layer in cache], [10] * 4, "tokens in each layer's cache")
+
+
+@scenario("speculative-cache-split", faulty_in=">=0.30.7")
+def test_model_and_draft_each_get_their_own_caches() -> None:
+    """With afm7, whose layers share caches, speculation from a given cache equals plain."""
+    model, draft = small_model("afm7"), small_model("afm7", blur=UNRELATED)
+    plain = decode(model, [1], 3)
+    control_same(run(model, draft, [1], 3, cache=None), plain, "with no cache given")
+
+    try:
+        reply, _ = speculate(model, draft, [1], 3)
+    except IndexError as error:
+        violation(f"the draft is left without its caches: IndexError: {error}")
+    expect_same(reply, plain)
+
+
+def run(
+    model: Any,
+    draft: Any,
+    prompt: list[int],
+    length: int,
+    cache: Any,
+    limit: int = 0,
+    **options: Any,
+) -> Steps:
+    steps = speculative_generate_step(
+        mx.array(prompt), model, draft, max_tokens=limit or length, prompt_cache=cache, **options
+    )
+    reply = [next(steps)[:2] for _ in range(length)]
+    steps.close()
+    return reply
+
+
+def warm_and_cold(model: Any, cache: Any, reply: Steps) -> tuple[Steps, Steps]:
+    cold = decode(model, [*PROMPT, *tokens_of(reply), 9], 2)
+    return decode(model, [9], 2, prompt_cache=cache), cold
