@@ -20,6 +20,7 @@ ROOT = Path(__file__).resolve().parent
 RELEASES = list(tomllib.loads((ROOT / "harness/stopgap_harness/targets/pinned.toml").read_text()))
 # A folder per call, so that a partial run cannot pick up an earlier one's results.
 PARTS = ROOT / ".nox" / "parts" / secrets.token_hex(6)
+RUN_KEYS = ("patches", "scenarios", "results", "supporting_results")
 
 ensure_tools = runpy.run_path(str(ROOT / "scripts" / "tools.py"))["ensure_tools"]
 
@@ -87,15 +88,22 @@ def refresh_locks(session: nox.Session) -> None:
 
 @nox.session(name="refresh-report", default=False)
 def refresh_report(session: nox.Session) -> None:
-    """Run everything, and replace this platform's committed report if all is as declared."""
+    """Replace this platform's committed report. With `-- --keep-hunt`, do not hunt anew."""
     with tempfile.TemporaryDirectory(dir=ensure_tools().parents[1]) as folder:
-        stopgap(session, "run", "--out", folder)
-        for report in Path(folder).glob("*.json"):
-            target = json.loads(report.read_text())["targets"][0]
-            name = f"{target['platform']}-{target['device']}"
-            for suffix in (".json", ".md"):
-                report.with_suffix(suffix).replace(ROOT / "reports" / f"{name}{suffix}")
-            session.log(f"Moved to reports/{name}.md and .json")
+        parts = Path(folder, "parts")
+        stopgap(session, "run", "--out", str(parts))
+        target = json.loads(next(parts.glob("*.json")).read_text())["targets"][0]
+        current = ROOT / "reports" / f"{target['platform']}-{target['device']}.json"
+        if "--keep-hunt" in session.posargs:
+            kept = json.loads(current.read_text()) | dict.fromkeys(RUN_KEYS, ())
+            (parts / "hunt.json").write_text(json.dumps(kept))
+        else:
+            # Status 1 is for findings that no scenario covers, which the report is to show.
+            stopgap(session, "hunt", "-t", RELEASES[-1], "--out", str(parts), allowed=(0, 1))
+        stopgap(session, "report", str(parts), "--out", folder)
+        for suffix in (".json", ".md"):
+            next(Path(folder).glob(f"*{suffix}")).replace(current.with_suffix(suffix))
+        session.log(f"Moved to reports/{current.stem}.md and .json")
 
 
 @nox.session(default=False)
@@ -119,7 +127,7 @@ def arguments_of(session: nox.Session) -> list[str]:
     return [f"--target={name}" for name in targets] + session.posargs[len(targets) :]
 
 
-def stopgap(session: nox.Session, *arguments: str) -> None:
+def stopgap(session: nox.Session, *arguments: str, allowed: tuple[int, ...] = (0,)) -> None:
     # Not session.run, which would log a failed command whole: a target's URL may hold a token.
     with subprocess.Popen(
         [ensure_tools() / "python", "-m", "stopgap_harness", *arguments]
@@ -131,7 +139,7 @@ def stopgap(session: nox.Session, *arguments: str) -> None:
                 child.wait(10)  # After Ctrl-C it is already cleaning up.
             child.terminate()
             raise
-    if status:
+    if status not in allowed:
         session.error(f"stopgap ended with status {status}")
 
 

@@ -1,6 +1,7 @@
 """The whole job, on every pinned release."""
 
 import json
+from itertools import product
 
 import pytest
 
@@ -22,6 +23,10 @@ VERDICTS = {
     "server-logprobs-token": [N] * 7,
     "server-exact-cache-hit": [N] * 7,
     "server-bad-requests": [N] * 7,
+    "speculative-sliding-window": [N] * 7,
+    "speculative-cache-length": [N] * 7,
+    "prompt-cache-slid-chunk": [N] * 7,
+    "padding-jamba": [N] * 7,
 }
 
 
@@ -58,7 +63,8 @@ def test_drop_from(matrix):
 def test_all_patches_together_leave_only_the_open_faults(matrix):
     gated = [row for row in matrix.document["results"] if row["arm"] == "gated"]
     unmended = {(row["target"], row["scenario"]) for row in gated if row["outcome"] == "violated"}
-    assert unmended == {(release, "quantized-batch-mask") for release in RELEASES[:4]}
+    fixed_in_0_32 = ["quantized-batch-mask", "chunked-cache-live-tokens"]
+    assert unmended == {*product(RELEASES[:4], fixed_in_0_32), ("0.31.1", "checkpoint-own-reply")}
     assert {tuple(fault.values()) for fault in matrix.document["open_faults"]} == unmended
     shift = [row["metrics"] for row in gated if row["scenario"] == "server-xtc-shift"]
     assert [metrics["proportions_checked"] for metrics in shift] == [True] * len(RELEASES)
@@ -93,6 +99,9 @@ def test_reasoning_tokens_and_throughput(matrix, release):
         ("0.32.2", "server-exact-cache-hit", "has an empty prompt"),
         ("0.32.2", "server-logprobs-token", "the entries name the reply's tokens"),
         ("0.31.3", "seed-frozen", "repeat one token"),
+        ("0.32.2", "speculative-cache-length", "the next turn: log-probabilities off"),
+        ("0.32.2", "padding-recurrent", "'mamba', 'nemotron_h', 'olmo_hybrid'"),
+        ("0.32.1", "padding-granite", "in chunks of 4"),
     ],
 )
 def test_faults_show_for_their_reason(matrix, release, scenario, symptom):
@@ -136,3 +145,12 @@ def test_a_new_interpreter_for_each_scenario_and_arm_gives_the_same_outcomes(mat
     for row in alone.document["results"]:
         shared = matrix.result(row["scenario"], row["arm"], target="0.31.3", patch=row["patch"])
         assert (row["outcome"], row["detail"]) == (shared["outcome"], shared["detail"])
+
+
+def test_the_yanked_release_runs_by_name_and_shows_why_it_was_yanked(tmp_path):
+    report = Report.of(
+        start_stopgap(tmp_path, "run", "-t", "0.31.0", "-s", "checkpoint-*", "--json")
+    )
+    assert report.status == 0
+    assert "goes on from the other's cache" in report.result("checkpoint-isolation")["detail"]
+    assert [note["kind"] for note in report.document["notes"]] == ["yanked"]

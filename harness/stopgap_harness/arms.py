@@ -6,7 +6,7 @@ import signal
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from subprocess import Popen
 from typing import IO, Any
@@ -75,29 +75,28 @@ class ArmRunner:
     own_code: OwnCode = field(default_factory=OwnCode)
     changes: dict[str, Changes] = field(default_factory=dict)  # Of each patch that did install.
     own_gates_on: list[str] = field(default_factory=list)
+    on_one_core: bool = False
 
     def learn(self, facts: dict[str, Any]) -> None:
         self.facts |= as_fields(facts)
 
-    async def run(
-        self, arm: Arm, scenarios: Sequence[ScenarioInfo], core: int | None = None
-    ) -> list[Result]:
+    async def run(self, arm: Arm, scenarios: Sequence[ScenarioInfo]) -> list[Result]:
         fates: dict[str, dict[str, Any]] = {}
         while pending := [scenario for scenario in scenarios if scenario.id not in fates]:
             # A project's own files can import anything, so they never share a worker with ours.
             alike = [each for each in pending if each.own == pending[0].own]
-            fates |= await self._run_worker(arm, alike[:1] if self.isolate else alike, core)
+            fates |= await self._run_worker(arm, alike[:1] if self.isolate else alike)
         return [
             Result(target=self.target, arm=arm.name, patch=arm.patch, **fates[scenario.id])
             for scenario in scenarios
         ]
 
     async def _run_worker(
-        self, arm: Arm, scenarios: Sequence[ScenarioInfo], core: int | None
+        self, arm: Arm, scenarios: Sequence[ScenarioInfo]
     ) -> dict[str, dict[str, Any]]:
         """Return the fate of at least one of the scenarios."""
         folder = self.workspace.new_worker_folder()
-        job = replace(self._job(arm, scenarios), core=core)
+        job = self._job(arm, scenarios)
         job.write(folder)
         files = job.scenario_files
         lend_kernels(folder)
@@ -133,6 +132,7 @@ class ArmRunner:
             pythonpath=[*map(str, own.pythonpath)],
             installers={id: path for id, path in own.installers.items() if id in wanted},
             watch_changes=scenarios[0].own if arm == STOCK else bool(own.installers),
+            on_one_core=self.on_one_core,
         )
 
     @contextmanager

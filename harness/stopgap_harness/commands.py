@@ -140,7 +140,7 @@ def hunt(arguments: Namespace) -> Exit:
     _note_report(saved, stream)
     if found.findings:
         print(f"A script and a scenario for each finding: {folder}", file=stream)
-    return findings.exit_status
+    return Exit.INTERRUPTED if found.was_interrupted else findings.exit_status
 
 
 def audit(arguments: Namespace) -> Exit:

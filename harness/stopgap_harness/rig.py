@@ -1,14 +1,12 @@
 """Runs arms on targets, as many at once as the plan allows."""
 
 import asyncio
-import os
-import random
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import AsyncIterator, Collection, Iterator, Sequence
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -51,25 +49,10 @@ class Rig:
     journal: Journal
     cleanup: ExitStack
     _fork_servers: dict[object, Path] = field(default_factory=dict)
-    _slots: asyncio.Semaphore = field(init=False)
-    _free_cores: list[int] = field(default_factory=list)
+    slots: asyncio.Semaphore = field(init=False)
 
     def __post_init__(self) -> None:
-        self._slots = asyncio.Semaphore(self.plan.jobs)
-        # Real weights may use several cores.
-        if sys.platform == "linux" and not self.plan.weights:
-            self._free_cores = list(os.sched_getaffinity(0))
-            random.shuffle(self._free_cores)  # Or all runs on a machine would share the first.
-
-    @asynccontextmanager
-    async def slot(self) -> AsyncIterator[int | None]:
-        """Wait for a worker's turn. Gives a core for it alone, if it should stay on one."""
-        async with self._slots:
-            core = self._free_cores.pop() if self._free_cores else None
-            try:
-                yield core
-            finally:
-                self._free_cores += [] if core is None else [core]
+        self.slots = asyncio.Semaphore(self.plan.jobs)
 
     def runner(self, target: Testable) -> ArmRunner:
         weights = self.plan.weights.to_environment() if self.plan.weights else {}
@@ -86,6 +69,7 @@ class Rig:
             fork_server=self._fork_server(target),
             isolate=self.plan.isolate,
             own_code=self.plan.own_code,
+            on_one_core=not self.plan.weights,  # Real weights may use several.
         )
 
     def _fork_server(self, target: Testable) -> Path | None:
@@ -132,9 +116,9 @@ class Rig:
             runner.learn(finished[1])
             self.progress.arm_finished(runner.target, arm, finished[0], None)
             return finished[0]
-        async with self.slot() as core:
+        async with self.slots:
             began = time.monotonic()
-            results = await runner.run(arm, scenarios, core)
+            results = await runner.run(arm, scenarios)
         if is_repeatable:
             self.journal.note(entry, (results, runner.facts))
         self.progress.arm_finished(runner.target, arm, results, time.monotonic() - began)

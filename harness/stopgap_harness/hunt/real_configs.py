@@ -22,9 +22,14 @@ def real_config(model: str, python: Path, workspace: Workspace) -> dict[str, Any
     if file.stat().st_size > _MOST_BYTES:
         raise UsageError(f"--model {model}: {file.name} is over 10 MB, which no config.json is")
     try:
-        config = json.loads(file.read_bytes())
+        config = json.loads(file.read_bytes(), parse_float=_finite, parse_constant=_finite)
     except (RecursionError, ValueError) as error:
         raise UsageError(f"--model {model}: {file.name} is not JSON: {error}") from None
     if not (isinstance(config, dict) and isinstance(config.get("model_type"), str)):
         raise UsageError(f"--model {model}: {file.name} has no model_type")
     return config
+
+
+def _finite(number: str) -> float:
+    """Real files say Infinity for "no limit", which neither JSON nor a Python literal can."""
+    return max(-1e30, min(1e30, float(number)))

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 Oracle = Literal["batch", "reuse", "speculative", "uncached"]
 
+INTERRUPTED = "the hunt was interrupted"
+
 # The functions of trials.py, in the order in which they run.
 ORACLE_OF: dict[str, Oracle] = {
     "cached": "uncached",
@@ -105,3 +107,7 @@ class Hunt:
     @property
     def new(self) -> list[Finding]:
         return [finding for finding in self.findings if not finding.known]
+
+    @property
+    def was_interrupted(self) -> bool:
+        return any(skip.why == INTERRUPTED for skip in self.skipped)

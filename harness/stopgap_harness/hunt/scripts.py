@@ -6,18 +6,16 @@ The script quotes the very functions that found the fault, read from their sourc
 import ast
 import functools
 import json
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from itertools import groupby
 from pathlib import Path
-from pprint import pformat
 
 from stopgap_harness.files import write_whole
 from stopgap_harness.hunt.results import Case, Finding, Origin
 
 _QUOTED = ("kit/random_weights.py", "kit/paths.py", "kit/batch_paths.py", "hunt/trials.py")
+_WIDTH = 96
 
 _SCRIPT = """\
 # {title}
@@ -120,16 +118,25 @@ def _one_line(text: str) -> str:
 def _arguments(case: Case) -> Iterator[str]:
     for name, value in case.arguments.items():
         draft = f"build(ARCH, CONFIG, seed={case.seed:d}, blur={value!r})"
-        text = draft if name == "draft" else _literal(value)
-        yield f"    {name}={text},".replace("\n", "\n     " + " " * len(name))
+        yield f"    {name}={draft if name == 'draft' else _literal(value, '    ')},"
 
 
-def _literal(value: object) -> str:
-    """Python has no literal for infinity, which real configurations hold."""
-    text = pformat(value, width=88, compact=True, sort_dicts=False)
+def _literal(value: object, indent: str = "") -> str:
+    """As `repr`, but filled into lines where that is long."""
+    if len(repr(value)) < _WIDTH - 20 or not isinstance(value, dict | list):
+        return repr(value)
+    inner = indent + "    "
     if isinstance(value, dict):
-        text = "{\n    " + text[1:-1].replace("\n ", "\n    ") + ",\n}" if "\n" in text else text
-    return re.sub(r"(?<=[ \[-])inf(?=[,\]}])", "1e999", text)
+        items = [f"{key!r}: {_literal(each, inner)}," for key, each in value.items()]
+    else:
+        items = [f"{_literal(each, inner)}," for each in value]
+    lines: list[str] = []
+    for item in items:
+        if lines and len(lines[-1]) + len(item) < _WIDTH:
+            lines[-1] += f" {item}"
+        else:
+            lines.append(inner + item)
+    return "\n".join([repr(value)[0], *lines, indent + repr(value)[-1]])
 
 
 def _tidy(imports: Sequence[str]) -> str:
@@ -138,15 +145,13 @@ def _tidy(imports: Sequence[str]) -> str:
     for line in sorted(set(imports), key=lambda line: (line.startswith("from"), line)):
         start, _, name = line.partition(" import ")
         names.setdefault(start, []).append(name)
-    lines = [
-        f"{start} import {', '.join(each)}" if each[0] else start for start, each in names.items()
-    ]
-
-    def is_foreign(line: str) -> bool:
-        return line.split()[1].partition(".")[0] not in sys.stdlib_module_names
-
-    groups = groupby(sorted(lines, key=is_foreign), is_foreign)
-    return "\n\n".join("\n".join(group) for _, group in groups)
+    standard: list[str] = []
+    others: list[str] = []
+    for start, each in names.items():
+        line = f"{start} import {', '.join(each)}".removesuffix(" import ")
+        is_standard = start.split()[1].partition(".")[0] in sys.stdlib_module_names
+        (standard if is_standard else others).append(line)
+    return "\n".join([*standard, "", *others])
 
 
 @functools.cache

@@ -26,14 +26,15 @@ class Told:
 
 async def perform(
     runner: ArmRunner,
-    core: int | None,
     task: dict[str, Any],
     is_patched: bool,
     deadline: float = float("inf"),
 ) -> Told:
     folder, told = runner.workspace.new_worker_folder(), Told()
     arm = "gated" if is_patched else "stock"
-    job = Job(runner.target, arm, None, runner.device, {}, setup=runner.setup, core=core, hunt=task)
+    job = Job(
+        runner.target, arm, None, runner.device, {}, setup=runner.setup, on_one_core=True, hunt=task
+    )
     job.write(folder)
     events, last_heard = Events(folder), time.monotonic()
     with log_file(folder).open("wb") as log, runner.started(folder, log) as worker:

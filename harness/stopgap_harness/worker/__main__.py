@@ -14,6 +14,7 @@ from stopgap_harness.bench.settings import RESULTS
 from stopgap_harness.server_settings import ServerSettings
 from stopgap_harness.worker import own_patches
 from stopgap_harness.worker.attributes import Watch
+from stopgap_harness.worker.cores import stay_on_one_core
 from stopgap_harness.worker.guard import Guard
 from stopgap_harness.worker.protocol import Events, Job
 
@@ -22,7 +23,8 @@ def main() -> None:
     _end_with_the_host()
     folder = Path.cwd()
     job, events = Job.read(folder), Events(folder)
-    _stay_on(job.core)
+    if job.on_one_core:
+        stay_on_one_core()
     if job.setup.tools:
         sys.path.insert(0, job.setup.tools)  # Not on PYTHONPATH: a server must not get them.
     sys.path[:0] = job.pythonpath
@@ -51,15 +53,6 @@ def _end_with_the_host() -> None:
         os.killpg(os.getpid(), signal.SIGKILL)
 
     threading.Thread(target=wait, daemon=True).start()
-
-
-def _stay_on(core: int | None) -> None:
-    """MLX hands each operation to another thread, and a tiny model spends most of its time on
-    that. On one core, where a waking thread does not cut in, they go over in bulk."""
-    if core is not None and sys.platform == "linux":
-        with suppress(OSError):
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-            os.sched_setaffinity(0, {core})
 
 
 def _facts(job: Job) -> dict[str, object]:

@@ -41,7 +41,7 @@ class Job:
     installers: Mapping[str, str] = field(default_factory=dict)  # Its patches for this arm, by id.
     watch_changes: bool = False
     is_benchmark: bool = False
-    core: int | None = None  # The one to stay on.
+    on_one_core: bool = False
     hunt: dict[str, Any] | None = None  # A task for hunt/tasks.py, in place of scenarios.
 
     def write(self, folder: Path) -> None:

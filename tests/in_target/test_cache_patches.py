@@ -1,0 +1,78 @@
+"""The patches for caches and speculation, on generated cases and as callers use them."""
+
+import copy
+import functools
+
+import mlx.core as mx
+import pytest
+from hypothesis import given, settings
+from mlx_lm.generate import speculative_generate_step, stream_generate
+from mlx_lm.models import cache as caches
+from mlx_lm.utils import load_tokenizer
+
+import mlx_stopgap
+from stopgap_harness.hunt.outcomes import outcome_of
+from stopgap_harness.hunt.strategies import STRATEGIES
+from stopgap_harness.kit import small_model
+from stopgap_harness.kit.paths import decode, difference, tokens_of
+from stopgap_harness.served_model.folder import write_model
+
+pytestmark = [pytest.mark.on("==0.31.1", "==0.32.2"), pytest.mark.usefixtures("uncompiled")]
+
+
+@pytest.fixture(autouse=True)
+def _patched(_stock_again):
+    mlx_stopgap.apply()
+
+
+@pytest.mark.parametrize(
+    ("arch", "trial"), [("gemma3_text", "speculation"), ("jamba", "churn"), ("mamba", "turns")]
+)
+def test_generated_cases_agree(arch, trial):
+    models = functools.cache(functools.partial(small_model, arch, 0))
+
+    @settings(max_examples=15)
+    @given(STRATEGIES[trial])
+    def check(arguments):
+        assert outcome_of(trial, arguments, models).kind == "agrees"
+
+    check()
+
+
+def test_a_chat_speculates_turn_after_turn_past_the_window(tmp_path):
+    model, draft = small_model("gemma3_text"), small_model("gemma3_text", blur=0.2)
+    tokenizer = load_tokenizer(write_model(tmp_path))
+    cache = caches.make_prompt_cache(model) + caches.make_prompt_cache(draft)
+    history, accepted = [], 0
+    for turn in ([1, 2, 3, 4, 5, 6], [7, 8], [9]):
+        options = {"max_tokens": 6, "draft_model": draft, "prompt_cache": cache}
+        responses = list(stream_generate(model, tokenizer, turn, **options))
+        reply = [(each.token, each.logprobs) for each in responses]
+        assert difference(reply, decode(model, history + turn, len(reply))) == ""
+        history += turn + tokens_of(reply)
+        accepted += sum(each.from_draft for each in responses[2:])
+    assert [layer.offset for layer in cache] == [len(history)] * 4
+    assert accepted, "it has fallen back on plain decoding"
+
+
+def test_between_steps_a_cache_is_mlx_lms_own():
+    model = small_model("gemma3_text")
+    cache = caches.make_prompt_cache(model) + caches.make_prompt_cache(model)
+    fields = set(vars(cache[0]))
+    steps = speculative_generate_step(mx.array([1] * 12), model, model, prompt_cache=cache)
+    next(steps)
+    copied = copy.deepcopy(cache[0])
+    assert (type(copied), set(vars(copied))) == (caches.RotatingKVCache, fields)
+    assert not copied.is_trimmable()
+
+
+@pytest.mark.on(">=0.32")
+def test_a_slid_chunk_is_still_trimmed_where_that_is_exact():
+    model, prompt = small_model("llama4"), list(range(1, 21))
+    cache = caches.make_prompt_cache(model)
+    decode(model, prompt, 0, prompt_cache=cache)
+
+    assert caches.trim_prompt_cache(cache, 5) == 0
+    assert caches.trim_prompt_cache(cache, 4) == 4
+    warm = decode(model, [30], 2, prompt_cache=cache)
+    assert difference(warm, decode(model, [*prompt[:16], 30], 2)) == ""

@@ -1,0 +1,221 @@
+"""`stopgap hunt` on real releases, and on a copy of one with faults planted in it."""
+
+import json
+import re
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from helpers import Report, start_stopgap
+from stopgap_harness.hunt.architectures import architectures_in
+from stopgap_harness.targets import sources
+from stopgap_harness.targets.environments import Environment
+
+
+def start_hunt(folder, target, archs, *options):
+    named = [f"--arch={arch}" for arch in archs]
+    return start_stopgap(folder, "hunt", "-t", target, *named, *options, "--json")
+
+
+def hunt(*arguments):
+    return Report.of(start_hunt(*arguments))
+
+
+def by_id(report):
+    return {finding["id"].removeprefix("hunt-"): finding for finding in report.document["findings"]}
+
+
+def known(report):
+    return {id: finding["known"] for id, finding in by_id(report).items()}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("the hunt's café")
+
+
+@pytest.fixture(scope="module")
+def newest(folder):
+    return hunt(folder, "0.32.2", ["llama4", "gemma3_text", "jamba", "mistral"])
+
+
+def test_given_only_architectures_it_finds_their_faults_and_knows_them(newest):
+    assert known(newest) == {
+        "llama4-trim-reply": "prompt-cache-slid-trim",
+        "llama4-fetch-reply": "prompt-cache-slid-chunk",
+        "gemma3_text-speculation-reply": "speculative-sliding-window",
+        **{
+            f"jamba-{id}": "padding-jamba"
+            for id in ("churn-reply", "checkpoint-resumed", "turns-reply")
+        },
+        **{
+            f"{arch}-speculation-continued": "speculative-cache-length"
+            for arch in ("llama4", "gemma3_text", "llama")
+        },
+    }
+    assert all(each["confirmed"] and each["mended"] for each in newest.document["findings"])
+    assert newest.document["checked"] == ["llama4", "gemma3_text", "jamba", "llama"]
+    assert (newest.status, newest.document["skipped"]) == (0, [])
+
+
+def test_a_refusal_is_listed_and_is_no_finding(newest):
+    refused = {(each["arch"], each["oracle"]) for each in newest.document["refused"]}
+    assert refused == {("llama4", "batch"), ("jamba", "speculative")}
+
+
+def test_a_case_is_the_smallest(newest):
+    requests = by_id(newest)["jamba-churn-reply"]["case"]["arguments"]["requests"]
+    # One token is not prefilled at all, so two and three are the least that differ in padding.
+    assert sorted((len(each["prompt"]), each["length"]) for each in requests) == [(2, 1), (3, 1)]
+
+
+@pytest.mark.parametrize(
+    ("arch", "oracle", "faulty", "fixed", "scenario"),
+    [
+        ("qwen3", "batch", "0.31.0", "0.31.3", "checkpoint-isolation"),
+        ("granitemoehybrid", "batch", "0.32.1", "0.32.2", "padding-granite"),
+        ("llama4", "uncached", "0.31.3", "0.32.0", "chunked-cache-live-tokens"),
+    ],
+)
+def test_a_fault_is_found_until_it_is_fixed(tmp_path, arch, oracle, faulty, fixed, scenario):
+    hunts = [start_hunt(tmp_path, each, [arch], "--oracle", oracle) for each in (faulty, fixed)]
+    before, after = map(Report.of, hunts)
+    assert scenario in known(before).values()
+    assert (after.document["findings"], after.document["checked"]) == ([], [arch])
+
+
+def test_a_findings_script_needs_only_mlx_lm_and_its_scenario_can_be_bisected(tmp_path):
+    options = ("--oracle", "batch", "--examples", "6", "--seed", "3")
+    one, again = map(
+        Report.of, [start_hunt(tmp_path, "0.31.3", ["qwen3_next"], *options) for _ in "12"]
+    )
+    cases = [[(f["case"], f["detail"]) for f in each.document["findings"]] for each in (one, again)]
+    assert cases[0] == cases[1]
+    finding = one.document["findings"][0]
+
+    def run_script(release):
+        command = [Environment(release).ensure(), "-I", finding["script"]]
+        variables = {"MLX_DISABLE_COMPILE": "1"}
+        return subprocess.run(command, env=variables, capture_output=True, text=True)
+
+    faulty, fixed = run_script("0.31.3"), run_script("0.32.0")
+    assert faulty.returncode == 1 and finding["detail"] in faulty.stderr
+    assert (fixed.returncode, fixed.stdout) == (0, "No difference.\n")
+
+    config = Path(finding["scenario_file"]).with_name("stopgap.toml")
+    call = ("bisect", finding["id"], "0.31.3", "0.32.0", "--config", config, "--json")
+    found = Report.of(start_stopgap(tmp_path, *call)).document
+    assert (found["change"], found["first"]) == ("fixed", "0.32.0")
+
+
+def test_a_stored_hunt_opens_again_with_its_scripts(newest, folder):
+    text, _ = start_stopgap(folder, "report", "--out", "again").communicate()
+    assert "Architectures checked: 4 of 4" in text
+    assert "padding-jamba: jamba; apply() mends it" in text
+    script = Path(newest.document["findings"][0]["script"])
+    (copy,) = (folder / "again").glob(f"*.findings/{script.name}")
+    assert copy.read_text() == script.read_text()
+
+
+@pytest.mark.parametrize("change", [{"arch": "../up"}, {"arguments": {"a=print(1),b": 1}}])
+def test_a_stored_case_cannot_become_a_path_or_code(newest, tmp_path, change):
+    document = json.loads(json.dumps(newest.document))
+    document["hunts"][0]["findings"][0]["case"] |= change
+    (tmp_path / "edited.json").write_text(json.dumps(document))
+    assert Report.of(start_stopgap(tmp_path, "report", "edited.json", "--json")).status == 2
+
+
+NEW_ARCHITECTURE = """
+import os, signal, time
+from . import qwen3
+from .qwen3 import ModelArgs
+
+class Model(qwen3.Model):
+    def __call__(self, inputs, cache=None):
+        {}
+        return super().__call__(inputs, cache)
+"""
+PLANTED = {
+    "crashes": "if inputs.shape[1] > 3: os.kill(os.getpid(), signal.SIGSEGV)",
+    "hangs": "if inputs.shape[1] > 3: time.sleep(600)",
+    "forgets": "if cache and cache[0].offset == 6: cache[0].trim(1)",
+    "raises": "if cache and cache[0].offset > 6: [][0]",
+    "constant": "inputs = inputs * 0",
+    "sound": "pass",
+}
+
+
+def test_new_architectures_need_no_edit_and_one_that_fails_does_not_stop_the_rest(tmp_path):
+    fork = shutil.copytree(sources.of_release("0.32.2"), tmp_path / "fork")
+    for arch, line in PLANTED.items():
+        (fork / "mlx_lm" / "models" / f"{arch}.py").write_text(NEW_ARCHITECTURE.format(line))
+    assert {*PLANTED} < {*architectures_in(fork)}
+
+    report = hunt(tmp_path, fork, PLANTED, "--oracle", "uncached", "--timeout", "6")
+
+    assert known(report) == {"forgets-cached-reply": None, "raises-cached-IndexError": None}
+    assert all(each["confirmed"] and not each["mended"] for each in report.document["findings"])
+    assert (report.status, report.document["checked"]) == (1, ["forgets", "raises", "sound"])
+    whys = {each["arch"]: each["why"] for each in report.document["skipped"]}
+    assert re.match(r"the worker crashed \(Segmentation fault.* in cached, on ", whys["crashes"])
+    assert "hung for 6 s" in whys["hangs"] and "hardly depends" in whys["constant"]
+
+
+def test_what_the_time_budget_leaves_out_is_not_checked(tmp_path):
+    report = hunt(tmp_path, "0.32.2", [], "--time-budget", "1")
+    assert (report.status, report.document["checked"]) == (3, [])
+    assert [each["why"] for each in report.document["skipped"]] == ["the time budget ran out"] * 126
+
+
+def test_an_interrupted_hunt_keeps_what_it_has(tmp_path):
+    archs, options = ["llama", "qwen3", "gemma3n", "gemma4"], ("--oracle=uncached", "--jobs=1")
+    process = start_hunt(tmp_path, "0.31.3", archs, *options)
+    next(line for line in process.stderr if line.startswith("[1/4]"))
+    process.send_signal(signal.SIGINT)
+    report = Report.of(process)
+    assert (report.status, report.document["checked"][0]) == (130, "llama")
+    assert report.document["skipped"][-1] == {"arch": "gemma4", "why": "the hunt was interrupted"}
+
+
+def test_a_real_configuration_is_shrunk_and_keeps_its_kinds_of_layer(tmp_path):
+    text = {
+        "model_type": "gemma3_text",
+        "hidden_size": 5376,
+        "num_hidden_layers": 62,
+        "sliding_window": 1024,
+        "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+        "query_pre_attn_scalar": 168,
+    }
+    config = {"model_type": "gemma3", "text_config": text, "vision_config": {"hidden_size": 1152}}
+    (tmp_path / "config.json").write_text(json.dumps(config), "utf-8-sig")
+
+    report = hunt(tmp_path, "0.31.3", [], "--model", ".", "--oracle", "speculative")
+
+    finding = by_id(report)["gemma3-speculation-reply"]
+    small = finding["case"]["config"]["text_config"]
+    assert (small["hidden_size"], small["num_hidden_layers"], small["sliding_window"]) == (32, 4, 8)
+    assert (small["rope_scaling"], small["query_pre_attn_scalar"]) == (text["rope_scaling"], 168)
+    assert finding["caches"] == ["KVCache", "RotatingKVCache"]
+
+
+@pytest.mark.parametrize(
+    ("options", "config", "cause"),
+    [
+        (["--arch", "jambo"], None, "the nearest is 'jamba'"),
+        (["--arch", "cache"], None, "unknown architecture 'cache'"),
+        (["-t", "0.31.3"], None, "one target"),
+        (["--model", "config.json", "--arch", "llama"], "{}", "leave out --arch"),
+        (["--model", "missing.json"], None, "there is no file"),
+        (["--model", "config.json"], "{", "is not JSON"),
+        (["--model", "config.json"], "[]", "has no model_type"),
+        (["--model", "config.json"], '{"model_type": "bert"}', "unknown architecture 'bert'"),
+    ],
+)
+def test_a_wrong_call_names_its_cause(tmp_path, options, config, cause):
+    if config:
+        (tmp_path / "config.json").write_text(config)
+    report = hunt(tmp_path, "0.32.2", [], *options)
+    assert report.status == 2 and cause in report.document["error"]
