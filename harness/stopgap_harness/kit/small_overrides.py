@@ -6,8 +6,8 @@ _ROPE = {"rope_type": "default", "rope_theta": 10000.0}
 _SCALED = {"factor": 2.0, "original_max_position_embeddings": 1024}
 _BY_LAYER = {"rope_parameters": {"sliding_attention": _ROPE, "full_attention": _ROPE}}
 _MISTRAL = {"rope_parameters": _ROPE | _SCALED | {"llama_4_scaling_beta": 0.1}}
-_KIMI = {"linear_attn_config": {"kda_layers": [1, 3], "num_heads": 2, "head_dim": 32}}
-_KIMI["linear_attn_config"]["short_conv_kernel_size"] = 4
+_KDA = {"kda_layers": [1, 3], "num_heads": 2, "head_dim": 32, "short_conv_kernel_size": 4}
+_ALTERNATING = {"layer_types": ["sliding_attention", "full_attention"] * 2}
 _LONGCAT = {"mla_scale_q_lora": True, "mla_scale_kv_lora": True, "zero_expert_type": "identity"}
 
 OVERRIDES: dict[str, dict[str, Any]] = {
@@ -20,12 +20,14 @@ OVERRIDES: dict[str, dict[str, Any]] = {
     "deepseek_v41": {"head_dim": 32, "o_groups": 2, "hc_sinkhorn_iters": 2},
     "exaone4": {"sliding_window_pattern": "LG"},
     "exaone_moe": {"is_moe_layer": [False, True] * 2},
-    "gemma3n": {"activation_sparsity_pattern": [0.0] * 4, "altup_num_inputs": 2},
+    "gemma3n": _ALTERNATING | {"activation_sparsity_pattern": [0.0] * 4, "altup_num_inputs": 2},
+    "gemma4": _ALTERNATING,
+    "gemma4_text": _ALTERNATING,
     "granitemoehybrid": {"layer_types": ["mamba", "attention"] * 2},
     "hunyuan": {"rope_scaling": {"type": "dynamic", "alpha": 1.0, "factor": 1.0}},
-    "kimi_k3": _KIMI,
-    "kimi_linear": _KIMI,
-    "laguna": {"layer_types": ["sliding_attention", "full_attention"] * 2, "sliding_window": 8},
+    "kimi_k3": {"linear_attn_config": _KDA},
+    "kimi_linear": {"linear_attn_config": _KDA},
+    "laguna": _ALTERNATING | {"sliding_window": 8},
     "lille-130m": {"n_embd": 64},
     "llama4": {"num_experts_per_tok": 1},
     "llama4_text": {"no_rope_layers": [1, 0] * 2},
