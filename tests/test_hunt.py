@@ -134,6 +134,9 @@ from . import qwen3
 from .qwen3 import ModelArgs
 
 class Model(qwen3.Model):
+    def refuse(self):
+        raise ValueError("too long for me")
+
     def __call__(self, inputs, cache=None):
         {}
         return super().__call__(inputs, cache)
@@ -144,6 +147,7 @@ PLANTED = {
     "forgets": "if cache and cache[0].offset == 6: cache[0].trim(1)",
     "raises": "if cache and cache[0].offset > 6: [][0]",
     "constant": "inputs = inputs * 0",
+    "refuses": "if inputs.shape[1] > 3: self.refuse()",
     "sound": "pass",
 }
 
@@ -162,6 +166,7 @@ def test_new_architectures_need_no_edit_and_one_that_fails_does_not_stop_the_res
     whys = {each["arch"]: each["why"] for each in report.document["skipped"]}
     assert re.match(r"the worker crashed \(Segmentation fault.* in cached, on ", whys["crashes"])
     assert "hung for 6 s" in whys["hangs"] and "hardly depends" in whys["constant"]
+    assert re.search(r"in \d+ of 16 cases: too long for me", whys["refuses"])
 
 
 def test_what_the_time_budget_leaves_out_is_not_checked(tmp_path):

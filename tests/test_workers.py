@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from helpers import is_running, wait_until
+from stopgap_harness.kit.http.process import untangled
 
 HOLDS = """
 @scenario("trial-holds")
@@ -121,3 +122,11 @@ def test_hang():
     if ending != signal.SIGKILL:
         assert (process.returncode, stderr) == (130, "stopgap: interrupted\n")
         assert not list(project.folder.glob("stopgap-*"))
+
+
+def test_a_log_record_inside_a_traceback_does_not_hide_a_servers_death():
+    request = '127.0.0.1 - - [01/Jan/2026 10:00:00] "POST /v1/completions HTTP/1.1" 200 -\n'
+    record = "2026-01-01 10:00:00,123 - INFO - Prompt processing progress: 9/10\n"
+    lines = [f"Exception in thread T (_generate){request}", ":\n", f"ValueError{record}", ": no\n"]
+    whole = ["Exception in thread T (_generate):\n", "ValueError: no\n"]
+    assert list(untangled(lines)) == [request, whole[0], record, whole[1]]

@@ -30,11 +30,11 @@ class Constant:
 class Adder:
     """Its next token, never 0, follows from the sum of the tokens in a sliding window."""
 
-    def __init__(self, window: int) -> None:
-        self.window, self.layers = window, [None]
+    def __init__(self, keep: int = 0) -> None:
+        self.window, self.keep, self.layers = 3, keep, [None]
 
     def make_cache(self) -> list[Any]:
-        return [RotatingKVCache(self.window)]
+        return [RotatingKVCache(self.window, self.keep)]
 
     def __call__(self, inputs: Any, cache: list[Any]) -> Any:
         mask = create_attention_mask(inputs, cache[0], self.window, return_array=True)
@@ -54,6 +54,10 @@ class Recurrent:
     def make_cache(self) -> list[Any]:
         return [ArraysCache(1)]
 
+    def warm_cache(self) -> list[Any]:
+        self(mx.array([[1]]), cache := self.make_cache())
+        return cache
+
     def __call__(self, inputs: Any, cache: list[Any]) -> Any:
         self.seen.update(inputs.flatten().tolist())
         cache[0][0] = inputs[:, -1:]
@@ -64,8 +68,9 @@ def _logits_for(tokens: Any) -> Any:
     return mx.where(tokens[..., None] == mx.arange(_TOKENS), 0.0, -40.0)
 
 
-def plain(model: Any, length: int) -> list[int]:
-    return [token for token, _ in generate.generate_step(mx.array([1]), model, max_tokens=length)]
+def plain(model: Any, length: int, **options: Any) -> list[int]:
+    steps = generate.generate_step(mx.array([1]), model, max_tokens=length, **options)
+    return [token for token, _ in steps]
 
 
 def speculative(model: Any, draft: Any, length: int, **options: Any) -> list[int]:
@@ -73,3 +78,15 @@ def speculative(model: Any, draft: Any, length: int, **options: Any) -> list[int
         mx.array([1]), model, draft, max_tokens=length, **options
     )
     return [token for token, *_ in steps]
+
+
+def is_refused(model: Any, cache: list[Any]) -> bool:
+    """Whether mlx-lm will not speculate from this cache."""
+    draft = Constant(0)
+    try:
+        speculative(model, draft, length=1, prompt_cache=cache + draft.make_cache())
+    except ValueError as error:
+        if "trimmable" not in str(error):
+            raise
+        return True
+    return False

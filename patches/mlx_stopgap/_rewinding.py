@@ -65,4 +65,4 @@ def attached(journals: Sequence[Journal]) -> Iterator[None]:
     finally:
         for journal in journals:
             for name in names:
-                del vars(journal.cache)[name]
+                vars(journal.cache).pop(name, None)

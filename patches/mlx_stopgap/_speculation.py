@@ -1,7 +1,7 @@
 """What the patches of `speculative_generate_step` share."""
 
 import importlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mlx_stopgap._caches import parts_of
@@ -35,30 +35,33 @@ class StandIn:
         return getattr(self._model, name)
 
 
-def stand_ins(model: Any, draft: Any, given: list[Any] | None) -> tuple[StandIn, StandIn]:
+def stand_ins(model: Any, draft: Any, given: Sequence[Any] | None) -> tuple[StandIn, StandIn]:
     make = importlib.import_module("mlx_lm.models.cache").make_prompt_cache
     own, drafts = make(model), make(draft)
     if given is not None:
         split = len(own) if len(given) == len(own) + len(drafts) else len(model.layers)
-        own, drafts = given[:split], given[split:]
+        own, drafts = list(given[:split]), list(given[split:])
     return StandIn(model, own), StandIn(draft, drafts)
 
 
-def rewind_during_speculation(edits: Edits, kind: type) -> None:
-    """Let speculation take rejected drafts out of caches of this class, however full they are."""
-
-    def speculate(
-        original: Function, /, prompt: Any, model: Any, draft_model: Any, *args: Any, **options: Any
-    ) -> Any:
-        sides = stand_ins(model, draft_model, options.get("prompt_cache"))
-        depth = options.get("num_draft_tokens", 2) + 1
-        parts = [part for side in sides for part in parts_of(side.cache)]
-        journals = [Journal(part, depth) for part in parts if isinstance(part, kind)]
-        if not journals:
-            return original(prompt, model, draft_model, *args, **options)
-        return _journaled(original(prompt, *sides, *args, **options), journals)
-
-    wrap_speculation(edits, speculate)
+def rewinding(
+    kind: type,
+    original: Function,
+    /,
+    prompt: Any,
+    model: Any,
+    draft_model: Any,
+    *args: Any,
+    **options: Any,
+) -> Any:
+    """Speculate, taking rejected drafts out of the caches of this kind however full they are."""
+    sides = stand_ins(model, draft_model, options.get("prompt_cache"))
+    depth = options.get("num_draft_tokens", 2) + 1
+    parts = [part for side in sides for part in parts_of(side.cache)]
+    journals = [Journal(part, depth) for part in parts if isinstance(part, kind)]
+    if not journals:
+        return original(prompt, model, draft_model, *args, **options)
+    return _journaled(original(prompt, *sides, *args, **options), journals)
 
 
 def _journaled(steps: Any, journals: list[Journal]) -> Iterator[Any]:

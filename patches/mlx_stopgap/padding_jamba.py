@@ -7,7 +7,7 @@ out of its state by itself, and jamba's and many others' do not. Decoding stays 
 import copy
 import importlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
@@ -75,11 +75,15 @@ def probe() -> bool:
     from mlx_stopgap._probing import batch_on
     from mlx_stopgap._probing_caches import Recurrent
 
-    with batch_on(model := Recurrent()) as batch:
-        batch.insert([1, 1], 1)
-        batch.insert([1, 1, 1], 1)
-        batch.finish()
-    return 0 in model.seen
+    def is_padded(shorter: int, caches: Sequence[Any] = (None, None), **options: Any) -> bool:
+        with batch_on(model := Recurrent(), **options) as batch:
+            for length, cache in enumerate(caches, start=shorter):
+                batch.insert([1] * length, 1, caches=cache)
+            batch.finish()
+        return 0 in model.seen
+
+    warm = [Recurrent().warm_cache() for _ in range(2)]
+    return is_padded(2) or is_padded(4, prefill_step_size=2) or is_padded(2, warm)
 
 
 PATCH = Patch(

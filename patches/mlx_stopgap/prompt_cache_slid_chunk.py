@@ -6,13 +6,14 @@ patch such a prompt is processed anew.
 """
 
 import importlib
+from functools import partial
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
 from mlx_stopgap._edits import Edits, Function
 from mlx_stopgap._patch import Patch
-from mlx_stopgap._speculation import rewind_during_speculation
+from mlx_stopgap._speculation import rewinding, wrap_speculation
 
 
 def install(edits: Edits) -> None:
@@ -29,7 +30,7 @@ def install(edits: Edits) -> None:
     edits.wrap_method(caches.ChunkedKVCache, "is_trimmable", _until_it_slides)
     edits.wrap_function(caches.trim_prompt_cache, trim_if_exact)
     # Or mlx-lm would now refuse to speculate from a cache that has slid.
-    rewind_during_speculation(edits, caches.ChunkedKVCache)
+    wrap_speculation(edits, partial(rewinding, caches.ChunkedKVCache))
 
 
 def _until_it_slides(original: Function, cache: Any) -> bool:
@@ -41,6 +42,8 @@ def _holds_chunk_at(cache: Any, position: int) -> bool:
 
 
 def probe() -> bool:
+    from mlx_stopgap._probing_caches import Constant, is_refused
+
     mx = importlib.import_module("mlx.core")
     caches = importlib.import_module("mlx_lm.models.cache")
 
@@ -53,7 +56,15 @@ def probe() -> bool:
         caches.trim_prompt_cache([cache], count)
         return cache.offset != 10 - count or not _holds_chunk_at(cache, cache.offset)
 
-    return is_spoiled_by_trimming(9) or is_spoiled_by_trimming(3)
+    def slid() -> Any:
+        cache = caches.ChunkedKVCache(256)
+        Constant(1)(mx.ones((1, 512)), [cache])
+        cache.maybe_trim_front()
+        return cache
+
+    return (
+        is_spoiled_by_trimming(9) or is_spoiled_by_trimming(3) or is_refused(Constant(1), [slid()])
+    )
 
 
 PATCH = Patch(

@@ -7,8 +7,8 @@ quantized on the way, the caller's list does not get the new one, and lacks far 
 
 import importlib
 import sys
-from collections.abc import Iterator
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
@@ -33,21 +33,27 @@ def _speculate(
 
 
 def _completing(
-    steps: Any, prompt: Any, sides: tuple[StandIn, StandIn], given: list[Any]
+    steps: Any, prompt: Any, sides: tuple[StandIn, StandIn], given: Sequence[Any]
 ) -> Iterator[Any]:
-    starts, reply = [_length_of(side) for side in sides], []
-    # A caller that stops early, as at a stop word, needs a whole cache too.
-    with suppress(GeneratorExit), closing(steps):
+    starts, reply = [*map(_length_of, sides)], []
+    with closing(steps):
         for step in steps:
             reply.append(step[0])
-            yield step
-    if sys.is_finalizing():
-        return
+            lengths = [*map(_length_of, sides)]
+            try:
+                yield step
+            except GeneratorExit:
+                # A caller that stops early, as at a stop word, needs a whole cache too. One that
+                # drops us only later may have moved on with the cache.
+                if sys.is_finalizing() or lengths != [*map(_length_of, sides)]:
+                    return
+                break
     tokens = prompt.tolist() + reply
     for side, start in zip(sides, starts, strict=True):
         if start is not None and (length := _length_of(side)) is not None:
             _feed(side, tokens[length - start :])
-    given[:] = sides[0].cache + sides[1].cache
+    if isinstance(given, list):
+        given[:] = sides[0].cache + sides[1].cache
 
 
 def _length_of(side: StandIn) -> int | None:

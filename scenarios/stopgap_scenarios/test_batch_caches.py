@@ -1,6 +1,7 @@
 """A request in a batch must not see its neighbours: neither their padding nor their caches."""
 
 import importlib.util
+from collections.abc import Callable
 
 import mlx_lm
 import pytest
@@ -12,7 +13,7 @@ from stopgap_harness.kit.batch_paths import (
     decode_with_checkpoints,
     has_checkpoints,
 )
-from stopgap_harness.kit.paths import Steps, decode, difference
+from stopgap_harness.kit.paths import Steps, decode, difference, tokens_of
 
 pytestmark = pytest.mark.usefixtures("uncompiled")
 
@@ -65,7 +66,8 @@ def test_leaving_a_checkpoint_does_not_change_the_reply() -> None:
 def test_jamba_ignores_padding() -> None:
     """With jamba, three tokens beside a prompt of twelve give the reply that they give alone."""
     control_same(*beside_and_alone("qwen3"), "qwen3")
-    expect_same(*beside_and_alone("jamba"))
+    for what, replies in ARRANGEMENTS.items():
+        expect_same(*replies("jamba"), what)
 
 
 @scenario("padding-qwen3-next", faulty_in="==0.31.3")
@@ -78,8 +80,7 @@ def test_qwen3_next_ignores_padding() -> None:
 def test_granite_ignores_padding() -> None:
     """With granitemoehybrid, a longer prompt does not change a reply, also in chunked prefill."""
     expect_same(*beside_and_alone("granitemoehybrid"))
-    # Six tokens, so that the padded chunk follows one that has left a state.
-    expect_same(*beside_and_alone("granitemoehybrid", SHORT * 2, step=4), "in chunks of 4")
+    expect_same(*in_chunks("granitemoehybrid"), "in chunks of 4")
 
 
 @scenario("padding-recurrent", faulty_in=">=0.30.7")
@@ -91,13 +92,32 @@ def test_other_recurrent_models_ignore_padding() -> None:
         if importlib.util.find_spec(f"mlx_lm.models.{arch}")
         or Version(mlx_lm.__version__) >= Version(since)
     ]
-    wrong = [arch for arch in present if difference(*beside_and_alone(arch))]
+    wrong = [a for a in present if any(difference(*each(a)) for each in ARRANGEMENTS.values())]
     expect(wrong, [], "architectures whose reply changes")
+
+
+def in_chunks(arch: str) -> tuple[Steps, Steps]:
+    return beside_and_alone(arch, SHORT * 2, step=4)  # The second chunk is the padded one.
+
+
+def in_second_turn(arch: str) -> tuple[Steps, Steps]:
+    model = small_model(arch)
+    (reply, cache), (_, other) = decode_together(model, [[5], [6]], 1)
+    found = decode_together(model, [SHORT, LONG[:5]], 1, caches=[cache, other])[0][0]
+    return found, decode(model, [5, *tokens_of(reply), *SHORT], 1)
 
 
 def beside_and_alone(arch: str, prompt: list[int] = SHORT, step: int = 2048) -> tuple[Steps, Steps]:
     model = small_model(arch)
-    alone = decode(model, prompt, 3)
-    unpadded = decode_together(model, [prompt, LONG[: len(prompt)]], 3, step)[0][0]
+    alone = decode(model, prompt, 2)
+    unpadded = decode_together(model, [prompt, LONG[: len(prompt)]], 2, step)[0][0]
     control_same(unpadded, alone, f"{arch} beside a prompt of the same length")
-    return decode_together(model, [prompt, LONG], 3, step)[0][0], alone
+    return decode_together(model, [prompt, LONG], 2, step)[0][0], alone
+
+
+# A fix may mend only the first, in which the padding meets no earlier state.
+ARRANGEMENTS: dict[str, Callable[[str], tuple[Steps, Steps]]] = {
+    "the reply": beside_and_alone,
+    "in chunks of 4": in_chunks,
+    "in a second turn": in_second_turn,
+}

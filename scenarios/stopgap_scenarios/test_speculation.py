@@ -47,17 +47,31 @@ def test_any_number_of_drafts_is_taken_back() -> None:
         expect_same(speculate(model, draft, prompt, 12, drafts)[0], plain, f"{drafts} at a time")
 
 
+@scenario("speculative-sliding-full", faulty_in=">=0.30.7")
+def test_the_next_turn_starts_from_a_full_window() -> None:
+    """Speculation from a cache whose window is already full equals plain decoding."""
+    model, draft = small_model("gemma3_text"), small_model("qwen3")
+    expect_same(*after_a_turn(model, draft, list(range(1, 20))))
+
+
+@scenario("speculative-sliding-max-kv", faulty_in=">=0.30.7")
+def test_a_cache_of_limited_size() -> None:
+    """With a cache from max_kv_size, speculation equals plain decoding with such a cache."""
+    model, draft = small_model("qwen3"), small_model("qwen3", blur=SIMILAR)
+
+    def speculative_and_plain(length: int) -> tuple[Steps, Steps]:
+        cache = make_prompt_cache(model, max_kv_size=8) + make_prompt_cache(draft)
+        return run(model, draft, [1], length, cache), decode(model, [1], length, max_kv_size=8)
+
+    control_same(*speculative_and_plain(3), "before the cache is full")
+    expect_same(*speculative_and_plain(14))
+
+
 @scenario("speculative-slid-chunk")
 def test_speculation_goes_on_past_a_chunk() -> None:
     """With llama4, speculation from a cache that has dropped a chunk equals plain decoding."""
     model, draft = small_model("llama4", attention_chunk_size=256), small_model("qwen3")
-    prompt = [1 + at % 60 for at in range(520)]
-    plain = decode(model, prompt, 6)
-    cache = make_prompt_cache(model) + make_prompt_cache(draft)
-    decode(model, prompt[:-1], 0, prompt_cache=cache[:4])
-    decode(draft, prompt[:-1], 0, prompt_cache=cache[4:])
-
-    expect_same(run(model, draft, prompt[-1:], 6, cache), plain)
+    expect_same(*after_a_turn(model, draft, [1 + at % 60 for at in range(520)]))
 
 
 @scenario("speculative-cache-length", faulty_in=">=0.30.7")
@@ -133,6 +147,21 @@ def run(
     reply = [next(steps)[:2] for _ in range(length)]
     steps.close()
     return reply
+
+
+def after_a_turn(model: Any, draft: Any, prompt: list[int]) -> tuple[Steps, Steps]:
+    """Speculate from caches that hold all of the prompt but its last token; and decode plainly."""
+    plain = decode(model, prompt, 6)
+    own, drafts, spare = map(make_prompt_cache, (model, draft, model))
+    for each, cache in ((model, own), (draft, drafts), (model, spare)):
+        decode(each, prompt[:-1], 0, prompt_cache=cache)
+    control_same(decode(model, prompt[-1:], 6, prompt_cache=spare), plain, "with no draft")
+    try:
+        return run(model, draft, prompt[-1:], 6, own + drafts), plain
+    except ValueError as error:
+        if "trimmable" not in str(error):
+            raise
+        violation(f"mlx-lm refuses a cache that it has filled itself: {error}")
 
 
 def warm_and_cold(model: Any, cache: Any, reply: Steps) -> tuple[Steps, Steps]:

@@ -76,3 +76,15 @@ def test_a_slid_chunk_is_still_trimmed_where_that_is_exact():
     assert caches.trim_prompt_cache(cache, 4) == 4
     warm = decode(model, [30], 2, prompt_cache=cache)
     assert difference(warm, decode(model, [*prompt[:16], 30], 2)) == ""
+
+
+def test_a_generator_that_is_dropped_late_leaves_the_cache_alone():
+    model = small_model("qwen3")
+    cache = tuple(caches.make_prompt_cache(model) + caches.make_prompt_cache(model))
+    options = {"prompt_cache": cache, "num_draft_tokens": 1}
+    steps = speculative_generate_step(mx.array([1] * 8), model, model, **options)
+    next(steps)
+    for layer in cache:
+        layer.trim(layer.offset - 3)
+    steps.close()
+    assert [layer.offset for layer in cache] == [3] * 4

@@ -1,21 +1,19 @@
 """Which scenario covers a finding."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from stopgap_harness.hunt.results import Finding
 
 
 class _Signature(NamedTuple):
-    """Every part that is given must match."""
+    """Of a fault that a patch mends. What the patch leaves is some other fault."""
 
     scenario: str
-    trials: Collection[str] = ()
-    ending: str | None = None  # The comparison that differs, or the exception.
+    trials: Collection[str]
+    differs: str | None = None
     archs: Collection[str] = ()
     cache: str | None = None
-    # Where one of our patches covers the scenario, what it leaves is some other fault.
-    must_be_mended: bool = True
 
 
 _BATCH = ("churn", "checkpoint", "turns")
@@ -40,22 +38,34 @@ _SIGNATURES = (
     _Signature("speculative-cache-length", ["speculation"], "continued"),
     _Signature("speculative-cache-split", ["speculation"], archs=_UNEVEN_CACHES),
     _Signature("speculative-sliding-window", ["speculation"], "reply", cache="RotatingKVCache"),
-    _Signature("checkpoint-isolation", ["checkpoint"], "resumed", must_be_mended=False),
-    _Signature("checkpoint-own-reply", ["checkpoint"], "reply", must_be_mended=False),
-    _Signature("chunked-cache-live-tokens", cache="ChunkedKVCache", must_be_mended=False),
 )
 
 
 def candidates_for(finding: Finding) -> list[str]:
     """The scenarios that show such a fault. One counts only if the target violates it."""
+    # A project may have taken in the finding's own scenario file.
+    return [finding.id, *(_patched(finding) if finding.mended else ()), *_unpatched(finding)]
+
+
+def _patched(finding: Finding) -> Iterator[str]:
     case = finding.case
-    alike = [
-        each.scenario
-        for each in _SIGNATURES
-        if case.trial in (each.trials or [case.trial])
-        and case.arch in (each.archs or [case.arch])
-        and each.ending in (None, case.differs or case.raises)
-        and each.cache in (None, *finding.caches)
-        and (finding.mended or not each.must_be_mended)
-    ]
-    return [finding.id, *alike]  # A project may have taken in the finding's own scenario file.
+    for each in _SIGNATURES:
+        if (
+            case.trial in each.trials
+            and case.arch in (each.archs or [case.arch])
+            and each.differs in (None, case.differs)
+            and each.cache in (None, *finding.caches)
+        ):
+            yield each.scenario
+
+
+def _unpatched(finding: Finding) -> Iterator[str]:
+    """No patch can confirm these, so a crash is never taken for one."""
+    case = finding.case
+    if case.trial == "checkpoint":
+        if case.differs == "resumed" and len(case.arguments["prompts"]) > 1:
+            yield "checkpoint-isolation"
+        if case.differs == "reply" and case.arguments["tail"] > 1:
+            yield "checkpoint-own-reply"
+    if case.differs and "ChunkedKVCache" in finding.caches:
+        yield "chunked-cache-live-tokens"

@@ -69,7 +69,7 @@ class Skip:
 
 @dataclass(frozen=True)
 class Refusal:
-    """A trial that compared nothing, as mlx-lm refused every case."""
+    """A trial of which mlx-lm refused some cases or all."""
 
     arch: str
     oracle: Oracle

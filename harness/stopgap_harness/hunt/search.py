@@ -48,9 +48,11 @@ class Search:
                 yield case, self._try(arguments, self.seed).detail
 
     def refusal(self) -> str | None:
-        """Why nothing was compared, if so."""
-        outcomes = self._outcomes()
-        return outcomes[0].detail if all(each.kind == "refused" for each in outcomes) else None
+        """Why mlx-lm refused cases, if it did."""
+        whys = [each.detail for each in self._outcomes() if each.kind == "refused"]
+        if whys and len(whys) < len(self._tried):
+            return f"in {len(whys)} of {len(self._tried)} cases: {whys[0]}"
+        return next(iter(whys), None)
 
     def _outcomes(self) -> list[Outcome]:
         return list(self._tried.values())

@@ -54,5 +54,5 @@ class Tally:
 
     def why_unchecked(self, trials: int) -> str | None:
         if len(self.refusals) == trials:
-            return f"mlx-lm refuses every trial: {self.refusals[0].why}"
+            return f"mlx-lm refuses cases of every trial: {self.refusals[0].why}"
         return self.unbuilt or "; ".join(self.troubles) or None

@@ -1,12 +1,13 @@
 """The target's own `mlx_lm.server`, as a child process on loopback."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
 import threading
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from stopgap_harness.kit.http.failures import ServerDown
@@ -17,6 +18,7 @@ from stopgap_harness.worker.forked import Forked
 _LISTENING = "Starting httpd at"
 _PORT_TAKEN = "Address already in use"
 # The HTTP side lives on after this, and only the log tells. Up to 0.31.3 it is Python's own line.
+_LOG_RECORD = re.compile(r"127\.0\.0\.1 - - \[|\d{4}-\d\d-\d\d \d\d:\d\d:\d\d,\d+ - ")
 _DEATH_NOTICES = ("generation thread died:", "(_generate):")
 
 
@@ -77,7 +79,7 @@ class ServerProcess:
 
     def _read(self, lines: Iterable[str]) -> None:
         dying = False
-        for line in lines:
+        for line in untangled(lines):
             self.log.append(line.rstrip())
             if _LISTENING in line:
                 self._listening = True
@@ -92,6 +94,18 @@ class ServerProcess:
         if self._death:
             self.stop()
         self._settled.set()
+
+
+def untangled(lines: Iterable[str]) -> Iterator[str]:
+    """Python prints a thread's traceback in pieces, and a log record can land between two."""
+    start = ""
+    for line in lines:
+        if record := _LOG_RECORD.search(line):
+            start += line[: record.start()]
+            yield line[record.start() :]
+        else:
+            yield start + line
+            start = ""
 
 
 def _launch(
