@@ -1,7 +1,6 @@
 """A request in a batch must not see its neighbours: neither their padding nor their caches."""
 
 import importlib.util
-from collections.abc import Callable
 
 import mlx_lm
 import pytest
@@ -22,6 +21,7 @@ SHORT, LONG = [1, 2, 3], list(range(10, 22))
 RECURRENT = {
     "baichuan_m1": "0.30.7",
     "bailing_moe_linear": "0.30.7",
+    "longcat_flash_ngram": "0.30.7",
     "mamba": "0.30.7",
     "nemotron_h": "0.30.7",
     "olmo_hybrid": "0.32.0",
@@ -66,8 +66,9 @@ def test_leaving_a_checkpoint_does_not_change_the_reply() -> None:
 def test_jamba_ignores_padding() -> None:
     """With jamba, three tokens beside a prompt of twelve give the reply that they give alone."""
     control_same(*beside_and_alone("qwen3"), "qwen3")
-    for what, replies in ARRANGEMENTS.items():
-        expect_same(*replies("jamba"), what)
+    expect_same(*beside_and_alone("jamba"))
+    expect_same(*in_chunks("jamba"), "in chunks of 4")
+    expect_same(*in_second_turn("jamba"), "in a second turn")
 
 
 @scenario("padding-qwen3-next", faulty_in="==0.31.3")
@@ -92,7 +93,9 @@ def test_other_recurrent_models_ignore_padding() -> None:
         if importlib.util.find_spec(f"mlx_lm.models.{arch}")
         or Version(mlx_lm.__version__) >= Version(since)
     ]
-    wrong = [a for a in present if any(difference(*each(a)) for each in ARRANGEMENTS.values())]
+    # A fix may mend only the first of these, in which the padding meets no earlier state.
+    ways = (lambda arch: beside_and_alone(arch, SHORT * 2), in_chunks, in_second_turn)
+    wrong = [arch for arch in present if any(difference(*way(arch)) for way in ways)]
     expect(wrong, [], "architectures whose reply changes")
 
 
@@ -113,11 +116,3 @@ def beside_and_alone(arch: str, prompt: list[int] = SHORT, step: int = 2048) -> 
     unpadded = decode_together(model, [prompt, LONG[: len(prompt)]], 2, step)[0][0]
     control_same(unpadded, alone, f"{arch} beside a prompt of the same length")
     return decode_together(model, [prompt, LONG], 2, step)[0][0], alone
-
-
-# A fix may mend only the first, in which the padding meets no earlier state.
-ARRANGEMENTS: dict[str, Callable[[str], tuple[Steps, Steps]]] = {
-    "the reply": beside_and_alone,
-    "in chunks of 4": in_chunks,
-    "in a second turn": in_second_turn,
-}
