@@ -130,3 +130,5 @@ def test_the_committed_report_is_current():
     advice = "run `nox -s refresh-report`"
     assert (run.patches, run.scenarios) == (catalog.patches, catalog.scenarios), advice
     assert {target.mlx_lm: target.mlx for target in run.targets} == PINNED, advice
+    *_, newest = PINNED
+    assert [(hunt.target, hunt.incomplete) for hunt in run.hunts] == [(newest, False)], advice
