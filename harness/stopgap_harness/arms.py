@@ -33,6 +33,7 @@ class _Transcript:
     log_at: int = 0
     started: bool = False
     done: bool = False
+    starting: str | None = None
     installing: str | None = None
     changes: dict[str, list[str]] | None = None
     facts: dict[str, Any] = field(default_factory=dict)
@@ -44,6 +45,7 @@ class _Transcript:
         elif "result" in event:
             self.results[event["result"]["scenario"]] = event["result"]
         self.facts |= event.get("facts", {})
+        self.starting = event.get("starting", self.starting)
         self.installing = event.get("installing", self.installing)
         self.changes = event.get("changes", self.changes)
         self.done |= "done" in event
@@ -202,6 +204,8 @@ def _fates(
         ending += "".join(f": {line}" for line in last_words[-1:])
     elif not transcript.started and log.strip():
         ending += f" before any scenario: {log.strip().splitlines()[-1]}"
+    if transcript.starting == "metal":
+        ending += ". Metal does not answer here; --device cpu runs without it"
     failure = {"outcome": "error", "detail": ending, "log": log}
     return transcript.results | {id: {"scenario": id, **failure} for id in lost}
 

@@ -110,10 +110,12 @@ def _describe(mark: ast.Call, function: ast.FunctionDef, file: Path) -> Scenario
         http = any(argument.arg == "server" for argument in function.args.args)
         may_crash = bool(options.get("may_crash"))
         links = tuple(map(str, options.get("links", ())))
-        faulty_in = options.get("faulty_in")
-        return ScenarioInfo(id, summary, faulty_in, file.name, http, may_crash, links=links)
+        faulty_in, may_fail_in = options.get("faulty_in"), dict(options.get("may_fail_in") or {})
+        return ScenarioInfo(
+            id, summary, faulty_in, file.name, http, may_crash, links=links, may_fail_in=may_fail_in
+        )
     except (TypeError, ValueError) as error:
         raise UsageError(
-            f"{file}:{mark.lineno}: @scenario takes a literal id and a literal version specifier "
-            f"as faulty_in: {error}"
+            f"{file}:{mark.lineno}: @scenario takes a literal id, a literal version specifier as "
+            f"faulty_in, and such specifiers by device as may_fail_in: {error}"
         ) from error

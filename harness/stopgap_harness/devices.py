@@ -1,18 +1,32 @@
-"""Which device a run uses."""
+"""Which machine and which device a run uses."""
 
 import platform
 
 from stopgap_harness.errors import NoAnswer
+
+DEVICES = ("metal", "cpu")
+# Newer Apple GPUs otherwise multiply float32 matrices at less precision than our tolerance needs.
+# MLX reads this once, at its first multiplication.
+FULL_PRECISION = {"MLX_ENABLE_TF32": "0"}
 
 
 def platform_name() -> str:
     return f"{platform.system()}-{platform.machine()}".lower()
 
 
+def check_mlx_runs_on(platform: str) -> None:
+    if platform == "darwin-x86_64":
+        raise NoAnswer(
+            "MLX has no wheels for an x86-64 Python on macOS. On Apple silicon, such a Python runs "
+            "under Rosetta: install an arm64 one, and start it from a terminal that is native too"
+        )
+
+
 def choose_device(wanted: str, platform: str) -> str:
     """Never falls back: a CPU result must not pass for a Metal one."""
     apple_silicon = platform == "darwin-arm64"
     if wanted == "metal" and not apple_silicon:
+        check_mlx_runs_on(platform)
         raise NoAnswer(f"--device metal needs a native Python on Apple silicon, not {platform}")
     if wanted == "auto":
         return "metal" if apple_silicon else "cpu"

@@ -111,7 +111,7 @@ def _gate_actions(run: Run, verdict: Verdict) -> Iterator[Action]:
 def _declaration_actions(run: Run, target: Target) -> Iterator[Action]:
     stock = run.results_of(target, STOCK)
     for scenario in run.scenarios:
-        if (result := stock.get(scenario.id)) is None:
+        if (result := stock.get(scenario.id)) is None or scenario.may_fail_on(target):
             continue
         declared = _is_declared(scenario, target)
         if result.outcome == "violated" and not declared:
@@ -162,7 +162,9 @@ def _open_faults(run: Run, target: Target, verdicts: list[Verdict]) -> list[Open
     }
     fixes = [patch for patch in run.patches if patch.id not in given_up and not patch.feature]
     covered = {id for patch in fixes for id in patch.scenarios}
-    declared = {each.id for each in run.scenarios if _is_declared(each, target)}
+    declared = {
+        each.id for each in run.scenarios if _is_declared(each, target) or each.may_fail_on(target)
+    }
     return [
         OpenFault(target.id, id)
         for id, result in run.results_of(target, STOCK).items()

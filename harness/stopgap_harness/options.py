@@ -13,9 +13,10 @@ from packaging.utils import canonicalize_name
 
 from stopgap_harness.bench.ratios import FEWEST_ROUNDS
 from stopgap_harness.bench.settings import BenchSettings
+from stopgap_harness.devices import DEVICES
 from stopgap_harness.hunt.results import Oracle
 from stopgap_harness.planning import TIMEOUT, TIMEOUT_WITH_WEIGHTS
-from stopgap_harness.reports.store import DEFAULT_FOLDER
+from stopgap_harness.reports import store
 from stopgap_harness.weights import DEFAULT_BUDGET
 
 _TARGET = "a release, latest, git:REF, pr:N, git+URL@REF, a source folder or an interpreter"
@@ -114,7 +115,7 @@ def config(parser: ArgumentParser) -> None:
 
 
 def report(parser: ArgumentParser) -> None:
-    text = f"a folder of reports, or a JSON file (default: the newest in {DEFAULT_FOLDER})"
+    text = f"a folder of reports, or a JSON file (default: the newest in {store.DEFAULT_FOLDER})"
     parser.add_argument("places", metavar="DIR", nargs="*", type=Path, help=text)
     parser.add_argument("--out", metavar="DIR", type=Path, help="also write the merged report")
     parser.add_argument("--markdown", action="store_true", help="print the report as Markdown")
@@ -136,8 +137,8 @@ def _add_selection(parser: ArgumentParser) -> None:
 
 
 def _add_out(parser: ArgumentParser) -> None:
-    text = f"where the report goes (default: {DEFAULT_FOLDER})"
-    parser.add_argument("--out", metavar="DIR", type=Path, default=DEFAULT_FOLDER, help=text)
+    text = "where the report goes (default: %(default)s)"
+    parser.add_argument("--out", metavar="DIR", type=Path, default=store.DEFAULT_FOLDER, help=text)
 
 
 def _add_target_options(parser: ArgumentParser) -> None:
@@ -153,7 +154,7 @@ def _add_target_options(parser: ArgumentParser) -> None:
     )
     _add_repo(parser)
     config(parser)
-    add("--device", choices=["auto", "metal", "cpu"], default="auto", help="default: auto")
+    add("--device", choices=["auto", *DEVICES], default="auto", help="default: auto")
     parser.set_defaults(served_model=None, may_crash=False)
 
 

@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from stopgap_harness.bench.figures import Bench
+from stopgap_harness.devices import DEVICES
 from stopgap_harness.hunt.results import Hunt
 
 Outcome = Literal["holds", "violated", "not_applicable", "error"]
@@ -48,9 +49,15 @@ class ScenarioInfo:
     may_crash: bool = False
     own: bool = False  # A project's own: `file` is relative to its folder.
     links: tuple[str, ...] = ()  # Upstream's, for a fault that no patch speaks for.
+    # By device, versions on which it holds or fails by chance. This changes no outcome, so runs
+    # that differ in it can still be merged.
+    may_fail_in: dict[str, str] = field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
-        split_gate(self.faulty_in or "")
+        for gate in (self.faulty_in or "", *self.may_fail_in.values()):
+            split_gate(gate)
+        if unknown := self.may_fail_in.keys() - set(DEVICES):
+            raise ValueError(f"the devices are {' and '.join(DEVICES)}, not {unknown.pop()!r}")
 
     @property
     def package(self) -> str:
@@ -61,6 +68,13 @@ class ScenarioInfo:
         if self.faulty_in is None or version is None:
             return False
         return split_gate(self.faulty_in)[1].contains(version, prereleases=True)
+
+    def may_fail_on(self, target: "Target") -> bool:
+        if target.device not in self.may_fail_in:
+            return False
+        package, versions = split_gate(self.may_fail_in[target.device])
+        version = target.version_of(package)
+        return version is None or versions.contains(version, prereleases=True)
 
 
 @dataclass(frozen=True)
@@ -113,6 +127,7 @@ class Target:
     repository: str | None = None  # Where it is, if not upstream.
     uncommitted: bool = False  # Whether a folder differs from its commit.
     changes: dict[str, Changes] = field(default_factory=dict, hash=False)  # By patch.
+    device_name: str | None = None  # The chip, as MLX names it.
 
     def __post_init__(self) -> None:
         if self.kind == "release":
@@ -151,6 +166,11 @@ class Run:
     @property
     def all_results(self) -> tuple[Result, ...]:
         return self.results + self.supporting_results
+
+    @property
+    def is_rehearsal(self) -> bool:
+        """Whether a stand-in played the Mac, as in this project's tests."""
+        return any("stand-in" in (target.device_name or "") for target in self.targets)
 
     def results_of(self, target: Target, arm: Arm) -> Mapping[str, Result]:
         """One arm's results, by scenario."""

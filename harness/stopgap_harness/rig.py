@@ -3,7 +3,6 @@
 import asyncio
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from stopgap_harness.arms import ArmRunner, OwnCode
 from stopgap_harness.catalog import Catalog
+from stopgap_harness.devices import platform_name
 from stopgap_harness.journal import Journal
 from stopgap_harness.processes import spawn
 from stopgap_harness.progress import Progress
@@ -77,8 +77,8 @@ class Rig:
 
         On macOS there is none, as its system libraries do not survive a fork.
         """
-        setup = target.setup()
-        if self.plan.isolate or sys.platform != "linux" or not (setup.release or setup.source):
+        setup, can_fork = target.setup(), platform_name().startswith("linux")
+        if self.plan.isolate or not can_fork or not setup.has_our_mlx:
             return None
         lock = (target.python.parents[1] / "requirements.txt").read_text().splitlines()
         kind = target.python.resolve(), *(line for line in lock if not line.startswith("mlx"))
@@ -109,7 +109,7 @@ class Rig:
     ) -> list[Result]:
         # A server, an interpreter or a project's code could have changed without our knowing.
         has_own_code = runner.own_code.installers or any(each.own for each in scenarios)
-        is_repeatable = bool(runner.setup.release or runner.setup.source) and not has_own_code
+        is_repeatable = runner.setup.has_our_mlx and not has_own_code
         subject = [runner.target, runner.python, runner.setup, runner.device, runner.variables]
         entry = self.journal.entry_for([self.workspace.digest, *subject, arm, scenarios])
         if is_repeatable and (finished := self.journal.recall(entry)):

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from stopgap_harness.arms import ArmRunner
 from stopgap_harness.catalog import Catalog
+from stopgap_harness.devices import check_mlx_runs_on, platform_name
 from stopgap_harness.errors import NoAnswer
 from stopgap_harness.model_folder import locate_weights
 from stopgap_harness.progress import Progress
@@ -68,6 +69,8 @@ def build_environments(environments: Sequence[Testable], progress: Progress) -> 
     # Unpinned ones first: a mistyped release should be refused before any long wait.
     for environment in sorted(environments, key=lambda each: each.id in PINNED):
         if not environment.is_ready:
+            if environment.setup().has_our_mlx:
+                check_mlx_runs_on(platform_name())
             progress.note(f"{environment.id}: building its environment (first use only)")
             try:
                 environment.ensure()

@@ -67,6 +67,9 @@ def _verdict(run: Run, patch: PatchInfo, target: Target) -> Verdict:
     stock = _outcomes(run.results_of(target, STOCK))
     forced = _outcomes(run.results_of(target, Arm("forced", patch.id)))
     name, reason = judge(patch.scenarios, stock, forced)
+    by_luck = [s.id for s in run.scenarios if s.id in patch.scenarios and s.may_fail_on(target)]
+    if name == "droppable" and by_luck:
+        name, reason = "inconclusive", f"{by_luck[0]} held, but may fail here on {target.device}"
     # No scenario can show that a feature is no longer wanted.
     if patch.feature and name != "harmful":
         failed = [id for id in patch.scenarios if "error" in (stock.get(id), forced.get(id))]

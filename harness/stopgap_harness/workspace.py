@@ -15,7 +15,7 @@ import mlx_stopgap
 import stopgap_harness
 import stopgap_scenarios
 from stopgap_harness.credentials import harmless_variables
-from stopgap_harness.devices import platform_name
+from stopgap_harness.devices import FULL_PRECISION, platform_name
 from stopgap_harness.files import cache_folder, write_whole
 from stopgap_harness.worker.protocol import Setup
 
@@ -58,8 +58,7 @@ class Workspace:
             # Or a request that names an unknown model would go to the hub.
             "HF_HUB_OFFLINE": "1",
             "TMPDIR": str(worker_folder),
-            # Newer Apple GPUs otherwise multiply float32 matrices at reduced precision.
-            "MLX_ENABLE_TF32": "0",
+            **FULL_PRECISION,
         }
         if sys.platform == "linux" and not shutil.which("g++"):
             variables["MLX_DISABLE_COMPILE"] = "1"

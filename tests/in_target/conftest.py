@@ -1,9 +1,14 @@
+import os
+
 import mlx_lm
 import pytest
 from hypothesis import HealthCheck, settings
 from packaging.specifiers import SpecifierSet
 
 import mlx_stopgap
+from stopgap_harness.devices import FULL_PRECISION
+
+os.environ |= FULL_PRECISION
 
 settings.register_profile(
     "seeded",

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from stopgap_harness.devices import platform_name
 from stopgap_harness.kit import Server
 from stopgap_harness.kit.http.client import CHAT_ROUTES, COMPLETION, ROUTES
 from stopgap_harness.served_model.folder import write_model
@@ -13,6 +14,8 @@ from stopgap_harness.server_settings import ServerSettings
 
 pytestmark = pytest.mark.on("==0.31.3", "==0.32.2")
 
+# mlx-lm listens with a backlog of 5. Beyond that Linux makes a client wait, and macOS refuses it.
+AT_ONCE = 8 if platform_name().startswith("linux") else 4
 CUES = [cue for name, cue in vars(Cue).items() if name.isupper()]
 GREEDY = [
     {},
@@ -89,7 +92,7 @@ def test_a_thousand_mixed_requests(server):
     kinds = chance.choices([greedy, sampled, bad], [5, 1, 4], k=1000)
     requests = [kind(chance.choice(ROUTES)) for kind in kinds]
 
-    with ThreadPoolExecutor(8) as pool:
+    with ThreadPoolExecutor(AT_ONCE) as pool:
         replies = list(pool.map(lambda request: send(*request), requests))
 
     for request, reply in zip(requests, replies, strict=True):

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from stopgap_harness.devices import FULL_PRECISION
 from stopgap_harness.files import write_whole
 from stopgap_harness.hunt.results import Case, Finding, Origin
 
@@ -24,6 +25,8 @@ _SCRIPT = """\
 # It needs only mlx-lm, builds a tiny random model, and exits with status 1 on the fault.
 
 {imports}
+
+os.environ.update({precision})  # Or recent Apple GPUs round float32 coarsely.
 
 
 {definitions}
@@ -80,7 +83,8 @@ def standalone_script(finding: Finding, origin: Origin) -> str:
         title=_title(case),
         where=_one_line(origin.description),
         detail=_one_line(finding.detail),
-        imports=_tidy(["import sys", *imports]),
+        imports=_tidy(["import os", "import sys", *imports]),
+        precision=FULL_PRECISION,
         definitions="\n\n\n".join(text for text in statements if text not in imports),
         arch=case.arch,
         config=_literal(case.config),

@@ -1,7 +1,7 @@
 """How a scenario says what it found. Only a `Violation` counts as the bug."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 import pytest
@@ -40,14 +40,22 @@ tally = _Tally()
 
 
 def scenario(
-    id: str, *, faulty_in: str | None = None, may_crash: bool = False, links: Sequence[str] = ()
+    id: str,
+    *,
+    faulty_in: str | None = None,
+    may_fail_in: Mapping[str, str] | None = None,
+    may_crash: bool = False,
+    links: Sequence[str] = (),
 ) -> pytest.MarkDecorator:
     """Mark a test as a scenario. The harness reads the arguments as literals, without import.
 
     `faulty_in` speaks of mlx-lm's versions, or of the package that it begins with: "mlx==0.31.2".
+    `may_fail_in` gives, by device, further versions on which the fault may or may not show.
     `may_crash` keeps it from running against a server at a URL unless it is asked for.
     """
-    return pytest.mark.scenario(id, faulty_in=faulty_in, may_crash=may_crash, links=links)
+    return pytest.mark.scenario(
+        id, faulty_in=faulty_in, may_fail_in=may_fail_in, may_crash=may_crash, links=links
+    )
 
 
 def control(condition: bool, what: str = "the baseline is right") -> None:

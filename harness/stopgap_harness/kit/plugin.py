@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import pytest
 
 from stopgap_harness import kit
+from stopgap_harness.devices import FULL_PRECISION
 from stopgap_harness.kit.checks import Record
 from stopgap_harness.served_model.folder import write_model
 from stopgap_harness.server_settings import ServerSettings
@@ -17,6 +18,12 @@ RECORD = pytest.StashKey[Record]()
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "scenario(id, faulty_in): a behaviour that mlx-lm owes")
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    # Only where there are scenarios: this plugin loads into every pytest run of its environment.
+    if any(item.get_closest_marker("scenario") for item in items):
+        os.environ |= FULL_PRECISION
 
 
 @pytest.fixture(autouse=True)

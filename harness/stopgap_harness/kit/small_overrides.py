@@ -6,7 +6,7 @@ _ROPE = {"rope_type": "default", "rope_theta": 10000.0}
 _SCALED = {"factor": 2.0, "original_max_position_embeddings": 1024}
 _BY_LAYER = {"rope_parameters": {"sliding_attention": _ROPE, "full_attention": _ROPE}}
 _MISTRAL = {"rope_parameters": _ROPE | _SCALED | {"llama_4_scaling_beta": 0.1}}
-_KDA = {"kda_layers": [1, 3], "num_heads": 2, "head_dim": 32, "short_conv_kernel_size": 4}
+_KDA = {"kda_layers": [1, 3], "num_heads": 8, "head_dim": 32, "short_conv_kernel_size": 4}
 _ALTERNATING = {"layer_types": ["sliding_attention", "full_attention"] * 2}
 _LONGCAT = {"mla_scale_q_lora": True, "mla_scale_kv_lora": True, "zero_expert_type": "identity"}
 
@@ -49,5 +49,6 @@ OVERRIDES: dict[str, dict[str, Any]] = {
     "phi3small": {"vocab_size": 100352},  # It writes to fixed places in the logits.
     "plamo": {"n_shared_head": 4},
     "recurrent_gemma": {"block_types": ["recurrent", "attention"], "num_key_value_heads": 1},
+    "rwkv7": {"head_dim": 32},  # Its Metal kernel divides a head among 32 threads.
     "spark2_5": _BY_LAYER,
 }

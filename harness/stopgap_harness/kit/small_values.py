@@ -18,7 +18,9 @@ _SIZES = {
     r"(index|qk)_head_dim|hidden_size_per_layer_input": 16,
     r".*head_dim|.*d_head|kv_channels|hidden_size_per_head": 8,
     r".*(key_value|kv|key)_heads|num_attention_groups": 2,
-    r"mamba_(n|num)_heads": 8,
+    # A kernel's input has one value a head. Before mlx 0.32, a kernel whose input has fewer than
+    # 8 values in one call and more in the next collides with itself in Metal's cache.
+    r"mamba_(n|num)_heads|linear_num_value_heads": 8,
     r".*_heads|n_head": 4,
     r".*(intermediate|latent)_size.*|.*(ffn|moe|expert)_hidden_size|n_inner": 64,
     r"block_ff_dim|share_expert_dim|mamba_d_ssm": 64,

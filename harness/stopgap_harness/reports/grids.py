@@ -73,7 +73,7 @@ def history(findings: Findings) -> Grid:
 
 
 def versions(run: Run) -> Grid:
-    columns = ["id", "mlx_lm", "mlx", "transformers", "python", "device", "platform"]
+    columns = ["id", "mlx_lm", "mlx", "transformers", "python", "device", "device_name", "platform"]
     rows = [
         [getattr(target, column) or "unknown" for column in columns]
         for target in run.targets_by_release()

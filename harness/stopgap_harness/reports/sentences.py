@@ -16,7 +16,8 @@ Key = TypeVar("Key")
 def conditions(run: Run, target: Target) -> str:
     """All that must be alike for results to stand in one verdict."""
     equipment = [run.model or "the built-in models", *sorted(target.extra_requirements)]
-    return f"{target.device} ({target.platform}) with {_listed(equipment)}"
+    device = f"a stand-in for {target.device}" if run.is_rehearsal else target.device
+    return f"{device} ({target.platform}) with {_listed(equipment)}"
 
 
 def setting(run: Run) -> str:
@@ -30,7 +31,9 @@ def setting(run: Run) -> str:
     parts += [_origin(target) for target in run.targets if target.commit]
     interpreters = [target for target in run.targets if target.kind == "interpreter"]
     parts += [f"{each.id} has an mlx-lm that calls itself {each.mlx_lm}." for each in interpreters]
-    return " ".join(parts + ["This is not a Metal result."] * (newest.device != "metal"))
+    if newest.device != "metal" or run.is_rehearsal:
+        parts.append("This is not a Metal result.")
+    return " ".join(parts)
 
 
 def _origin(target: Target) -> str:

@@ -155,6 +155,7 @@ def merge(runs: Sequence[Run]) -> Run:
 def _agreed(declarations: Iterable[Declared]) -> tuple[Declared, ...]:
     by_id: dict[str, Declared] = {}
     for declaration in declarations:
-        if by_id.setdefault(declaration.id, declaration) != declaration:
+        if by_id.get(declaration.id, declaration) != declaration:
             raise UsageError(f"these reports declare {declaration.id} differently: run them anew")
+        by_id[declaration.id] = declaration
     return tuple(by_id.values())

@@ -15,6 +15,7 @@ from stopgap_harness.server_settings import ServerSettings
 from stopgap_harness.worker import own_patches
 from stopgap_harness.worker.attributes import Watch
 from stopgap_harness.worker.cores import stay_on_one_core
+from stopgap_harness.worker.device import use_device
 from stopgap_harness.worker.guard import Guard
 from stopgap_harness.worker.protocol import Events, Job
 
@@ -33,7 +34,8 @@ def main() -> None:
         events.send(facts=_facts(job))
         guard.check_start()
         guard.watch = Watch() if job.arm == "stock" and job.watch_changes else None
-        _use_device(job.device)
+        events.send(starting=job.device)
+        events.send(facts={"device_name": use_device(job.device)}, starting=None)
         _set_up_arm(job, events)
     if job.hunt is None:
         _run_scenarios(job, events, folder, guard)
@@ -67,15 +69,6 @@ def _facts(job: Job) -> dict[str, object]:
         "python": platform.python_version(),
         "compile_enabled": "MLX_DISABLE_COMPILE" not in os.environ,
     }
-
-
-def _use_device(device: str) -> None:
-    """Must come before `import mlx_lm`, which binds its stream to the default device."""
-    import mlx.core as mx
-
-    if device == "metal" and not mx.metal.is_available():
-        raise RuntimeError("MLX finds no Metal device; --device cpu runs without one")
-    mx.set_default_device(mx.gpu if device == "metal" else mx.cpu)
 
 
 def _set_up_arm(job: Job, events: Events) -> None:

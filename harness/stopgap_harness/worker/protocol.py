@@ -1,6 +1,7 @@
 """The host writes one `Job`. The worker appends events to a file, one JSON object a line.
 
 {"facts": {...}}                    versions and the like, for the target
+{"starting": device or null}        MLX is being tried on the device, or works on it
 {"at_stake": [ids], "log_at": n}    the scenarios that a crash or a hang would now cost
 {"installing": id or null}          a project's own patch is being installed, or is in
 {"changes": {...}}                  what the arm's one patch changed in mlx-lm
@@ -25,6 +26,11 @@ class Setup:
     tools: str | None = None  # A folder with pytest, for an interpreter that is not ours.
     bytecode: str | None = None  # Where that interpreter may write its bytecode.
     home: str | None = None  # Where its mlx_lm is.
+
+    @property
+    def has_our_mlx(self) -> bool:
+        """Whether MLX comes from an environment of ours, as it does not for a user's Python."""
+        return bool(self.release or self.source)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from stopgap_harness.server_settings import ServerSettings
 from stopgap_harness.worker import forked
 from stopgap_harness.worker.forked import Forked
 
+_LAUNCHER = "stopgap_harness.worker.server"
 _LISTENING = "Starting httpd at"
 _PORT_TAKEN = "Address already in use"
 # The HTTP side lives on after this, and only the log tells. Up to 0.31.3 it is Python's own line.
@@ -32,9 +33,7 @@ class ServerProcess:
         self._death: str | None = None
         self._listening = False
         self._settled = threading.Event()
-        launcher = ["mlx_stopgap"] if settings.patched else []
-        launcher = ["stopgap_harness.worker.own_patches"] if settings.installers else launcher
-        arguments = [*launcher, "mlx_lm.server", "--model", str(model), "--host", "127.0.0.1"]
+        arguments = [_LAUNCHER, "mlx_lm.server", "--model", str(model), "--host", "127.0.0.1"]
         reading, writing = os.pipe()
         try:
             self._process = _launch(
@@ -111,7 +110,8 @@ def untangled(lines: Iterable[str]) -> Iterator[str]:
 def _launch(
     arguments: list[str], folder: Path, settings: ServerSettings, output: int
 ) -> subprocess.Popen[bytes] | Forked:
-    variables = _variables(settings)
+    variables = os.environ | settings.to_environment()
+    variables |= {"HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1", "NO_COLOR": "1"}
     if fork_server := os.environ.get(forked.VARIABLE):
         # A compiler that the server has started must finish its kernel, which others may load.
         return Forked(
@@ -132,11 +132,3 @@ def _launch(
 def _free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
-
-
-def _variables(settings: ServerSettings) -> dict[str, str]:
-    variables = os.environ | {"HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1", "NO_COLOR": "1"}
-    if settings.device == "cpu" and sys.platform == "darwin":
-        folders = [str(Path(__file__).with_name("on_cpu")), os.environ.get("PYTHONPATH")]
-        variables["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
-    return variables

@@ -1,0 +1,18 @@
+"""Puts MLX on the device that the run asks for."""
+
+
+def use_device(device: str) -> str | None:
+    """Return the chip's name. Call before `import mlx_lm`, which binds its stream to the device."""
+    import mlx.core as mx
+
+    if device == "cpu":
+        # On a Mac this stays true on the CPU. mlx-lm up to 0.31.3 then looks for the GPU's memory
+        # limit among the CPU's facts, and ends in a KeyError.
+        mx.metal.is_available = lambda: False
+    elif not (mx.metal.is_available() and mx.is_available(mx.gpu)):
+        raise RuntimeError("MLX finds no Metal device")
+    mx.set_default_device(mx.gpu if device == "metal" else mx.cpu)
+    # Before mlx 0.32, the answers above say only how MLX was built. So make the device work.
+    mx.eval(mx.arange(2) + 1)
+    facts = getattr(mx, "device_info", dict)()  # Older releases of mlx have none.
+    return facts.get("device_name")

@@ -1,0 +1,47 @@
+"""Starts the target's server for an arm: `python -m THIS mlx_lm.server OPTIONS`."""
+
+import importlib
+import os
+import runpy
+import socket
+import sys
+import traceback
+
+from stopgap_harness.server_settings import ServerSettings
+from stopgap_harness.worker import own_patches
+from stopgap_harness.worker.device import use_device
+
+
+def main() -> None:
+    settings = ServerSettings.from_environment(os.environ)
+    if settings.device:  # mlx_lm.server has no option for it.
+        use_device(settings.device)
+    # http.server looks up its own name, which mlx-lm never uses. On some Macs that takes 35 s.
+    socket.getfqdn = lambda name="": name
+    if settings.installers:
+        _serve_with_own_patches(settings)
+    elif settings.patched:  # As `python -m mlx_stopgap mlx_lm.server` does.
+        runpy.run_module("mlx_stopgap", run_name="__main__", alter_sys=True)
+    else:
+        _serve()
+
+
+def _serve_with_own_patches(settings: ServerSettings) -> None:
+    sys.path[:0] = settings.pythonpath
+    if settings.patched:
+        importlib.import_module("mlx_stopgap").apply()
+    for path in settings.installers:
+        own_patches.install(path)
+    _serve()
+
+
+def _serve() -> None:
+    importlib.import_module(sys.argv.pop(1)).main()
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except Exception:
+        traceback.print_exc()
+        os._exit(1)  # The generation thread would keep a server alive that never listens.
