@@ -1,9 +1,8 @@
 """Thin sessions over the harness. They share the one environment of scripts/tools.py."""
 
-import argparse
 import json
 import runpy
-import secrets
+import shutil
 import subprocess
 import tempfile
 import tomllib
@@ -18,34 +17,43 @@ nox.options.default_venv_backend = "none"
 
 ROOT = Path(__file__).resolve().parent
 RELEASES = list(tomllib.loads((ROOT / "harness/stopgap_harness/targets/pinned.toml").read_text()))
-# A folder per call, so that a partial run cannot pick up an earlier one's results.
-PARTS = ROOT / ".nox" / "parts" / secrets.token_hex(6)
-RUN_KEYS = ("patches", "scenarios", "results", "supporting_results")
+RUN_KEYS = (
+    "patches",
+    "scenarios",
+    "results",
+    "supporting_results",
+    "throughput",
+    "throughput_comparisons",
+)
+REHEARSE = ROOT / "tests" / "mac" / "rehearse.py"
 
 ensure_tools = runpy.run_path(str(ROOT / "scripts" / "tools.py"))["ensure_tools"]
+chosen_releases: list[str] = []
+shutil.rmtree(ROOT / ".nox" / "parts", ignore_errors=True)  # Older checkouts left these behind.
 
 
 @nox.session(name="scenarios-mlxlm")
-@nox.parametrize("release", RELEASES, ids=RELEASES)
-def scenarios(session: nox.Session, release: str) -> None:
+def scenarios(session: nox.Session) -> None:
     """Say which patches each mlx-lm release still needs. Takes the options of `stopgap run`."""
+    stopgap(session, "run", *arguments_of(session))
+
+
+def choose_release(session: nox.Session) -> None:
+    """The same for one release."""
+    chosen_releases.append(session.name.removeprefix("scenarios-mlxlm(").removesuffix(")"))
     session.notify("summary")
-    options, rest = split_options(session)
-    if options.target:
-        session.skip("the targets given with -t run instead")
-    stopgap(session, "run", "-t", release, *rest, "--quiet", "--out", str(PARTS))
+
+
+# Not nox.parametrize, which would make the plain name mean seven sessions and seven reports.
+for release in RELEASES:
+    nox.session(name=f"scenarios-mlxlm({release})", default=False)(choose_release)
 
 
 @nox.session(default=False)
 def summary(session: nox.Session) -> None:
-    """Merge the releases that scenarios-mlxlm has just run. It follows by itself."""
-    options, _ = split_options(session)
-    if options.target:
-        stopgap(session, "run", *arguments_of(session))
-    elif any(PARTS.glob("*.json")):
-        stopgap(session, "report", str(PARTS), "--out", options.out, *["--json"] * options.json)
-    else:
-        session.error("no release has left a report in this call")
+    """Run the releases that were chosen as scenarios-mlxlm(RELEASE). It follows by itself."""
+    targets = [f"--target={release}" for release in chosen_releases]
+    stopgap(session, "run", *targets, *arguments_of(session))
 
 
 @nox.session(default=False)
@@ -58,6 +66,17 @@ def benchmarks(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run this project's tests. Takes the options of pytest."""
     python(session, "pytest", "--numprocesses=2", "--dist=loadfile", *session.posargs)
+
+
+@nox.session(name="rehearse-mac", default=False)
+def rehearse_mac(session: nox.Session) -> None:
+    """Rehearse a Mac on Linux: all of it, or with arguments, that one `stopgap` command."""
+    if session.posargs:
+        session.run(ensure_tools() / "python", REHEARSE, *session.posargs, external=True)
+    else:
+        python(
+            session, "pytest", "-v", "tests/mac/test_rehearsal.py", "tests/mac/whole_rehearsal.py"
+        )
 
 
 @nox.session(default=False)
@@ -93,6 +112,8 @@ def refresh_report(session: nox.Session) -> None:
         parts = Path(folder, "parts")
         stopgap(session, "run", "--out", str(parts))
         target = json.loads(next(parts.glob("*.json")).read_text())["targets"][0]
+        if "stand-in" in (target["device_name"] or ""):
+            session.error("this was a rehearsal, whose results must not be committed")
         current = ROOT / "reports" / f"{target['platform']}-{target['device']}.json"
         if "--keep-hunt" in session.posargs:
             kept = json.loads(current.read_text()) | dict.fromkeys(RUN_KEYS, ())
@@ -110,15 +131,6 @@ def refresh_report(session: nox.Session) -> None:
 def measure(session: nox.Session) -> None:
     """Measure the figures of docs/measurements.md. Takes the names of some."""
     python(session, "scripts.measure", *session.posargs)
-
-
-def split_options(session: nox.Session) -> tuple[argparse.Namespace, list[str]]:
-    """Set apart the options that concern the whole call and not one release."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("-t", "--target")
-    parser.add_argument("--out", default="reports/runs")
-    parser.add_argument("--json", action="store_true")
-    return parser.parse_known_args(arguments_of(session))
 
 
 def arguments_of(session: nox.Session) -> list[str]:

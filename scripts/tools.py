@@ -22,7 +22,7 @@ def ensure_tools() -> Path:
     with home.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (python.exists() and stamp.exists() and stamp.read_bytes() == recipe):
-            print("Installing the project and its tools into .nox/tools", file=sys.stderr)
+            print("Downloading nox, uv and the test tools into .nox/tools", file=sys.stderr)
             venv.create(home, clear=True, symlinks=True, with_pip=True)
             install = [str(python), "-m", "pip", "install", "--quiet", "--editable", ".[dev]"]
             subprocess.run(install, cwd=ROOT, stdout=sys.stderr, check=True)

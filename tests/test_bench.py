@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from helpers import Report, start_stopgap
 from histories import tree_of
-from stopgap_harness.bench.figures import SPEEDS, Side, summarise
+from stopgap_harness.bench.figures import SPEEDS, Side, run_interval, summarise
 from stopgap_harness.bench.ratios import finding, median_with_interval
 from stopgap_harness.bench.settings import BenchSettings
 from stopgap_harness.reports.speeds import remarks
@@ -21,6 +21,12 @@ BRIEF = ("--rounds", "8", "--tokens", "2", "--batch", "9", "--json")
 
 def bench(folder, *arguments):
     return Report.of(start_stopgap(folder, "bench", *BRIEF, *arguments))
+
+
+def test_the_interval_of_a_whole_run_covers_the_true_median_19_times_in_20():
+    chance = random.Random(0)
+    samples = ([chance.lognormvariate(0, 1) for _ in range(40)] for _ in range(2000))
+    assert 50 <= sum(not low <= 1 <= high for _, low, high in map(run_interval, samples)) <= 110
 
 
 def test_the_interval_covers_the_true_median_as_often_as_it_says():

@@ -1,6 +1,7 @@
 """Calls that are answered, or refused, without running a scenario."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -64,11 +65,20 @@ def test_metal_where_there_is_none_is_no_answer(tmp_path):
     assert "Apple silicon" in report.document["error"]
 
 
+@pytest.mark.skipif(platform_name() == "darwin-arm64", reason="this machine has Metal")
+def test_an_error_with_no_report_leaves_one_file_to_send_and_no_credential(tmp_path):
+    arguments = ("run", "--device", "metal", "-t", "http://me:s3cr3t@127.0.0.1:1/v1?key=s3cr3t")
+    _, said = start_stopgap(tmp_path, *arguments, STOPGAP_CACHE_DIR=tmp_path).communicate()
+    sent = Path(said.partition("send us this one file: ")[2].strip()).read_text()
+    assert all(fact in sent for fact in ("Python 3.", "run --device metal", "Apple silicon"))
+    assert "s3cr3t" not in sent + said
+
+
 def test_choice_of_device():
     assert choose_device("auto", "darwin-arm64") == "metal"
     assert choose_device("cpu", "darwin-arm64") == "cpu"
     assert choose_device("auto", "linux-aarch64") == "cpu"
-    with pytest.raises(NoAnswer):
+    with pytest.raises(NoAnswer, match="Rosetta"):
         choose_device("metal", "darwin-x86_64")
 
 

@@ -108,6 +108,14 @@ def test_faults_show_for_their_reason(matrix, release, scenario, symptom):
     assert symptom in matrix.result(scenario, target=release)["detail"]
 
 
+def test_throughput_is_timed_in_both_arms_of_each_release(matrix):
+    rows = matrix.document["throughput"]
+    assert [(row["target"], row["arm"]) for row in rows] == [*product(RELEASES, ["stock", "gated"])]
+    for row in rows:
+        assert row.keys() == {"target", "arm", "tokens_per_s", "low", "high"}
+        assert 0 < row["low"] <= row["tokens_per_s"] <= row["high"]
+
+
 def test_the_shift_is_recorded_at_every_position(matrix):
     metrics = matrix.result("xtc-shift-shared", target="0.31.3")["metrics"]
     for position in range(1, 5):
@@ -141,7 +149,7 @@ def test_a_new_interpreter_for_each_scenario_and_arm_gives_the_same_outcomes(mat
     alone = Report.of(
         start_stopgap(tmp_path, "run", "-t", "0.31.3", *selection, "--isolate", "--json")
     )
-    assert len(alone.document["results"]) == 15
+    assert (len(alone.document["results"]), alone.document["throughput"]) == (15, [])
     for row in alone.document["results"]:
         shared = matrix.result(row["scenario"], row["arm"], target="0.31.3", patch=row["patch"])
         assert (row["outcome"], row["detail"]) == (shared["outcome"], shared["detail"])

@@ -50,6 +50,7 @@ def test_the_docs_page(theirs):
     process = start_stopgap(theirs / "src", *PAGE["sh"].split()[1:])
     text, _ = process.communicate()
     assert process.returncode == 0 and PAGE["text"] in text
+    assert "tokens" not in text and "send us" not in text
     assert "slot-guard on 0.31.3: mlx_lm.generate.PromptProcessingBatch.extend\n" in text
 
 
@@ -197,6 +198,32 @@ def test_a_wrong_entry_names_the_file_the_key_and_a_way_out(theirs, old, new, ke
     with pytest.raises(UsageError) as refusal:
         load_project(theirs)
     assert all(part in str(refusal.value) for part in ("pyproject.toml", key, advice))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "Tool.stopgap",
+        "tools.stopgap",
+        "stopgap",
+        "tool.STOPGAP",
+        '"tool.stopgap"',
+        "tool.stop-gap",
+        "tool.stopgp",
+        "tool.mlx-stopgap",
+    ],
+)
+@pytest.mark.parametrize("count", [1, -1])
+def test_a_misspelt_table_is_refused(theirs, name, count):
+    (theirs / "pyproject.toml").write_text(PAGE["toml"].replace("tool.stopgap", name, count))
+    with pytest.raises(UsageError, match=r"the table is called tool\.stopgap"):
+        load_project(theirs)
+
+
+def test_tables_that_only_mention_us_are_left_alone(theirs):
+    others = '[dependency-groups]\nstopgap = []\n[tool.uv.sources]\nmlx-stopgap = {path = "."}\n'
+    (theirs / "pyproject.toml").write_text(others + PAGE["toml"])
+    assert load_project(theirs).catalog.patches[-1].id == "slot-guard"
 
 
 def test_a_copy_of_mlx_lm_on_the_pythonpath_is_refused(theirs):

@@ -1,13 +1,14 @@
 """The HTML report in Chromium, and the other forms that stored runs are rendered in."""
 
 import json
-import shutil
+import os
 from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+import browsers
 from helpers import ROOT, Report, made_up_run, start_stopgap
 from stopgap_harness.findings import assess
 from stopgap_harness.reports import store
@@ -22,9 +23,11 @@ LAPTOP, PHONE = {"width": 1280, "height": 720}, {"width": 375, "height": 667}
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
-        # Without one on PATH, the Google Chrome that is installed.
-        path = shutil.which("chromium") or shutil.which("chromium-browser")
-        yield playwright.chromium.launch(executable_path=path, channel=None if path else "chrome")
+        try:
+            launched = browsers.launch(playwright)
+        except browsers.NoBrowser as why:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(str(why))
+        yield launched
 
 
 @pytest.fixture(scope="module")

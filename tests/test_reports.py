@@ -1,4 +1,5 @@
 import json
+import os
 from dataclasses import replace
 
 import pytest
@@ -132,3 +133,23 @@ def test_the_committed_report_is_current():
     assert {target.mlx_lm: target.mlx for target in run.targets} == PINNED, advice
     *_, newest = PINNED
     assert [(hunt.target, hunt.incomplete) for hunt in run.hunts] == [(newest, False)], advice
+
+
+def test_no_committed_report_is_a_rehearsal():
+    assert not [run for run in store.load([ROOT / "reports"]) if run.is_rehearsal]
+
+
+def test_with_the_newest_report_damaged_the_one_before_it_is_shown(tmp_path):
+    (folder := tmp_path / "reports" / "runs").mkdir(parents=True)
+    sound = store.save(assess(made_up_run({"1": NEEDED}, "==1")), folder).with_suffix(".json")
+    os.utime(sound, (0, 0))
+    (folder / "20990101T000000Z-abcdef.json").write_text('{"schema": 1, "targ')
+
+    text, complaint = start_stopgap(tmp_path, "report").communicate()
+    assert "p: needed on 1; keep it." in text
+    assert "abcdef.json cannot be read" in complaint and sound.name in complaint
+
+    sound.write_text("")
+    assert (
+        "no report in reports/runs can be read" in start_stopgap(tmp_path, "report").stderr.read()
+    )

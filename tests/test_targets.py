@@ -1,5 +1,6 @@
 """Locks, environments, and releases that are not pinned."""
 
+import json
 import signal
 
 import pytest
@@ -41,12 +42,17 @@ def test_with_varies_a_companion_package(project):
 
 
 def test_an_environment_that_will_not_build_is_no_answer(project):
-    report = project.run(
+    process = project.start(
         *("-t", "0.32.2", "-p", "xtc-row-threshold"),
         STOPGAP_CACHE_DIR=project.folder / "cache",
         UV_OFFLINE=1,
         UV_NO_CACHE=1,
     )
+    said = process.communicate()[1]
+    assert said.startswith("Downloading mlx-lm 0.32.2, mlx")
+    to_send = project.folder / said.partition("send us this one file: ")[2].strip()
+    report = Report(process.returncode, json.loads(to_send.read_text()))
+    assert report.document["host"].startswith("mlx-stopgap 0.")
     assert report.verdict("0.32.2", "xtc-row-threshold") == ("inconclusive", False)
     assert "would not build" in report.result("xtc-batch-rows")["detail"]
     assert report.status == 3

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -114,3 +116,22 @@ def test_a_declared_fault_is_open_where_its_patch_is_off_and_would_not_help():
     run = made_up_run({"1.0.0": (False, "violated", "violated", "violated")}, faulty_in="==1.0.0")
     findings = assess(run)
     assert (findings.open_faults, findings.exit_status) == ([OpenFault("1.0.0", "s")], 0)
+
+
+@pytest.mark.parametrize(
+    ("device", "arms", "verdict", "status"),
+    [
+        ("metal", (True, "violated", "holds", "holds"), "needed", 0),
+        ("metal", (True, "holds", "holds", "holds"), "inconclusive", 0),
+        ("cpu", (True, "violated", "holds", "holds"), "needed", 1),
+        ("cpu", (False, "holds", None, "holds"), "droppable", 0),
+    ],
+)
+def test_a_fault_that_may_show_on_a_device_is_declared_and_never_lets_a_patch_go(
+    device, arms, verdict, status
+):
+    run = made_up_run({"1": arms}, device=device)
+    findings = assess(
+        replace(run, scenarios=(replace(run.scenarios[0], may_fail_in={"metal": "<2"}),))
+    )
+    assert (findings.verdicts["p"][0].verdict, findings.exit_status) == (verdict, status)

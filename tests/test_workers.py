@@ -6,6 +6,7 @@ import pytest
 
 from helpers import is_running, wait_until
 from stopgap_harness.kit.http.process import untangled
+from stopgap_harness.workspace import new_workspace
 
 HOLDS = """
 @scenario("trial-holds")
@@ -121,7 +122,17 @@ def test_hang():
     assert not list((project.folder / "reports" / "runs").iterdir())
     if ending != signal.SIGKILL:
         assert (process.returncode, stderr) == (130, "stopgap: interrupted\n")
-        assert not list(project.folder.glob("stopgap-*"))
+    else:
+        assert list(project.folder.glob("stopgap-*"))
+        project.run("-t", "0.32.2", "-s", "xtc-reference", TMPDIR=project.folder)
+    assert not list(project.folder.glob("stopgap-*"))
+
+
+def test_only_the_workspaces_of_ended_runs_are_removed(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    (strangers := tmp_path / "stopgap-notes").mkdir()
+    with new_workspace() as first, new_workspace():
+        assert first.library.exists() and strangers.exists()
 
 
 def test_a_log_record_inside_a_traceback_does_not_hide_a_servers_death():

@@ -22,7 +22,10 @@ jobs:
           python-version: "3.12"
       - run: pip install .
       - id: pinned
-        run: echo "releases=$(stopgap list --json | jq -c .releases)" >> "$GITHUB_OUTPUT"
+        run: >-
+          stopgap list --json
+          | python -c 'import json, sys; print("releases=" + json.dumps(json.load(sys.stdin)["releases"]))'
+          >> "$GITHUB_OUTPUT"
 
   run:
     needs: releases
@@ -48,7 +51,7 @@ jobs:
         env:
           RELEASE: ${{ matrix.release }}
           DEVICE: ${{ matrix.platform.device }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: results-${{ matrix.release }}-${{ matrix.platform.device }}
@@ -66,7 +69,7 @@ jobs:
         with:
           python-version: "3.12"
       - run: pip install .
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           path: results
           merge-multiple: true

@@ -4,7 +4,7 @@ import asyncio
 import os
 import signal
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -68,7 +68,6 @@ class ArmRunner:
     device: str
     timeout: float
     variables: dict[str, str]
-    on_scenario: Callable[[Arm, str], None]
     facts: dict[str, Any] = field(default_factory=dict)
     packages: Sequence[str] = ()
     setup: Setup = field(default_factory=Setup)
@@ -78,6 +77,12 @@ class ArmRunner:
     changes: dict[str, Changes] = field(default_factory=dict)  # Of each patch that did install.
     own_gates_on: list[str] = field(default_factory=list)
     on_one_core: bool = False
+
+    @property
+    def gated_installers(self) -> dict[str, str]:
+        """The project's patches whose gate is on. One that would not install would spoil all."""
+        working = {*self.own_gates_on} & self.changes.keys()
+        return {id: path for id, path in self.own_code.installers.items() if id in working}
 
     def learn(self, facts: dict[str, Any]) -> None:
         self.facts |= as_fields(facts)
@@ -104,7 +109,7 @@ class ArmRunner:
         lend_kernels(folder)
         events, transcript = Events(folder), _Transcript(at_stake=list(files))
         with log_file(folder).open("wb") as log, self.started(folder, log) as worker:
-            ending = await self._watch(arm, worker, events, transcript)
+            ending = await self._watch(worker, events, transcript)
         if transcript.done:
             keep_kernels(folder)
         self.learn(transcript.facts)
@@ -118,10 +123,7 @@ class ArmRunner:
             each.id: own.root / each.file if each.own else self.workspace.scenario_file(each.file)
             for each in scenarios
         }
-        # The gated arm leaves out a patch that would not install, which would spoil it all.
-        wanted = (
-            [id for id in self.own_gates_on if id in self.changes] if arm == GATED else [arm.patch]
-        )
+        wanted = self.gated_installers if arm == GATED else [arm.patch]
         return Job(
             self.target,
             arm.name,
@@ -163,7 +165,7 @@ class ArmRunner:
             child.wait()
 
     async def _watch(
-        self, arm: Arm, worker: Popen[bytes] | Forked, events: Events, transcript: _Transcript
+        self, worker: Popen[bytes] | Forked, events: Events, transcript: _Transcript
     ) -> str:
         """Follow the worker until it ends or falls silent, and say which."""
         last_heard = time.monotonic()
@@ -172,8 +174,6 @@ class ArmRunner:
             for event in events.receive():
                 transcript.follow(event)
                 last_heard = time.monotonic()
-                if len(event.get("at_stake", ())) == 1:
-                    self.on_scenario(arm, transcript.at_stake[0])
             is_timed = transcript.started or transcript.installing
             limit = self.timeout if is_timed else max(self.timeout, _LEAST_START_SECONDS)
             if transcript.done:

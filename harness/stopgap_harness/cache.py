@@ -12,9 +12,10 @@ from stopgap_harness.errors import NoAnswer
 from stopgap_harness.files import cache_folder
 from stopgap_harness.targets.environments import Environment
 from stopgap_harness.targets.releases import PINNED
+from stopgap_harness.workspace import remove_abandoned_workspaces
 
 # Only these are ever removed: STOPGAP_CACHE_DIR may be a folder with other things in it.
-_KINDS = ("envs", "sources", "repos", "bytecode", "kernels", "unfinished")
+_KINDS = ("envs", "sources", "repos", "bytecode", "kernels", "unfinished", "errors")
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ def entries() -> list[Entry]:
 
 def prune(everything: bool) -> list[Entry]:
     with _locked(fcntl.LOCK_EX | fcntl.LOCK_NB):
+        remove_abandoned_workspaces()
         doomed = [entry for entry in entries() if everything or not entry.in_use]
         for entry in doomed:
             path = cache_folder(entry.kind) / entry.name

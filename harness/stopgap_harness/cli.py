@@ -8,9 +8,9 @@ import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
-from stopgap_harness import commands, options
+from stopgap_harness import commands, options, support
 from stopgap_harness.credentials import without_credentials
-from stopgap_harness.errors import Exit, StopgapError
+from stopgap_harness.errors import Exit, StopgapError, UsageError
 from stopgap_harness.reports import document
 from stopgap_harness.reports.text import printable
 
@@ -32,19 +32,28 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(arguments.command(arguments))
     except KeyboardInterrupt:
         return _fail("interrupted", Exit.INTERRUPTED, arguments.json)
-    except StopgapError as error:
+    except UsageError as error:
         return _fail(str(error), error.exit_status, arguments.json)
-    except OSError as error:
-        return _fail(str(error), Exit.NO_ANSWER, arguments.json)
+    except (StopgapError, OSError) as error:
+        return _fail(str(error), Exit.NO_ANSWER, arguments.json, _ask_to_send(error))
     except Exception as error:
         # Python's own status for this is 1, which here means that there is an answer.
         traceback.print_exc()
-        return _fail(f"internal error: {error!r}", Exit.NO_ANSWER, arguments.json)
+        message = f"internal error: {error!r}"
+        return _fail(message, Exit.NO_ANSWER, arguments.json, _ask_to_send(error))
 
 
-def _fail(message: str, status: Exit, as_json: bool) -> int:
+def _ask_to_send(error: Exception) -> str:
+    try:
+        return support.invitation(support.record_failure(error))
+    except OSError:
+        return ""  # The error itself may be a full disk.
+
+
+def _fail(message: str, status: Exit, as_json: bool, advice: str = "") -> int:
     message = without_credentials(message)
-    print(f"stopgap: {printable(message)}", file=sys.stderr)
+    line = f"{message.rstrip('.')}. {advice}" if advice else message
+    print(f"stopgap: {printable(line)}", file=sys.stderr)
     if as_json:
         failure = {"schema": document.SCHEMA, "error": message, "exit_status": int(status)}
         sys.stdout.write(document.dump(failure))

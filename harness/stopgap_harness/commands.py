@@ -32,6 +32,7 @@ from stopgap_harness.results import GATED
 from stopgap_harness.rig import open_rig
 from stopgap_harness.runner import execute
 from stopgap_harness.served_model.folder import MARK, write_model
+from stopgap_harness.support import invitation
 from stopgap_harness.targets import index
 from stopgap_harness.targets.names import Names
 from stopgap_harness.targets.releases import PINNED
@@ -45,8 +46,18 @@ __all__ = ["MOST_JOBS", "TIMEOUT", "TIMEOUT_WITH_WEIGHTS"]
 
 
 def run(arguments: Namespace) -> Exit:
-    findings = _run_and_assess(arguments, arguments.targets)
-    return _deliver([findings], arguments.out, arguments.json, arguments.quiet)
+    is_whole = not (arguments.scenarios or arguments.patches)
+    findings = _run_and_assess(arguments, arguments.targets, measures_throughput=is_whole)
+    saved = store.save(findings, arguments.out)
+    if arguments.json:
+        sys.stdout.write(document.to_json(findings))
+    elif not arguments.quiet:
+        terminal.show_findings(findings, on_one_screen=True)
+    if not arguments.quiet or findings.may_be_our_fault:
+        _note_report(
+            findings, saved, sys.stderr if arguments.json or arguments.quiet else sys.stdout
+        )
+    return findings.exit_status
 
 
 def upgrade(arguments: Namespace) -> Exit:
@@ -55,7 +66,7 @@ def upgrade(arguments: Namespace) -> Exit:
     findings = _run_and_assess(arguments, [arguments.old, arguments.new], distinct=True)
     old, new = findings.run.targets
     change = compare(findings, old, new)
-    _note_report(store.save(findings, arguments.out), sys.stderr)
+    _note_report(findings, store.save(findings, arguments.out), sys.stderr)
     text = changes.describe_upgrade(findings, change, old, new)
     _answer(arguments, text, {"from": old.id, "to": new.id}, change, document.content(findings))
     patched = findings.run.results_of(new, GATED)
@@ -73,7 +84,7 @@ def watch(arguments: Namespace) -> Exit:
         return Exit.AS_DECLARED
     findings = _run_and_assess(arguments, [pinned, *newer])
     news = news_in(findings)
-    _note_report(store.save(findings, arguments.out), sys.stderr)
+    _note_report(findings, store.save(findings, arguments.out), sys.stderr)
     _answer(arguments, changes.describe_news(findings, news), news, document.content(findings))
     is_news = news.can_go or news.gate_edits or news.regressed
     return Exit.ACTION_NEEDED if is_news else findings.exit_status
@@ -122,7 +133,7 @@ def bench(arguments: Namespace) -> Exit:
     saved = store.save(findings, arguments.out)
     store.save_benchmarks(benched.documents, saved)
     _deliver([findings], None, arguments.json, quiet=False)
-    _note_report(saved, sys.stderr if arguments.json else sys.stdout)
+    _note_report(findings, saved, sys.stderr if arguments.json else sys.stdout)
     return findings.exit_status
 
 
@@ -137,7 +148,7 @@ def hunt(arguments: Namespace) -> Exit:
     else:
         terminal.show_findings(findings)
     stream = sys.stderr if arguments.json else sys.stdout
-    _note_report(saved, stream)
+    _note_report(findings, saved, stream)
     if found.findings:
         print(f"A script and a scenario for each finding: {folder}", file=stream)
     return Exit.INTERRUPTED if found.was_interrupted else findings.exit_status
@@ -175,12 +186,13 @@ def report(arguments: Namespace) -> Exit:
         skipped.append(why)
         print(f"stopgap: skipped: {printable(why)}", file=sys.stderr)
 
+    runs = store.load(arguments.places, skip) if arguments.places else [store.load_newest(skip)]
     groups = [
         replace(
             assess(store.merge(store.agreeing(alike, skip))),
             history=history_of(alike),
         )
-        for alike in store.by_conditions(store.load(arguments.places or [store.latest()], skip))
+        for alike in store.by_conditions(runs)
     ]
     if arguments.out:
         store.check_writable(arguments.out)
@@ -225,14 +237,19 @@ def manage_cache(arguments: Namespace) -> Exit:
     return Exit.AS_DECLARED
 
 
-def _run_and_assess(arguments: Namespace, names: Sequence[str], distinct: bool = False) -> Findings:
+def _run_and_assess(
+    arguments: Namespace,
+    names: Sequence[str],
+    distinct: bool = False,
+    measures_throughput: bool = False,
+) -> Findings:
     with cache.in_use(), show_progress() as progress:
         project = load_project(arguments.config)
         plan = plan_for(arguments, project, names or project.targets or list(PINNED))
         if distinct and len(plan.environments) < len(names):
             raise UsageError(f"both ends are {plan.environments[0].id}")
         store.check_writable(arguments.out)
-        return assess(execute(plan, progress))
+        return assess(execute(replace(plan, measures_throughput=measures_throughput), progress))
 
 
 def _answer(arguments: Namespace, text: str, *parts: object) -> None:
@@ -255,11 +272,13 @@ def _deliver(
         if not (as_json or quiet):
             terminal.show_findings(findings)
         if saved and not quiet:
-            _note_report(saved, sys.stderr if as_json else sys.stdout)
+            _note_report(findings, saved, sys.stderr if as_json else sys.stdout)
     if as_json:
         sys.stdout.write(document.groups_to_json(groups, skipped))
     return worst(findings.exit_status for findings in groups)
 
 
-def _note_report(saved: Path, stream: Any) -> None:
+def _note_report(findings: Findings, saved: Path, stream: Any) -> None:
     print(f"Report: {saved.with_suffix('.html')} (and .md, .json, .xml)", file=stream)
+    if findings.may_be_our_fault:
+        print(invitation(saved.with_suffix(".json")), file=stream)

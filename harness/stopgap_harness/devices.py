@@ -1,5 +1,6 @@
 """Which machine and which device a run uses."""
 
+import os
 import platform
 
 from stopgap_harness.errors import NoAnswer
@@ -12,6 +13,18 @@ FULL_PRECISION = {"MLX_ENABLE_TF32": "0"}
 
 def platform_name() -> str:
     return f"{platform.system()}-{platform.machine()}".lower()
+
+
+def describe_host() -> str:
+    """For whoever has to explain an error from a machine that they cannot see."""
+    from importlib import metadata  # Late: it is slow to import, and every worker imports us.
+
+    ours = next((each.version for each in metadata.distributions(name="mlx-stopgap")), "unknown")
+    return f"mlx-stopgap {ours}, Python {platform.python_version()}, {platform.platform()}"
+
+
+def memory_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def check_mlx_runs_on(platform: str) -> None:

@@ -9,7 +9,9 @@ from stopgap_harness.history import Moment
 from stopgap_harness.hunt.results import Hunt
 from stopgap_harness.notes import is_unproven
 from stopgap_harness.results import GATED, STOCK, Run, ScenarioInfo, Target
-from stopgap_harness.verdicts import Verdict, drop_from, verdicts_on
+from stopgap_harness.verdicts import Verdict, drop_from, predates_the_fault, verdicts_on
+
+NOT_AFFECTED = "not affected"
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,14 @@ class Findings:
     def verdict(self, patch_id: str, target: Target) -> Verdict:
         return next(each for each in self.verdicts[patch_id] if each.target == target.id)
 
+    def reading(self, verdict: Verdict) -> str:
+        """The verdict as people read it. Before a fault existed, there was nothing to drop."""
+        (patch,) = (each for each in self.run.patches if each.id == verdict.patch)
+        (target,) = (each for each in self.run.targets if each.id == verdict.target)
+        if verdict.verdict == "droppable" and predates_the_fault(self.run, patch, target):
+            return NOT_AFFECTED
+        return verdict.verdict
+
     def drop_when(self, patch_id: str) -> str | None:
         """The requirement that lets the patch go, in the package that its gate speaks of."""
         (patch,) = (each for each in self.run.patches if each.id == patch_id)
@@ -54,13 +64,31 @@ class Findings:
     def exit_status(self) -> Exit:
         if self.actions:
             return Exit.ACTION_NEEDED
-        if any(r.arm == "stock" and r.outcome == "error" for r in self.run.all_results):
-            return Exit.NO_ANSWER
-        if self.run.bench and any(side.error for side in self.run.bench.sides):
-            return Exit.NO_ANSWER
-        if any(hunt.incomplete for hunt in self.run.hunts):
-            return Exit.NO_ANSWER
-        return Exit.AS_DECLARED
+        return Exit.NO_ANSWER if self._lacks_an_answer else Exit.AS_DECLARED
+
+    @property
+    def may_be_our_fault(self) -> bool:
+        """Whether there is an error, or something of ours is not as we declare it on a release."""
+        run = self.run
+        ours = {p.id for p in run.patches if not p.install} | {
+            s.id for s in run.scenarios if not s.own
+        }
+        releases = {target.id for target in run.targets if target.kind == "release"}
+        return (
+            self._lacks_an_answer
+            or any(result.outcome == "error" for result in run.all_results)
+            or any(each.subject in ours and each.target in releases for each in self.actions)
+        )
+
+    @property
+    def _lacks_an_answer(self) -> bool:
+        run = self.run
+        return (
+            any(each.arm == "stock" and each.outcome == "error" for each in run.all_results)
+            or any(side.error for side in (run.bench.sides if run.bench else ()))
+            or any(each.error for each in run.throughput_comparisons)
+            or any(hunt.incomplete for hunt in run.hunts)
+        )
 
 
 def assess(run: Run) -> Findings:

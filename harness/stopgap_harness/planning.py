@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from stopgap_harness.arms import OwnCode
-from stopgap_harness.devices import choose_device, platform_name
+from stopgap_harness.devices import choose_device, memory_bytes, platform_name
 from stopgap_harness.errors import UsageError
 from stopgap_harness.model_folder import local_folder
 from stopgap_harness.project.config import Project
@@ -54,8 +54,7 @@ def plan_for(arguments: Namespace, project: Project, target_names: Sequence[str]
 def _jobs_at_hand() -> int:
     """A core and a gigabyte for each."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    gigabytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**30
-    return max(1, min(cores, gigabytes, MOST_JOBS))
+    return max(1, min(cores, memory_bytes() // 2**30, MOST_JOBS))
 
 
 def _check_server_options(arguments: Namespace, plan: Plan) -> None:

@@ -1,7 +1,6 @@
 """What a run is doing, on standard error."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
@@ -11,9 +10,6 @@ from rich.table import Table
 from rich.text import Text
 
 from stopgap_harness.reports.text import printable, short
-from stopgap_harness.results import Arm, Result
-
-_WORDS = {"holds": "hold", "violated": "violated", "not_applicable": "n/a", "error": "in error"}
 
 
 class Progress:
@@ -26,22 +22,17 @@ class Progress:
 
     def bar(self, done: int, total: int, activity: str) -> None:
         row = Table.grid(padding=(0, 1))
-        row.add_row(ProgressBar(total, done, width=30), Text(f"{done}/{total} {activity}"))
+        words = Text(printable(short(f"{done}/{total} {activity}")))
+        row.add_row(ProgressBar(total, done, width=30), words)
         self._status.update(row)
 
     def note(self, line: str) -> None:
         self._status.console.print(Text(printable(short(line))), soft_wrap=True)
 
-    def scenario_started(self, target: str, arm: Arm, scenario: str) -> None:
-        self.doing(f"{target} {arm}: {scenario}")
-
-    def arm_finished(
-        self, target: str, arm: Arm, results: Sequence[Result], seconds: float | None
-    ) -> None:
-        counts = Counter(str(result.outcome) for result in results)
-        tally = ", ".join(f"{counts[key]} {word}" for key, word in _WORDS.items() if counts[key])
-        took = "resumed" if seconds is None else f"{seconds:.1f} s"
-        self.note(f"{target} {arm}: {tally} ({took})")
+    def milestone(self, line: str) -> None:
+        """For a log, which has no bar."""
+        if not self._status.console.is_terminal:
+            self.note(line)
 
 
 @contextmanager

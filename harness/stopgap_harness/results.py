@@ -10,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from stopgap_harness.bench.figures import Bench
+from stopgap_harness.bench.figures import Bench, Throughput, ThroughputComparison
 from stopgap_harness.devices import DEVICES
 from stopgap_harness.hunt.results import Hunt
 
@@ -68,6 +68,16 @@ class ScenarioInfo:
         if self.faulty_in is None or version is None:
             return False
         return split_gate(self.faulty_in)[1].contains(version, prereleases=True)
+
+    def begins_after(self, target: "Target") -> bool:
+        """Whether every version that is declared faulty is later than the target's."""
+        version = target.version_of(self.package)
+        return version is not None and any(
+            Version(version) < bound or (each.operator == ">" and Version(version) == bound)
+            for each in split_gate(self.faulty_in or "")[1]
+            if each.operator in (">", ">=", "==", "~=")
+            for bound in [Version(each.version.removesuffix(".*"))]
+        )
 
     def may_fail_on(self, target: "Target") -> bool:
         if target.device not in self.may_fail_in:
@@ -148,6 +158,7 @@ class Result:
     detail: str = ""
     metrics: dict[str, Any] = field(default_factory=dict)
     log: str = ""
+    seconds: float = field(default=0, compare=False)  # For JUnit. No verdict reads it.
 
 
 @dataclass(frozen=True)
@@ -162,6 +173,9 @@ class Run:
     supporting_results: tuple[Result, ...] = ()
     bench: Bench | None = None
     hunts: tuple[Hunt, ...] = ()
+    throughput: tuple[Throughput, ...] = ()
+    throughput_comparisons: tuple[ThroughputComparison, ...] = ()
+    host: str | None = None  # The machine and the harness that made it.
 
     @property
     def all_results(self) -> tuple[Result, ...]:

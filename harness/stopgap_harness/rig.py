@@ -3,11 +3,9 @@
 import asyncio
 import socket
 import subprocess
-import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 from stopgap_harness.arms import ArmRunner, OwnCode
@@ -39,6 +37,7 @@ class Plan:
     resume: bool = False
     isolate: bool = False
     own_code: OwnCode = field(default_factory=OwnCode)
+    measures_throughput: bool = False
 
 
 @dataclass
@@ -63,7 +62,6 @@ class Rig:
             device=self.plan.device,
             timeout=self.plan.timeout,
             variables=weights | target.variables(),
-            on_scenario=partial(self.progress.scenario_started, target.id),
             packages=self.plan.catalog.gated_packages(),
             setup=target.setup(),
             fork_server=self._fork_server(target),
@@ -114,14 +112,11 @@ class Rig:
         entry = self.journal.entry_for([self.workspace.digest, *subject, arm, scenarios])
         if is_repeatable and (finished := self.journal.recall(entry)):
             runner.learn(finished[1])
-            self.progress.arm_finished(runner.target, arm, finished[0], None)
             return finished[0]
         async with self.slots:
-            began = time.monotonic()
             results = await runner.run(arm, scenarios)
         if is_repeatable:
             self.journal.note(entry, (results, runner.facts))
-        self.progress.arm_finished(runner.target, arm, results, time.monotonic() - began)
         return results
 
 

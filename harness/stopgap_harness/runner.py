@@ -1,13 +1,16 @@
 """A whole run: for each target, get its environment and run its arms."""
 
 import asyncio
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from stopgap_harness.arms import ArmRunner
+from stopgap_harness.bench.figures import Throughput, ThroughputComparison
+from stopgap_harness.bench.throughput import measure_throughput
 from stopgap_harness.catalog import Catalog
-from stopgap_harness.devices import check_mlx_runs_on, platform_name
+from stopgap_harness.devices import check_mlx_runs_on, describe_host, platform_name
 from stopgap_harness.errors import NoAnswer
 from stopgap_harness.model_folder import locate_weights
 from stopgap_harness.progress import Progress
@@ -37,6 +40,7 @@ class _Tested:
     target: Target
     results: Sequence[Result]
     supporting: Sequence[Result] = ()
+    runner: ArmRunner | None = None  # If mlx-lm ran in workers of ours.
 
 
 def execute(plan: Plan, progress: Progress) -> Run:
@@ -45,12 +49,8 @@ def execute(plan: Plan, progress: Progress) -> Run:
     local = [each for each in plan.environments if not isinstance(each, RemoteServer)]
     with open_rig(plan, progress) as rig:
         with_weights(rig, [each for each in local if each.id not in unbuilt])
-
-        async def test_all() -> list[_Tested]:
-            tests = [_test(rig, each, unbuilt.get(each.id)) for each in plan.environments]
-            return await asyncio.gather(*tests)
-
-        tested = asyncio.run(test_all())
+        tested = asyncio.run(_test_all(rig, unbuilt))
+        timed = _time_all(rig, tested) if plan.measures_throughput else []
     ran = {result.scenario for each in tested for result in (*each.results, *each.supporting)}
     return Run(
         started=started,
@@ -60,6 +60,9 @@ def execute(plan: Plan, progress: Progress) -> Run:
         scenarios=tuple(each for each in plan.catalog.scenarios if each.id in ran),
         results=tuple(result for each in tested for result in each.results),
         supporting_results=tuple(result for each in tested for result in each.supporting),
+        throughput=tuple(figure for figures, _ in timed for figure in figures),
+        throughput_comparisons=tuple(comparison for _, comparison in timed),
+        host=describe_host(),
     )
 
 
@@ -71,7 +74,7 @@ def build_environments(environments: Sequence[Testable], progress: Progress) -> 
         if not environment.is_ready:
             if environment.setup().has_our_mlx:
                 check_mlx_runs_on(platform_name())
-            progress.note(f"{environment.id}: building its environment (first use only)")
+            progress.note(f"Downloading {environment.downloads} (first use only)")
             try:
                 environment.ensure()
             except NoAnswer as error:
@@ -82,9 +85,61 @@ def build_environments(environments: Sequence[Testable], progress: Progress) -> 
 def with_weights(rig: Rig, ready: Sequence[Testable]) -> None:
     """Download the weights of --model once, for all workers."""
     if rig.plan.weights and ready:
-        rig.progress.doing(f"locating {rig.plan.weights.name}")
+        if not rig.plan.weights.folder:
+            rig.progress.note(
+                f"Downloading {rig.plan.weights.name} from Hugging Face, unless cached"
+            )
         weights = locate_weights(rig.plan.weights, ready[0].python, rig.workspace)
         rig.plan = replace(rig.plan, weights=weights)
+
+
+async def _test_all(rig: Rig, unbuilt: Mapping[str, str]) -> list[_Tested]:
+    targets = rig.plan.environments
+    # Enough at once to fill every slot, and no more, so that they finish one after another.
+    places = asyncio.Semaphore(max(2, rig.plan.jobs))
+    under_way: list[str] = []
+    done = 0
+
+    def show_bar() -> None:
+        rig.progress.bar(done, len(targets), f"scenarios on {', '.join(under_way)}")
+
+    async def test(environment: Testable) -> _Tested:
+        nonlocal done
+        async with places:
+            began = time.monotonic()
+            under_way.append(environment.id)
+            show_bar()
+            tested = await _test(rig, environment, unbuilt.get(environment.id))
+        under_way.remove(environment.id)
+        done += 1
+        show_bar()
+        summary = f"{_tally(tested)} ({time.monotonic() - began:.0f} s)"
+        rig.progress.milestone(f"[{done}/{len(targets)}] {environment.id}: {summary}")
+        return tested
+
+    return await asyncio.gather(*map(test, targets))
+
+
+def _tally(tested: _Tested) -> str:
+    stock = [result.outcome for result in tested.results if result.arm == "stock"]
+    errors = f", {stock.count('error')} in error" if "error" in stock else ""
+    return f"{stock.count('violated')} of {len(stock)} scenarios show a fault{errors}"
+
+
+def _time_all(
+    rig: Rig, tested: Sequence[_Tested]
+) -> list[tuple[list[Throughput], ThroughputComparison]]:
+    # Where no scenario could run, a benchmark would only fail in the same way.
+    runners = [
+        each.runner
+        for each in tested
+        if each.runner and any(result.outcome != "error" for result in each.results)
+    ]
+    timed = []
+    for done, runner in enumerate(runners):
+        rig.progress.bar(done, len(runners), f"throughput on {runner.target}")
+        timed.append(measure_throughput(runner, rig.plan.weights))
+    return timed
 
 
 async def _test(rig: Rig, environment: Testable, unbuilt: str | None) -> _Tested:
@@ -98,7 +153,7 @@ async def _test(rig: Rig, environment: Testable, unbuilt: str | None) -> _Tested
     supporting = await _confirm_drops(rig, runner, target, results)
     target = replace(target, **runner.facts, changes=dict(sorted(runner.changes.items())))
     gates_on = (*target.gates_on, *runner.own_gates_on)
-    return _Tested(replace(target, gates_on=gates_on), results, supporting)
+    return _Tested(replace(target, gates_on=gates_on), results, supporting, runner)
 
 
 async def _run_on_server(rig: Rig, runner: ArmRunner, target: Target) -> list[Result]:
@@ -129,7 +184,7 @@ async def _confirm_drops(
     if not unproven:
         return []
     names = ", ".join(patch.id for patch in unproven)
-    rig.progress.note(f"{target.id}: a verdict on {names} needs the scenarios that -s left out")
+    rig.progress.doing(f"{target.id}: a verdict on {names} needs the scenarios that -s left out")
     return await _run_arms(rig, runner, target, rig.plan.catalog.rest_of(unproven, done=stock))
 
 

@@ -63,6 +63,19 @@ def drop_from(verdicts: Sequence[Verdict]) -> str | None:
     return verdicts[start].target if was_needed and start < len(verdicts) else None
 
 
+def predates_the_fault(run: Run, patch: PatchInfo, target: Target) -> bool:
+    """Whether this release is older than the first that has the patch's fault."""
+    if target.kind != "release":
+        return False
+    releases = [each for each in run.targets_by_release() if each.kind == "release"]
+    for release in releases:
+        stock = _outcomes(run.results_of(release, STOCK))
+        if "violated" in map(stock.get, patch.scenarios):
+            return releases.index(target) < releases.index(release)
+    declared = [each for each in run.scenarios if each.id in patch.scenarios and each.faulty_in]
+    return bool(declared) and all(each.begins_after(target) for each in declared)
+
+
 def _verdict(run: Run, patch: PatchInfo, target: Target) -> Verdict:
     stock = _outcomes(run.results_of(target, STOCK))
     forced = _outcomes(run.results_of(target, Arm("forced", patch.id)))

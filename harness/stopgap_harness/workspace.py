@@ -1,12 +1,13 @@
 """A run's private scratch space, and the surroundings that its workers see."""
 
+import fcntl
 import hashlib
 import os
 import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +22,7 @@ from stopgap_harness.worker.protocol import Setup
 
 # Of the harmless variables, those that would change which patches apply or hide a fault.
 _FOREIGN_SETTINGS = ("MLX_STOPGAP_", "MLX_DISABLE_COMPILE")
+_CLAIM = "workspace.lock"
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,14 @@ class Workspace:
 
 @contextmanager
 def new_workspace() -> Iterator[Workspace]:
-    with tempfile.TemporaryDirectory(prefix="stopgap-", ignore_cleanup_errors=True) as root:
+    remove_abandoned_workspaces()
+    with (
+        tempfile.TemporaryDirectory(prefix="stopgap-", ignore_cleanup_errors=True) as root,
+        Path(root, "claiming").open("w") as claim,
+    ):
+        # The lock ends with this process, however that ends. Others look only once it is held.
+        fcntl.flock(claim, fcntl.LOCK_EX)
+        Path(claim.name).rename(Path(root, _CLAIM))
         workspace = Workspace(Path(root).resolve())
         for package in (mlx_stopgap, stopgap_harness, stopgap_scenarios):
             shutil.copytree(
@@ -76,6 +85,16 @@ def new_workspace() -> Iterator[Workspace]:
                 ignore=shutil.ignore_patterns("__pycache__"),
             )
         yield workspace
+
+
+def remove_abandoned_workspaces() -> None:
+    """A run that is killed cannot remove its own."""
+    for folder in Path(tempfile.gettempdir()).glob("stopgap-*"):
+        with suppress(OSError):  # It is in use, or is no workspace.
+            if folder.lstat().st_uid == os.getuid():
+                with (folder / _CLAIM).open("r+") as claim:
+                    fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    shutil.rmtree(folder)
 
 
 # On the CPU, MLX builds each kernel in place under TMPDIR, where a second process could load it

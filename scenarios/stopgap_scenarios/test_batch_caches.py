@@ -71,7 +71,9 @@ def test_jamba_ignores_padding() -> None:
     expect_same(*in_second_turn("jamba"), "in a second turn")
 
 
-@scenario("padding-qwen3-next", faulty_in="==0.31.3")
+# Before 0.31.2, the Metal kernel does not write the padded positions. They keep whatever the
+# memory held, which spoils the reply only if that is no finite number.
+@scenario("padding-qwen3-next", faulty_in="==0.31.3", may_fail_in={"metal": "<0.31.2"})
 def test_qwen3_next_ignores_padding() -> None:
     """With qwen3_next, a longer prompt in the batch does not change a reply."""
     expect_same(*beside_and_alone("qwen3_next"))

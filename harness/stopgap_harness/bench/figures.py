@@ -9,6 +9,8 @@ from stopgap_harness.bench.settings import BenchSettings
 Case = tuple[str, int]
 Samples = dict[Case, dict[str, list[float]]]
 
+# Of the throughput that a whole run records. A benchmark makes many comparisons, and asks more.
+RUN_CONFIDENCE = 0.95
 SPEEDS = {"decode_tokens_per_s": 1, "prefill_tokens_per_s": 1, "first_token_ms": -1}
 
 
@@ -59,6 +61,37 @@ class Bench:
         return [
             c for c in self.comparisons if c.finding == "slower" and c.ratio < 1 - percent / 100
         ]
+
+
+@dataclass(frozen=True)
+class Throughput:
+    """Decode speed in one arm of a whole run."""
+
+    target: str
+    arm: str  # "stock" or "gated"
+    tokens_per_s: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class ThroughputComparison:
+    """Gated over stock on one target, and how both were timed. Or why they were not."""
+
+    target: str
+    batch: int
+    rounds: int
+    own_patches: tuple[str, ...] = ()  # Those of a project that the gated side had too.
+    seconds: float = 0
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+    error: str | None = None
+    skipped: str | None = None
+
+
+def run_interval(values: Sequence[float]) -> tuple[float, float, float]:
+    return _rounded(median_with_interval(values, RUN_CONFIDENCE))
 
 
 def summarise(settings: BenchSettings, samples: dict[Side, Samples]) -> Bench:

@@ -12,13 +12,15 @@ CONFIDENCE = 0.99
 FEWEST_ROUNDS = 8
 
 
-def median_with_interval(values: Sequence[float]) -> tuple[float, float, float]:
+def median_with_interval(
+    values: Sequence[float], confidence: float = CONFIDENCE
+) -> tuple[float, float, float]:
     """The interval is the sign test's. It assumes no distribution, so an outlier cannot move it."""
     count, ordered = len(values), sorted(values)
     if count < FEWEST_ROUNDS:
         raise ValueError(f"an interval needs {FEWEST_ROUNDS} values")
     rank, tail = 0, 1
-    while 2 * (tail := tail + math.comb(count, rank + 1)) / 2**count <= 1 - CONFIDENCE:
+    while 2 * (tail := tail + math.comb(count, rank + 1)) / 2**count <= 1 - confidence:
         rank += 1
     return statistics.median(ordered), ordered[rank], ordered[-1 - rank]
 

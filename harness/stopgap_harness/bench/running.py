@@ -1,17 +1,15 @@
 """A benchmark run: a stock and a patched worker for each target, taking turns."""
 
-import json
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
-from stopgap_harness.arms import ArmRunner, as_fields
 from stopgap_harness.bench.figures import Samples, Side, summarise
-from stopgap_harness.bench.settings import RESULTS, BenchSettings
-from stopgap_harness.bench.turns import Player, Turn, make_fifos, take_turns
+from stopgap_harness.bench.settings import BenchSettings
+from stopgap_harness.bench.timing import Contender, time_in_turns
+from stopgap_harness.bench.turns import Turn
+from stopgap_harness.devices import describe_host
 from stopgap_harness.errors import NoAnswer
 from stopgap_harness.progress import Progress
 from stopgap_harness.results import Run, Target
@@ -22,8 +20,6 @@ from stopgap_harness.targets.companions import companions_for
 from stopgap_harness.targets.environments import Testable
 from stopgap_harness.targets.interpreters import Interpreter
 from stopgap_harness.targets.trees import Tree
-from stopgap_harness.worker.protocol import Events, Job, log_file
-from stopgap_harness.workspace import keep_kernels, lend_kernels
 
 
 @dataclass(frozen=True)
@@ -39,27 +35,25 @@ def benchmark(
     described = _numbered([each.describe(rig.plan.device) for each in targets])
     testables = _on_common_packages(targets, extra, rig.progress)
     with_weights(rig, testables)
-    with ExitStack() as stack:
-        players = {
-            Side(target.id, arm): _start(rig, stack, rig.runner(testable), target, arm, settings)
-            for target, testable in zip(described, testables, strict=True)
-            for arm in ("stock", "patched")
-        }
+    contenders = {
+        Side(target.id, arm): _contender(rig, testable, target, arm)
+        for target, testable in zip(described, testables, strict=True)
+        for arm in ("stock", "patched")
+    }
 
-        def on_turn(turn: Turn) -> None:
-            variant, batch = settings.cases[turn[0]]
-            if turn[1] < 0:
-                rig.progress.note(f"timing {variant} at batch {batch}")
+    def on_turn(turn: Turn) -> None:
+        variant, batch = settings.cases[turn[0]]
+        if turn[1] < 0:
+            rig.progress.note(f"timing {variant} at batch {batch}")
 
-        take_turns(list(players.values()), on_turn)
     samples: dict[Side, Samples] = {}
     documents: dict[str, bytes] = {}
     facts: dict[str, dict[str, Any]] = {target.id: {} for target in described}
-    for side, player in players.items():
-        facts[side.target] |= (known := _facts(player.folder))
-        error, document = _ending(player)
-        samples[replace(side, mlx=known.get("mlx"), error=error)] = _samples(document, settings)
-        documents |= {str(side): document} if document else {}
+    timings = time_in_turns(list(contenders.values()), settings, on_turn)
+    for side, timing in zip(contenders, timings, strict=True):
+        facts[side.target] |= timing.facts
+        samples[replace(side, mlx=timing.facts.get("mlx"), error=timing.error)] = timing.samples
+        documents |= {str(side): timing.document} if timing.document else {}
     run = Run(
         started=started,
         model=rig.plan.weights.name if rig.plan.weights else None,
@@ -68,6 +62,7 @@ def benchmark(
         scenarios=(),
         results=(),
         bench=summarise(settings, samples),
+        host=describe_host(),
     )
     return Benched(run, documents)
 
@@ -99,50 +94,7 @@ def _on_common_packages(
     raise NoAnswer("; ".join(f"{id}: {cause}" for id, cause in unbuilt.items()))
 
 
-def _start(
-    rig: Rig, stack: ExitStack, runner: ArmRunner, target: Target, arm: str, settings: BenchSettings
-) -> Player:
-    folder = rig.workspace.new_worker_folder()
+def _contender(rig: Rig, testable: Testable, target: Target, arm: str) -> Contender:
     own = [each for each in rig.plan.catalog.patches if arm == "patched" and each.admits(target)]
-    Job(
-        target.id,
-        "gated" if arm == "patched" else "stock",
-        None,
-        runner.device,
-        {},
-        setup=runner.setup,
-        pythonpath=[*map(str, runner.own_code.pythonpath)],
-        installers={patch.id: patch.install for patch in own if patch.install},
-        is_benchmark=True,
-    ).write(folder)
-    make_fifos(folder)
-    lend_kernels(folder)
-    runner.variables |= settings.to_environment()
-    log = stack.enter_context(log_file(folder).open("wb"))
-    process = stack.enter_context(runner.started(folder, log))
-    return stack.enter_context(Player(folder, process, runner.timeout))
-
-
-def _facts(folder: Path) -> dict[str, Any]:
-    events = Events(folder).receive()
-    return as_fields({k: v for event in events for k, v in event.get("facts", {}).items()})
-
-
-def _ending(player: Player) -> tuple[str | None, bytes]:
-    """What went wrong, if anything, and pytest-benchmark's JSON."""
-    file, events = player.folder / RESULTS, Events(player.folder).receive()
-    if not any("done" in event for event in events):
-        last_words = log_file(player.folder).read_text(errors="replace").strip().rpartition("\n")[2]
-        return "it timed out" if player.timed_out else f"it ended early: {last_words}", b""
-    keep_kernels(player.folder)
-    failures = [event["failure"] for event in events if "failure" in event]
-    return next(iter(failures), None), file.read_bytes() if file.exists() else b""
-
-
-def _samples(document: bytes, settings: BenchSettings) -> Samples:
-    cases = [each["extra_info"] for each in json.loads(document or "{}").get("benchmarks", ())]
-    return {
-        (case["variant"], case["batch"]): case["samples"]
-        for case in cases
-        if all(len(values) == settings.rounds for values in case["samples"].values())
-    }
+    installers = {patch.id: patch.install for patch in own if patch.install}
+    return Contender(rig.runner(testable), "gated" if arm == "patched" else "stock", installers)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from stopgap_harness.arms import ArmRunner
+from stopgap_harness.devices import describe_host
 from stopgap_harness.hunt import known, scripts, workers
 from stopgap_harness.hunt.results import (
     INTERRUPTED,
@@ -71,7 +72,7 @@ def hunt(rig: Rig, testable: Testable, settings: Settings) -> Run:
         refused=tuple(refusal for each in archs for refusal in each.refusals),
         incomplete=is_incomplete or any(each.troubles for each in archs),
     )
-    return Run(started, None, (target,), (), (), (), hunts=(found,))
+    return Run(started, None, (target,), (), (), (), hunts=(found,), host=describe_host())
 
 
 def _origin(target: Target) -> Origin:

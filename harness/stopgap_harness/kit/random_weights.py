@@ -16,8 +16,12 @@ def build(arch: str, config: dict[str, Any], seed: int = 0, blur: float = 0) -> 
     module = importlib.import_module(f"mlx_lm.models.{arch}")
     model = module.Model(module.ModelArgs.from_dict(copy.deepcopy(config)))
     for name, old in tree_flatten(model.parameters()):
-        if mx.issubdtype(old.dtype, mx.floating):
-            draw = np.random.default_rng([seed, zlib.crc32(name.encode())]).standard_normal
+        chance = np.random.default_rng([seed, zlib.crc32(name.encode())])
+        if arch == "bitnet" and old.dtype == mx.uint8:  # Four weights of -1, 0 or 1 in each byte.
+            packed = chance.integers(3, size=(*old.shape, 4)) @ [1, 4, 16, 64]
+            model.update(tree_unflatten([(name, mx.array(packed, mx.uint8))]))
+        elif mx.issubdtype(old.dtype, mx.floating):
+            draw = chance.standard_normal
             noise = (draw(old.shape) + blur * draw(old.shape)) / np.hypot(1, blur)
             new = 1 + noise / 10 if old.ndim < 2 else noise / np.sqrt(old.shape[-1])
             if name.endswith("A_log"):

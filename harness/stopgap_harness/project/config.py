@@ -3,7 +3,9 @@
 import fnmatch
 import re
 import tomllib
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +79,7 @@ def load_project(given: Path | None = None) -> Project:
 def read_settings(file: Path) -> Any:
     try:
         text = file.read_text("utf-8-sig")
-        tools = tomllib.loads(text).get("tool", {})
+        document = tomllib.loads(text)
     except UnicodeDecodeError:
         raise UsageError(f"{file}: save it as UTF-8, which TOML requires") from None
     except tomllib.TOMLDecodeError as error:
@@ -86,12 +88,26 @@ def read_settings(file: Path) -> Any:
             f". In {bare[1]}, put {bare[2]} in quotes: a version is no TOML number" if bare else ""
         )
         raise UsageError(f"{file}: {error}{hint}") from None
-    if not isinstance(tools, dict):
-        return None
-    for name in ("mlx-stopgap", "mlx_stopgap", "stopgaps", "Stopgap"):
-        if name in tools:
-            raise UsageError(f"{file}: tool.{name}: the table is called tool.stopgap")
-    return tools.get("stopgap")
+    for name in _table_names(document):
+        if name != ("tool", "stopgap") and _is_meant_for_us(name):
+            written = ".".join(f'"{part}"' if "." in part else part for part in name)
+            raise UsageError(f"{file}: {written}: the table is called tool.stopgap")
+    tools = document.get("tool")
+    return tools.get("stopgap") if isinstance(tools, dict) else None
+
+
+def _table_names(document: dict[str, Any]) -> Iterator[tuple[str, ...]]:
+    """Of the tables at the top, and of those in whatever looks like `tool`."""
+    for outer, table in document.items():
+        if isinstance(table, dict):
+            yield (outer,)
+            if get_close_matches(outer.lower(), ["tool"], cutoff=0.7):
+                yield from ((outer, inner) for inner in table)
+
+
+def _is_meant_for_us(name: tuple[str, ...]) -> bool:
+    last = re.sub(r"[^a-z]", "", name[-1].lower().removeprefix("tool.")).removeprefix("mlx")
+    return bool(get_close_matches(last, ["stopgap"], cutoff=0.85))
 
 
 def _target(table: Table, name: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from stopgap_harness.bench.figures import Bench, Measurement
 from stopgap_harness.reports import grids, speeds
 from stopgap_harness.reports.text import short
-from stopgap_harness.results import GATED, STOCK, Run
+from stopgap_harness.results import STOCK, Arm, Run
 
 
 @dataclass(frozen=True)
@@ -33,30 +33,53 @@ class Chart:
 def reasoning(run: Run) -> Iterator[Chart]:
     bars, budget = [], None
     for target in run.targets_by_release():
-        for label, arm in (("stock", STOCK), ("patched", GATED)):
+        for arm in (STOCK, *grids.patched_arms(run, grids.HEADLINE)):
             result = run.results_of(target, arm).get(grids.HEADLINE)
             if result and isinstance(tokens := result.metrics.get("reasoning_tokens"), int):
                 budget = result.metrics.get("budget")
-                bars.append(Bar(f"{short(target.id)} {label}", tokens, str(tokens), arm == GATED))
+                label = f"{short(target.id)} {_name(arm)}"
+                bars.append(Bar(label, tokens, str(tokens), arm != STOCK))
     if bars:
-        yield Chart(f"Under a budget of {budget}, after a plain request", bars)
+        yield Chart(f"Reasoning tokens under a budget of {budget}, after a plain request", bars)
+
+
+def decoding(run: Run) -> Iterator[Chart]:
+    bars = [
+        Bar(
+            f"{short(each.target)} {'stock' if each.arm == 'stock' else 'patched'}",
+            each.tokens_per_s,
+            speeds.with_interval(each.tokens_per_s, each.low, each.high),
+            each.arm != "stock",
+            (each.low, each.high),
+        )
+        for target in run.targets_by_release()
+        for each in run.throughput
+        if each.target == target.id
+    ]
+    if bars:
+        yield Chart("Decode tokens per second, with intervals", bars)
+
+
+def _name(arm: Arm) -> str:
+    return "stock" if arm == STOCK else f"with {arm.patch}" if arm.patch else "patched"
 
 
 def distributions(run: Run) -> Iterator[Chart]:
     """For each scenario, stock and patched, the worst fit over all targets and positions."""
-    fits: defaultdict[tuple[str, bool], list[tuple[str, Any]]] = defaultdict(list)
-    for result in (each for each in run.all_results if each.arm != "forced"):
+    fits: defaultdict[tuple[str, bool, str], list[tuple[str, Any]]] = defaultdict(list)
+    for result in run.all_results:
+        arm = Arm(result.arm, result.patch)
+        if arm not in (STOCK, *grids.patched_arms(run, result.scenario)):
+            continue
         samples = result.metrics.get("distributions")
         for name, sample in samples.items() if isinstance(samples, dict) else ():
             if _is_sample(sample):
                 where = f"{short(result.target)}, {name}, {sample['draws']} draws"
                 words = f"{result.outcome} ({where})"
-                fits[result.scenario, result.arm == "gated"].append((words, sample))
-    for (scenario, is_patched), found in sorted(fits.items()):
+                fits[result.scenario, arm != STOCK, _name(arm)].append((words, sample))
+    for (scenario, _, name), found in sorted(fits.items()):
         words, worst = min(found, key=lambda each: each[1]["p_value"])
-        yield Chart(
-            f"{scenario}, {'patched' if is_patched else 'stock'}: {words}", [*_shares(worst)]
-        )
+        yield Chart(f"{scenario}, {name}: {words}", [*_shares(worst)])
 
 
 def _shares(sample: dict[str, Any]) -> Iterator[Bar]:

@@ -8,7 +8,7 @@ from stopgap_harness.reports.sentences import moment
 from stopgap_harness.reports.text import short
 from stopgap_harness.results import GATED, STOCK, Arm, Result, Run, Target
 
-# The terminal shows the measurements of this one scenario.
+# The scenario whose reasoning tokens head a report.
 HEADLINE = "thinking-budget-order"
 
 _SHORT = {"not_applicable": "n/a"}
@@ -22,26 +22,40 @@ class Grid:
 
 def verdicts(findings: Findings) -> Grid:
     rows = [
-        [patch, *(_SHORT.get(v.verdict, v.verdict) + "*" * v.gate for v in row)]
+        [patch, *(_SHORT.get(v.verdict, findings.reading(v)) + "*" * v.gate for v in row)]
         for patch, row in findings.verdicts.items()
     ]
     return Grid(_header(findings.run, "patch (* gate on)"), rows)
 
 
-def headline(run: Run) -> Grid:
-    budgets = [r.metrics.get("budget") for r in run.all_results if r.scenario == HEADLINE]
-    budget = next(filter(None, budgets), None)
-    metrics = {"reasoning tokens": "reasoning_tokens", "decode tokens/s": "decode_tokens_per_s"}
-    rows = [
-        [f"{title}, {label}", *_cells(run, arm, HEADLINE, _metric(metric))]
-        for title, metric in metrics.items()
-        for label, arm in (("stock", STOCK), ("patched", GATED))
-    ]
-    return Grid(_header(run, f"thinking budget {budget}"), rows if budget else [])
+def patched_arms(run: Run, scenario: str) -> list[Arm]:
+    """The arms to show beside stock.
+
+    The gated arm has our patches too, so it cannot speak for a project's own.
+    """
+    covering = [patch for patch in run.patches if scenario in patch.scenarios]
+    own = [Arm("forced", patch.id) for patch in covering if patch.install]
+    return own if own and len(own) == len(covering) else [GATED, *own]
+
+
+def changes(run: Run, scenario: str, arm: Arm, show: Callable[[Result], str]) -> list[str]:
+    """A cell for each target, with `stock → patched` where they differ."""
+
+    def cell(target: Target) -> str:
+        stock, patched = (run.results_of(target, each).get(scenario) for each in (STOCK, arm))
+        before = show(stock) if stock else ""
+        after = show(patched) if patched else before
+        return before if before == after else f"{before or '-'} → {after or '-'}"
+
+    return [cell(target) for target in run.targets_by_release()]
+
+
+def metric(name: str) -> Callable[[Result], str]:
+    return lambda result: str(result.metrics.get(name, ""))
 
 
 def outcomes(run: Run) -> Grid:
-    return _stock_and_gated(run, lambda result: _SHORT.get(result.outcome, result.outcome))
+    return _stock_and_patched(run, lambda result: _SHORT.get(result.outcome, result.outcome))
 
 
 def conformance(run: Run) -> Grid:
@@ -60,8 +74,8 @@ def conformance(run: Run) -> Grid:
     return Grid(header, [row for row in rows if any(row[1:])])
 
 
-def measurements(run: Run, metric: str) -> Grid:
-    return _stock_and_gated(run, _metric(metric))
+def measurements(run: Run, name: str) -> Grid:
+    return _stock_and_patched(run, metric(name))
 
 
 def history(findings: Findings) -> Grid:
@@ -81,16 +95,14 @@ def versions(run: Run) -> Grid:
     return Grid([column.replace("_", "-") for column in columns], rows)
 
 
-def _stock_and_gated(run: Run, show: Callable[[Result], str]) -> Grid:
-    """A row per scenario that has something to show, with `stock → gated` where they differ."""
+def _stock_and_patched(run: Run, show: Callable[[Result], str]) -> Grid:
+    """A row for each scenario that has something to show."""
     rows = []
     for scenario in run.scenarios:
-        stock, gated = (_cells(run, arm, scenario.id, show) for arm in (STOCK, GATED))
-        if any(stock + gated):
-            pairs = zip(stock, gated, strict=True)
-            cells = [a if a == b else f"{a or '-'} → {b or '-'}" for a, b in pairs]
-            rows.append([_label(run, scenario.id), *cells])
-    return Grid(_header(run, "scenario"), rows)
+        for arm in patched_arms(run, scenario.id):
+            label = _label(run, scenario.id) + (f", with {arm.patch}" if arm.patch else "")
+            rows.append([label, *changes(run, scenario.id, arm, show)])
+    return Grid(_header(run, "scenario"), [row for row in rows if any(row[1:])])
 
 
 def _label(run: Run, scenario: str) -> str:
@@ -99,22 +111,6 @@ def _label(run: Run, scenario: str) -> str:
         result.metrics.get("model") for result in run.all_results if result.scenario == scenario
     }
     return f"{scenario} (scripted)" if run.model and "scripted" in used else scenario
-
-
-def _cells(run: Run, arm: Arm, scenario: str, show: Callable[[Result], str]) -> list[str]:
-    def cell(target: Target) -> str:
-        result = run.results_of(target, arm).get(scenario)
-        return show(result) if result else ""
-
-    return [cell(target) for target in run.targets_by_release()]
-
-
-def _metric(name: str) -> Callable[[Result], str]:
-    def show(result: Result) -> str:
-        value = result.metrics.get(name, "")
-        return f"{value:.0f}" if isinstance(value, float) and value >= 100 else str(value)
-
-    return show
 
 
 def _header(run: Run, corner: str) -> list[str]:

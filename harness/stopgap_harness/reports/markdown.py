@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from stopgap_harness.bench.figures import Bench
 from stopgap_harness.findings import Findings
 from stopgap_harness.hunt.results import Hunt
-from stopgap_harness.reports import grids, hunts, sentences, speeds
+from stopgap_harness.reports import grids, hunts, releases, sentences, speeds
 from stopgap_harness.reports.grids import Grid
 from stopgap_harness.reports.text import printable
 from stopgap_harness.results import Arm, Run
@@ -14,8 +14,6 @@ from stopgap_harness.results import Arm, Run
 _MEASUREMENTS = {
     "Reasoning tokens": "reasoning_tokens",
     "Largest distance of a sampled distribution from the expected one": "largest_distance",
-    "Prefill tokens per second": "prefill_tokens_per_s",
-    "Decode tokens per second": "decode_tokens_per_s",
 }
 
 
@@ -26,6 +24,8 @@ def to_markdown(findings: Findings) -> str:
         escape(f"{sentences.setting(run)} Started {sentences.moment(run.started)}."),
         _table(grids.verdicts(findings)),
         _bullets([sentences.advice(findings, patch) for patch in findings.verdicts]),
+        _table(releases.table(run)),
+        escape(" ".join(releases.legend(run))),
         _section("Conformance", _table(grids.conformance(run))),
         _section("Not applicable", _bullets(sentences.left_out(run))),
         _section("Needs action", _bullets(sentences.actions(findings))),
@@ -59,15 +59,14 @@ def _hunt(hunt: Hunt) -> list[str]:
 def _details(run: Run) -> list[str]:
     return [
         "## Outcomes",
-        "In this table and the ones below, an arrow leads from stock to patched by `apply()`.",
+        "In this table and the ones below, an arrow leads from stock to patched: by `apply()`, "
+        "or by the one patch that a row names.",
         _table(grids.outcomes(run)),
         _section("What was violated", _bullets(sentences.violations(run))),
         *(
             _section(title, _table(grids.measurements(run, metric)))
             for title, metric in _MEASUREMENTS.items()
         ),
-        "Throughput comes from one short pass and enters no verdict. On the CPU, the first run "
-        "on an mlx release also pays for compiling the samplers.",
         _section("Versions", _table(grids.versions(run))),
     ]
 

@@ -8,8 +8,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from stopgap_harness.findings import Findings
-from stopgap_harness.notes import is_unproven
-from stopgap_harness.reports import charts, grids, hunts, sentences, speeds
+from stopgap_harness.reports import answers, charts, grids, hunts, releases, sentences, speeds
 from stopgap_harness.reports.text import printable, short
 from stopgap_harness.results import STOCK, Arm, PatchInfo, Result, Run, Target
 from stopgap_harness.verdicts import Verdict
@@ -31,33 +30,16 @@ def to_html(findings: Findings) -> str:
         grids=grids,
         hunts=hunts,
         speeds=speeds,
+        releases=releases,
         targets=run.targets_by_release(),
-        answers=_answers(findings),
+        answers=answers.by_heading(findings),
         cells={p.id: [*_cells(findings, p)] for p in run.patches},
         reasoning=[*charts.reasoning(run)],
         distributions=[*charts.distributions(run)],
         throughput=[*charts.throughput(run.bench)] if run.bench else [],
+        decoding=[*charts.decoding(run)],
         open_faults=_open_faults(findings),
     )
-
-
-def _answers(findings: Findings) -> dict[str, list[tuple[str, str]]]:
-    """The patches under the heading that answers for each, with a few words on each."""
-    answers: dict[str, list[tuple[str, str]]] = {"drop": [], "look": [], "keep": [], "other": []}
-    for patch in findings.run.patches:
-        row, advice = findings.verdicts[patch.id], sentences.advice(findings, patch.id)
-        names = {verdict.verdict for verdict in row}
-        advice = advice.removeprefix(f"{patch.id}: ")
-        is_troubled = any(v.verdict in ("harmful", "ineffective") and v.gate for v in row)
-        if is_troubled or "inconclusive" in names or is_unproven(findings.run, patch.id):
-            answers["look"].append((patch.id, advice))
-        elif findings.drop_from[patch.id] and "keep it" not in advice:
-            answers["drop"].append((patch.id, f"once you require {findings.drop_when(patch.id)}"))
-        elif row[-1].verdict == "needed":
-            answers["keep"].append((patch.id, f"needed on {short(row[-1].target)}"))
-        else:
-            answers["other"].append((patch.id, advice))
-    return answers
 
 
 def _cells(findings: Findings, patch: PatchInfo) -> Iterator[Cell]:

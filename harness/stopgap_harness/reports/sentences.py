@@ -2,22 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from typing import TypeVar
 
-from stopgap_harness.findings import Findings
+from stopgap_harness.findings import NOT_AFFECTED, Findings
 from stopgap_harness.notes import is_unproven, notes_on
 from stopgap_harness.reports.text import short
 from stopgap_harness.results import STOCK, Arm, Run, Target
-from stopgap_harness.verdicts import Verdict, VerdictName
+from stopgap_harness.verdicts import Verdict
 
 Key = TypeVar("Key")
 
 
-def conditions(run: Run, target: Target) -> str:
-    """All that must be alike for results to stand in one verdict."""
+def conditions(run: Run, target: Target, chip: str | None = None) -> str:
+    """All that must be alike for results to stand in one verdict. The chip need not be."""
     equipment = [run.model or "the built-in models", *sorted(target.extra_requirements)]
     device = f"a stand-in for {target.device}" if run.is_rehearsal else target.device
-    return f"{device} ({target.platform}) with {_listed(equipment)}"
+    machine = f"{target.platform}, {chip}" if chip else target.platform
+    return f"{device} ({machine}) with {_listed(equipment)}"
 
 
 def setting(run: Run) -> str:
@@ -27,7 +29,8 @@ def setting(run: Run) -> str:
     newest = run.targets_by_release()[-1]
     releases = [target.mlx_lm for target in run.targets_by_release() if target.kind == "release"]
     reach = f", up to mlx-lm {releases[-1]}" if releases else ""
-    parts = [f"Run on {conditions(run, newest)}{reach}."]
+    chips = sorted({target.device_name for target in run.targets if target.device_name})
+    parts = [f"Run on {conditions(run, newest, _listed(chips))}{reach}."]
     parts += [_origin(target) for target in run.targets if target.commit]
     interpreters = [target for target in run.targets if target.kind == "interpreter"]
     parts += [f"{each.id} has an mlx-lm that calls itself {each.mlx_lm}." for each in interpreters]
@@ -56,8 +59,8 @@ def advice(findings: Findings, patch: str) -> str:
         version = targets[target].version_of(package)
         return target if package == "mlx-lm" else f"{target} (with {package} {version})"
 
-    def on(name: VerdictName) -> str:
-        return _listed([label(verdict.target) for verdict in verdicts if verdict.verdict == name])
+    def on(name: str) -> str:
+        return _listed([label(each.target) for each in verdicts if findings.reading(each) == name])
 
     clauses = [f"{name} on {on(name)}" for name in ("needed", "ineffective", "harmful") if on(name)]
     if release := findings.drop_from[patch]:
@@ -72,6 +75,8 @@ def advice(findings: Findings, patch: str) -> str:
     elif on("droppable"):
         doubt = ", but none of its scenarios was seen to fail" * is_unproven(findings.run, patch)
         clauses.append(f"not needed on {on('droppable')}{doubt}")
+    elif on(NOT_AFFECTED):
+        clauses.append(f"not affected on {on(NOT_AFFECTED)}, as the fault came later")
     if on("feature"):
         clauses.append(f"a feature, with no harm seen on {on('feature')}")
     clauses += _unanswered(verdicts)
@@ -86,7 +91,18 @@ def actions(findings: Findings) -> list[str]:
 
 def open_faults(findings: Findings) -> list[str]:
     groups = _grouped((fault.scenario, fault.target) for fault in findings.open_faults)
-    return [f"{scenario} on {_listed(targets)}" for scenario, targets in groups.items()]
+    return [f"{id} on {stretches(findings.run, targets)}" for id, targets in groups.items()]
+
+
+def stretches(run: Run, ids: Sequence[str]) -> str:
+    """Name these targets, with "A to C" for three or more releases that follow each other."""
+    names = []
+    in_order = [*run.targets_by_release(), *run.servers()]
+    for (is_among, kind), group in groupby(in_order, lambda each: (each.id in ids, each.kind)):
+        stretch = [target.id for target in group if is_among]
+        is_long = kind == "release" and len(stretch) > 2
+        names += [f"{stretch[0]} to {stretch[-1]}"] if is_long else stretch
+    return _listed(names)
 
 
 def notes(run: Run) -> list[str]:
@@ -132,16 +148,24 @@ def violations(run: Run) -> list[str]:
 
 def errors(run: Run) -> list[str]:
     """One line per cause: a worker that cannot start gives every scenario the same error."""
-    groups = _grouped(
-        ((result.target, Arm(result.arm, result.patch), result.detail), result.scenario)
-        for result in run.all_results
-        if result.outcome == "error"
-    )
-    return [
-        f"{short(target)} {arm}, {_listed(ids if len(ids) <= 3 else [f'{len(ids)} scenarios'])}: "
-        + detail
-        for (target, arm, detail), ids in groups.items()
+    failed = [result for result in run.all_results if result.outcome == "error"]
+    lines = []
+    for detail in dict.fromkeys(result.detail for result in failed):
+        alike = [result for result in failed if result.detail == detail]
+        targets = stretches(run, [each.target for each in alike])
+        arms = _few([str(Arm(each.arm, each.patch)) for each in alike], "in {} arms")
+        scenarios = _few([each.scenario for each in alike], "{} scenarios")
+        lines.append(f"{targets} {arms}, {scenarios}: {detail}")
+    return lines + [
+        f"{short(each.target)} throughput, {each.error}"
+        for each in run.throughput_comparisons
+        if each.error
     ]
+
+
+def _few(names: Sequence[str], count: str) -> str:
+    distinct = list(dict.fromkeys(names))
+    return _listed(distinct) if len(distinct) <= 3 else count.format(len(distinct))
 
 
 def _unanswered(verdicts: Sequence[Verdict]) -> list[str]:

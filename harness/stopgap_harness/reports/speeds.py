@@ -54,10 +54,11 @@ def case_name(figure: Measurement | Comparison) -> str:
 def show(figure: Measurement | Comparison) -> str:
     if isinstance(figure, Comparison):
         return f"{figure.ratio:.3f} ({figure.low:.2f}-{figure.high:.2f}) {figure.finding}"
-    median, low, high = (
-        f"{each:.0f}" if each >= 100 else f"{each:.3g}"
-        for each in (figure.median, figure.low, figure.high)
-    )
+    return with_interval(figure.median, figure.low, figure.high)
+
+
+def with_interval(*figures: float) -> str:
+    median, low, high = (f"{each:.0f}" if each >= 100 else f"{each:.3g}" for each in figures)
     return median if low == high else f"{median} ({low}-{high})"
 
 

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
 
+from stopgap_harness.bench.figures import Throughput, ThroughputComparison
 from stopgap_harness.errors import UsageError
 from stopgap_harness.files import write_whole
 from stopgap_harness.findings import Findings
@@ -22,6 +23,7 @@ from stopgap_harness.results import PatchInfo, Result, Run, ScenarioInfo
 DEFAULT_FOLDER = Path("reports", "runs")
 
 Declared = TypeVar("Declared", PatchInfo, ScenarioInfo)
+OfTarget = TypeVar("OfTarget", Result, Throughput, ThroughputComparison)
 
 
 def check_writable(folder: Path) -> None:
@@ -64,10 +66,22 @@ def save_benchmarks(documents: Mapping[str, bytes], report: Path) -> None:
         write_whole(folder / f"{number:04}_{name}.json", document)
 
 
-def latest() -> Path:
-    """The newest report in the default folder; or that folder, for `load` to refuse."""
+def load_newest(skip: Callable[[str], None]) -> Run:
+    """The newest report in the default folder that can be read."""
     ours = DEFAULT_FOLDER.glob("????????T??????Z-*.json")
-    return max(ours, key=lambda file: file.stat().st_mtime_ns, default=DEFAULT_FOLDER)
+    troubles = []
+    for file in sorted(ours, key=lambda file: file.stat().st_mtime_ns, reverse=True):
+        try:
+            (run,) = load([file])
+        except UsageError as error:
+            troubles.append(str(error))
+            continue
+        for trouble in troubles:
+            skip(f"{trouble}. Showing the older {file.name}")
+        return run
+    if troubles:
+        raise UsageError(f"no report in {DEFAULT_FOLDER} can be read. The newest: {troubles[0]}")
+    return load([DEFAULT_FOLDER], skip)[-1]
 
 
 def load(places: Sequence[Path], skip: Callable[[str], None] | None = None) -> list[Run]:
@@ -124,7 +138,7 @@ def agreeing(runs: Sequence[Run], skip: Callable[[str], None]) -> list[Run]:
 def merge(runs: Sequence[Run]) -> Run:
     """Join runs, given oldest first. A target is taken whole from the newest run that has it.
 
-    Throughput comes whole from the newest run that has any: figures of two runs do not compare.
+    A benchmark comes whole from the newest run that has any: figures of two runs do not compare.
     So does a target's hunt.
     """
     benched = [run for run in runs if run.bench][-1:]
@@ -136,7 +150,7 @@ def merge(runs: Sequence[Run]) -> Run:
         raise UsageError(f"one verdict cannot mix runs on {' and on '.join(sorted(settings))}")
     used = [run for run in runs if any(run is source for _, source in newest.values())]
 
-    def current(of: Callable[[Run], Iterable[Result]]) -> tuple[Result, ...]:
+    def current(of: Callable[[Run], Iterable[OfTarget]]) -> tuple[OfTarget, ...]:
         return tuple(r for id, (_, run) in newest.items() for r in of(run) if r.target == id)
 
     return Run(
@@ -149,6 +163,9 @@ def merge(runs: Sequence[Run]) -> Run:
         supporting_results=current(lambda run: run.supporting_results),
         bench=benched[0].bench if benched else None,
         hunts=tuple(hunts.values()),
+        throughput=current(lambda run: run.throughput),
+        throughput_comparisons=current(lambda run: run.throughput_comparisons),
+        host=used[-1].host,
     )
 
 

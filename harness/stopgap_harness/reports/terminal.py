@@ -1,5 +1,6 @@
 """Findings and the catalog on standard output."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 
 from rich.console import Console
@@ -9,11 +10,14 @@ from stopgap_harness.cache import Entry
 from stopgap_harness.catalog import Catalog
 from stopgap_harness.files import cache_folder
 from stopgap_harness.findings import Findings
-from stopgap_harness.reports import grids, hunts, sentences, speeds
+from stopgap_harness.reports import answers, grids, hunts, releases, sentences, speeds
 from stopgap_harness.reports.grids import Grid
 from stopgap_harness.reports.text import printable
 
 _GAP = "  "
+# With more patches than this, a row and a sentence for each would fill the screen.
+_FEW_PATCHES = 4
+_PARAGRAPH_WIDTH = 80
 _STYLES = {
     "needed": "yellow",
     "droppable": "green",
@@ -23,11 +27,17 @@ _STYLES = {
 }
 
 
-def show_findings(findings: Findings) -> None:
+def show_findings(findings: Findings, on_one_screen: bool = False) -> None:
     console, run = Console(soft_wrap=True), findings.run
-    _show_grid(console, grids.verdicts(findings))
-    _show_lines(console, "", [sentences.advice(findings, patch) for patch in findings.verdicts])
-    _show_grid(console, grids.headline(run))
+    if is_brief := on_one_screen and len(run.patches) > _FEW_PATCHES:
+        _show_grid(console, answers.can_go(findings))
+        _show_paragraphs(console, answers.cannot_go(findings))
+    else:
+        _show_grid(console, grids.verdicts(findings))
+    spelled_out = [patch.id for patch in run.patches if patch.install or not is_brief]
+    _show_lines(console, "", [sentences.advice(findings, patch) for patch in spelled_out])
+    _show_grid(console, releases.table(run))
+    _show_paragraphs(console, [" ".join(releases.legend(run))], apart=False)
     if not findings.verdicts:
         _show_grid(console, grids.outcomes(run))
     _show_grid(console, grids.conformance(run))
@@ -48,6 +58,8 @@ def show_findings(findings: Findings) -> None:
     _show_lines(console, "Errors (any logs are in the report)", sentences.errors(run))
     _show_lines(console, "Needs action", sentences.actions(findings))
     _show_lines(console, "", [sentences.setting(run)])
+    if is_brief:
+        console.print("Every verdict, by release, is in the report and in `stopgap report`.")
 
 
 def show_catalog(catalog: Catalog, releases: Sequence[str]) -> None:
@@ -88,6 +100,14 @@ def _show_lines(console: Console, title: str, lines: Sequence[str]) -> None:
         console.print(Text(title, style="bold"))
     for line in lines:
         console.print(Text(_GAP * bool(title) + printable(line)))
+
+
+def _show_paragraphs(console: Console, paragraphs: Sequence[str], apart: bool = True) -> None:
+    for paragraph in filter(None, paragraphs):
+        width = min(console.width, _PARAGRAPH_WIDTH)
+        # An id must stay whole, to be searched for and copied.
+        lines = textwrap.wrap(paragraph, width, break_long_words=False, break_on_hyphens=False)
+        console.print(Text(printable("\n" * apart + "\n".join(lines))))
 
 
 def _show_grid(console: Console, grid: Grid) -> None:

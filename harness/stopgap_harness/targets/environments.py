@@ -49,6 +49,11 @@ class Testable(ABC):
     def code(self) -> Path:
         """A folder that holds its `mlx_lm`."""
 
+    @property
+    def downloads(self) -> str:
+        """What `ensure` fetches."""
+        return f"the packages that {self.id} needs"
+
     def setup(self) -> Setup:
         return Setup()
 
@@ -108,6 +113,10 @@ class Environment(Locked, Testable):
     @property
     def folder(self) -> Path:
         return folder_for(self.release, locks.nearest_lock(self.release), *self.extra_requirements)
+
+    @property
+    def downloads(self) -> str:
+        return f"mlx-lm {self.release}, mlx and what they need, about 350 MB"
 
     def lock(self) -> str:
         return locks.lock_for(self.release, self.extra_requirements)

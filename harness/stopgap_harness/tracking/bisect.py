@@ -62,6 +62,7 @@ class _Tester:
             (result,) = await self.rig.run(runner, STOCK, self.rig.plan.selection.scenarios)
             outcome, detail = result.outcome, result.detail
             self.mlx = runner.facts.get("mlx", self.mlx)
+        self.rig.progress.note(f"{point}: {outcome.replace('_', ' ')}")
         self.steps[point] = Step(point, outcome, detail, self.history.subject(point))
         return self.steps[point]
 

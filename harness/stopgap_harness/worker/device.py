@@ -14,5 +14,5 @@ def use_device(device: str) -> str | None:
     mx.set_default_device(mx.gpu if device == "metal" else mx.cpu)
     # Before mlx 0.32, the answers above say only how MLX was built. So make the device work.
     mx.eval(mx.arange(2) + 1)
-    facts = getattr(mx, "device_info", dict)()  # Older releases of mlx have none.
-    return facts.get("device_name")
+    # Older releases of mlx have no device_info.
+    return str(mx.device_info()["device_name"]) if hasattr(mx, "device_info") else None

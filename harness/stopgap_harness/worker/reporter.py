@@ -1,5 +1,6 @@
 """The pytest plugin that turns each scenario's fate into one result event."""
 
+import time
 from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any
@@ -56,11 +57,13 @@ class Reporter:
         self._put_at_stake([_scenario_id(item)])
         tally.expectations = 0
         self._fate = _error("it ended without calling expect()")
+        began = time.monotonic()
         finished = yield
+        seconds = round(time.monotonic() - began, 3)
         metrics = item.stash.get(RECORD, Record()).metrics | {"worker_peak_mb": peak_megabytes()}
         if objection := self._objection():
             self._fate = _error(objection)
-        self._send(_scenario_id(item), self._fate, metrics)
+        self._send(_scenario_id(item), self._fate, metrics=metrics, seconds=seconds)
         return finished
 
     @pytest.hookimpl(wrapper=True)
@@ -77,8 +80,8 @@ class Reporter:
     def _put_at_stake(self, ids: list[str]) -> None:
         self._events.send(at_stake=ids, log_at=self._log.stat().st_size)
 
-    def _send(self, id: str, fate: dict[str, str], metrics: dict[str, Any] | None = None) -> None:
-        self._events.send(result={"scenario": id, **fate, "metrics": metrics or {}})
+    def _send(self, id: str, fate: dict[str, str], **measured: Any) -> None:
+        self._events.send(result={"scenario": id, **fate, **measured})
 
 
 class FailureReporter:

@@ -1,0 +1,59 @@
+"""A row for each target: its mlx, its reasoning tokens and its throughput."""
+
+from stopgap_harness.bench.figures import RUN_CONFIDENCE
+from stopgap_harness.reports import grids, speeds
+from stopgap_harness.reports.grids import HEADLINE, Grid
+from stopgap_harness.reports.text import short
+from stopgap_harness.results import Run, Target
+
+
+def table(run: Run) -> Grid:
+    targets = run.targets_by_release() if run.results else []
+    columns = {
+        "mlx-lm": [short(target.id) for target in targets],
+        "mlx": [target.mlx or "unknown" for target in targets],
+    }
+    for arm in grids.patched_arms(run, HEADLINE) if _budget(run) else ():
+        title = f"reasoning, with {arm.patch}" if arm.patch else "reasoning"
+        columns[title] = grids.changes(run, HEADLINE, arm, grids.metric("reasoning_tokens"))
+    if run.throughput:
+        columns["stock tokens/s"] = [speed(run, target, "stock") for target in targets]
+        columns["patched tokens/s"] = [speed(run, target, "gated") for target in targets]
+        columns["patched/stock"] = [ratio(run, target) for target in targets]
+    return Grid(list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
+
+
+def legend(run: Run) -> list[str]:
+    lines = []
+    if budget := _budget(run):
+        lines.append(f"Reasoning: tokens under a thinking budget of {budget}, stock → patched.")
+    if timed := [each for each in run.throughput_comparisons if each.ratio]:
+        own = sorted({patch for each in timed for patch in each.own_patches})
+        lines.append(
+            f"Tokens/s: decoding a batch of {timed[0].batch}, the median of {timed[0].rounds} "
+            f"rounds in which stock and patched take turns ({RUN_CONFIDENCE:.0%} interval). "
+            "Compare within a row only."
+        )
+        if own:
+            lines.append(f"Patched is with our patches and your {', '.join(own)}.")
+    skipped = {each.skipped for each in run.throughput_comparisons if each.skipped}
+    return lines + [f"Throughput was not measured: {why}." for why in sorted(skipped)]
+
+
+def speed(run: Run, target: Target, arm: str) -> str:
+    for each in run.throughput:
+        if (each.target, each.arm) == (target.id, arm):
+            return speeds.with_interval(each.tokens_per_s, each.low, each.high)
+    return ""
+
+
+def ratio(run: Run, target: Target) -> str:
+    for each in run.throughput_comparisons:
+        if each.target == target.id and each.ratio:
+            return f"{each.ratio:.2f} ({each.low:.2f}-{each.high:.2f})"
+    return ""
+
+
+def _budget(run: Run) -> int | None:
+    budgets = [r.metrics.get("budget") for r in run.all_results if r.scenario == HEADLINE]
+    return next(filter(None, budgets), None)
