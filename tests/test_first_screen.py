@@ -87,6 +87,16 @@ def test_every_form_shows_the_intervals_and_the_version_of_mlx(capsys):
     assert document.from_json(document.to_json(assess(run)).encode()) == run
 
 
+def test_fast_rates_still_fit_a_terminal_of_80_columns(capsys, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("COLUMNS", "80")
+    (run,) = store.load([ROOT / "reports" / "linux-x86_64-cpu.json"])
+    fast = [replace(each, tokens_per_s=11e3, low=10e3, high=12e3) for each in run.throughput]
+    screen, *_ = every_form(replace(run, hunts=(), throughput=tuple(fast)), capsys)
+    assert screen.count("11000 (10000-12000)") == 14 and screen.count("580 → 300") == 2
+    assert len([line for line in screen.splitlines() if "11000" in line]) == 7
+
+
 def test_throughput_that_could_not_be_timed_is_no_answer(capsys):
     failed = ThroughputComparison("1", 8, 40, error="gated: it timed out")
     run = replace(made_up_run({"1": NEEDED}, "==1"), throughput_comparisons=(failed,))

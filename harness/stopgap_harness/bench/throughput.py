@@ -12,7 +12,7 @@ from stopgap_harness.devices import memory_bytes
 from stopgap_harness.weights import Weights
 
 # Many short rounds: a busy moment then spoils few of them, and the median ignores those.
-ON_THE_TINY_MODEL = BenchSettings(["plain"], [8], rounds=40, prompt_tokens=2, tokens=8)
+ON_THE_TINY_MODEL = BenchSettings(["plain"], [8], rounds=60, prompt_tokens=2, tokens=8)
 ON_REAL_WEIGHTS = BenchSettings(["plain"], [1], rounds=12, prompt_tokens=2, tokens=8)
 
 

@@ -115,12 +115,17 @@ def _show_grid(console: Console, grid: Grid) -> None:
         return
     rows = [[printable(cell) for cell in row] for row in (grid.header, *grid.rows)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for columns in _column_groups(widths, console.width if console.is_terminal else None):
+    limit = console.width if console.is_terminal else None
+    if limit and sum(widths) + len(widths) - 1 <= limit < sum(widths) + len(_GAP) * len(widths[1:]):
+        gap, limit = " ", None  # A tight table reads better than one that is continued below.
+    else:
+        gap = _GAP
+    for columns in _column_groups(widths, limit):
         console.print()
         for row in rows:
             line = Text(style="bold" if row is rows[0] else "")
             for at in columns:
-                line.append(row[at].ljust(widths[at]) + _GAP, _STYLES.get(row[at].rstrip("*")))
+                line.append(row[at].ljust(widths[at]) + gap, _STYLES.get(row[at].rstrip("*")))
             line.rstrip()
             console.print(line)
 
