@@ -5,7 +5,6 @@ import runpy
 import shutil
 import subprocess
 import tempfile
-import tomllib
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
@@ -16,7 +15,7 @@ nox.needs_version = ">=2024.10.9"
 nox.options.default_venv_backend = "none"
 
 ROOT = Path(__file__).resolve().parent
-RELEASES = list(tomllib.loads((ROOT / "harness/stopgap_harness/targets/pinned.toml").read_text()))
+RELEASES = list(runpy.run_path(str(ROOT / "patches/mlx_stopgap/_core/releases.py"))["TESTED"])
 RUN_KEYS = (
     "patches",
     "scenarios",
@@ -65,7 +64,8 @@ def benchmarks(session: nox.Session) -> None:
 @nox.session(default=False)
 def tests(session: nox.Session) -> None:
     """Run this project's tests. Takes the options of pytest."""
-    python(session, "pytest", "--numprocesses=2", "--dist=loadfile", *session.posargs)
+    # One more than CI has cores, since many tests wait for the package index or a time-out.
+    python(session, "pytest", "--numprocesses=3", "--dist=loadfile", *session.posargs)
 
 
 @nox.session(name="rehearse-mac", default=False)
@@ -81,10 +81,11 @@ def rehearse_mac(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def lint(session: nox.Session) -> None:
-    """Run ruff on everything and strict mypy on the source."""
+    """Run ruff on everything, and on the source strict mypy and the rules for imports."""
     python(session, "ruff", "check", ".")
     python(session, "ruff", "format", "--check", ".")
     python(session, "mypy")
+    session.run(ensure_tools() / "lint-imports", "--no-cache", external=True)
 
 
 @nox.session(name="lint-workflows", default=False)
@@ -125,6 +126,12 @@ def refresh_report(session: nox.Session) -> None:
         for suffix in (".json", ".md"):
             next(Path(folder).glob(f"*{suffix}")).replace(current.with_suffix(suffix))
         session.log(f"Moved to reports/{current.stem}.md and .json")
+
+
+@nox.session(name="refresh-readme", default=False)
+def refresh_readme(session: nox.Session) -> None:
+    """Write the README's table of patches anew."""
+    python(session, "scripts.patch_table")
 
 
 @nox.session(default=False)

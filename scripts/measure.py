@@ -13,11 +13,11 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from stopgap_harness.running.workspace import new_workspace
 from stopgap_harness.targets import sources
 from stopgap_harness.targets.environments import Environment
 from stopgap_harness.targets.uv import run_uv
-from stopgap_harness.worker.protocol import Setup
-from stopgap_harness.workspace import new_workspace
+from stopgap_harness.wire.jobs import Setup
 
 RELEASES = ("0.31.3", "0.32.2")
 THREE_PATCHES = (

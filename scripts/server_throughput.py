@@ -11,7 +11,7 @@ from stopgap_harness.kit import Server
 from stopgap_harness.kit.http.client import ROUTES
 from stopgap_harness.served_model.folder import write_model
 from stopgap_harness.served_model.script import Cue
-from stopgap_harness.server_settings import ServerSettings
+from stopgap_harness.wire.settings import ServerSettings
 
 ROUNDS = 200
 AT_ONCE = 4

@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from stopgap_harness.results import PatchInfo, Result, Run, ScenarioInfo, Target
+from stopgap_harness.records.runs import PatchInfo, Result, Run, ScenarioInfo, Target
 
 ROOT = Path(__file__).resolve().parent.parent
 PACKAGES = [

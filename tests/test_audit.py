@@ -7,8 +7,8 @@ import pytest
 
 from helpers import Report, start_stopgap
 from stopgap_harness.audit.api import Api
-from stopgap_harness.audit.files import LARGEST_FILE
 from stopgap_harness.audit.survey import audit
+from stopgap_harness.system.python_files import LARGEST_FILE
 from stopgap_harness.targets import sources
 
 FILTER = ("mlx_lm.generate.GenerationBatch.filter", "patch", "body")

@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 
 from helpers import Report, start_stopgap
 from histories import tree_of
-from stopgap_harness.bench.figures import SPEEDS, Side, run_interval, summarise
-from stopgap_harness.bench.ratios import finding, median_with_interval
-from stopgap_harness.bench.settings import BenchSettings
+from stopgap_harness.bench.summary import SPEEDS, run_interval, summarise
+from stopgap_harness.records.benchmarks import Side
+from stopgap_harness.records.intervals import finding, median_with_interval
 from stopgap_harness.reports.speeds import remarks
 from stopgap_harness.targets.environments import Environment
+from stopgap_harness.wire.settings import BenchSettings
 
 BRIEF = ("--rounds", "8", "--tokens", "2", "--batch", "9", "--json")
 
@@ -91,7 +92,7 @@ def test_two_releases_on_one_mlx(tmp_path):
 def test_sides_take_turns_and_never_overlap(project):
     log = project.folder / "turns"
     note = f"open({str(log)!r}, 'a').write('p' if 'mlx_stopgap' in sys.modules else 's')"
-    file = "stopgap_harness/bench/test_throughput.py"
+    file = "stopgap_harness/worker/benchmarks.py"
     project.edit(file, "    began = _now()\n", f"    began = _now(); {note}\n")
     project.edit(file, "    decoded = _now()\n", f"    decoded = _now(); {note}\n")
     arguments = (*BRIEF, "-t", "0.32.2", "--variant", "plain")

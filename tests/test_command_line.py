@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from helpers import Report, start_stopgap
-from stopgap_harness.catalog import load_catalog
-from stopgap_harness.devices import choose_device, platform_name
 from stopgap_harness.errors import NoAnswer
+from stopgap_harness.project.catalog import load_catalog
+from stopgap_harness.system.machine import choose_device, platform_name
 from stopgap_harness.targets.releases import parse_release, unknown_release
 
 

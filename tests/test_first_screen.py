@@ -6,13 +6,13 @@ from xml.etree import ElementTree
 import pytest
 
 from helpers import ROOT, made_up_run
-from stopgap_harness.bench.figures import Throughput, ThroughputComparison
-from stopgap_harness.findings import assess
+from stopgap_harness.judging.assessment import assess
+from stopgap_harness.records.benchmarks import Throughput, ThroughputComparison
+from stopgap_harness.records.runs import PatchInfo, Result
 from stopgap_harness.reports import document, sentences, store, terminal
 from stopgap_harness.reports.junit import to_junit
 from stopgap_harness.reports.markdown import to_markdown
 from stopgap_harness.reports.page import to_html
-from stopgap_harness.results import PatchInfo, Result
 
 NEEDED = (True, "violated", "holds", "holds")
 SOUND = (False, "holds", None, "holds")
@@ -21,13 +21,13 @@ BUDGET = "thinking-budget-order"
 
 
 def every_form(run, capsys):
-    findings = assess(run)
-    terminal.show_findings(findings, on_one_screen=True)
+    assessment = assess(run)
+    terminal.show_assessment(assessment, on_one_screen=True)
     return [
         capsys.readouterr().out,
-        to_markdown(findings),
-        to_html(findings),
-        to_junit(findings).decode(),
+        to_markdown(assessment),
+        to_html(assessment),
+        to_junit(assessment).decode(),
     ]
 
 
@@ -59,12 +59,12 @@ def test_the_whole_matrix_is_answered_in_one_screen(capsys):
 )
 def test_a_release_from_before_the_fault_is_not_affected(releases, faulty_in, readings, capsys):
     run = made_up_run({str(n): arms for n, arms in enumerate(releases, 1)}, faulty_in)
-    findings = assess(run)
+    assessment = assess(run)
 
-    assert [*map(findings.reading, findings.verdicts["p"])] == readings
+    assert [*map(assessment.reading, assessment.verdicts["p"])] == readings
     for text in every_form(run, capsys):
         assert ("not affected" in text) == ("not affected" in readings)
-    stored = [row["verdict"] for row in document.content(findings)["verdicts"]]
+    stored = [row["verdict"] for row in document.content(assessment)["verdicts"]]
     assert stored == [each.replace("not affected", "droppable") for each in readings]
 
 

@@ -33,16 +33,33 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
+def installed(folder, package):
+    """A new environment with what `package` makes of a copy of this project."""
+    source, venv = folder / "source", folder / "venv"
+    for each in PACKAGES:
+        shutil.copytree(ROOT / each, source / each)
+    for file in ("pyproject.toml", "patches/pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / file, source / file)
+    call(find_uv_bin(), "venv", "--python", sys.executable, venv, cwd=folder)
+    call(find_uv_bin(), "pip", "install", "--python", venv, package(source), cwd=folder)
+    shutil.rmtree(source)
+    return venv
+
+
+def test_the_patches_install_alone(tmp_path):
+    venv = installed(tmp_path, lambda source: f"{git_url(source)}#subdirectory=patches")
+    site = next(venv.glob("lib/*/site-packages"))
+    assert {each.name for each in site.glob("[!_]*") if each.is_dir() and not each.suffix} == {
+        "mlx_stopgap",
+        "packaging",
+    }
+    assert not list(site.glob("*/entry_points.txt"))
+    assert "usage" in call(venv / "bin" / "python", "-m", "mlx_stopgap", "--help", cwd=tmp_path)
+
+
 @pytest.mark.parametrize("package", [wheel, git_url])
 def test_an_installed_command_works_from_any_folder(tmp_path, package):
-    source, venv, elsewhere = tmp_path / "source", tmp_path / "venv", tmp_path / "else where"
-    for folder in PACKAGES:
-        shutil.copytree(ROOT / folder, source / folder)
-    for file in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
-        shutil.copy(ROOT / file, source)
-    call(find_uv_bin(), "venv", "--python", sys.executable, venv, cwd=tmp_path)
-    call(find_uv_bin(), "pip", "install", "--python", venv, package(source), cwd=tmp_path)
-    shutil.rmtree(source)
+    venv, elsewhere = installed(tmp_path, package), tmp_path / "else where"
     elsewhere.mkdir()
 
     assert SENTENCE in call(venv / "bin" / "stopgap", "run", "-t", "0.31.3", *QUICK, cwd=elsewhere)

@@ -23,6 +23,8 @@ VERDICTS = {
     "server-logprobs-token": [N] * 7,
     "server-exact-cache-hit": [N] * 7,
     "server-bad-requests": [N] * 7,
+    "server-failed-step": [N] * 7,
+    "server-padding-token": [N] * 7,
     "speculative-sliding-window": [N] * 7,
     "speculative-cache-length": [N] * 7,
     "prompt-cache-slid-chunk": [N] * 7,
@@ -81,7 +83,7 @@ def test_reasoning_tokens_and_throughput(matrix, release):
 @pytest.mark.parametrize(
     ("release", "scenario", "symptom"),
     [
-        ("0.31.3", "thinking-budget-neighbour", "expected [300, 580], observed [580, 300]"),
+        ("0.31.3", "thinking-budget-neighbour", "expected [10, 24], observed [24, 10]"),
         ("0.31.3", "sampler-order", "observed (7, 8, 9, 10, 11)"),
         ("0.31.3", "mixed-processor-slots", "'NoneType' object is not iterable"),
         ("0.31.3", "xtc-batch-rows", "observed [[3, 4], [1, 3, 4]]"),

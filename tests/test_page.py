@@ -10,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import browsers
 from helpers import ROOT, Report, made_up_run, start_stopgap
-from stopgap_harness.findings import assess
+from stopgap_harness.judging.assessment import assess
 from stopgap_harness.reports import store
 from stopgap_harness.reports.junit import to_junit
 from stopgap_harness.reports.page import to_html
@@ -35,10 +35,10 @@ def current():
     return assess(store.merge(store.load([ROOT / "reports"])[-1:]))
 
 
-def opened(browser, findings, folder, **options):
+def opened(browser, assessment, folder, **options):
     page, requests = browser.new_page(**options), []
     page.on("request", lambda request: requests.append(request.url))
-    address = store.save(findings, folder).with_suffix(".html").as_uri()
+    address = store.save(assessment, folder).with_suffix(".html").as_uri()
     page.goto(address)
     assert requests == [address]
     return page

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from helpers import ROOT, Report, made_up_run, start_stopgap
-from stopgap_harness.catalog import load_catalog
 from stopgap_harness.errors import UsageError
 from stopgap_harness.files import write_whole
-from stopgap_harness.findings import assess
+from stopgap_harness.judging.assessment import assess
+from stopgap_harness.project.catalog import load_catalog
 from stopgap_harness.reports import document, sentences, store, terminal
 from stopgap_harness.reports.markdown import to_markdown
 from stopgap_harness.targets.releases import PINNED
@@ -48,10 +48,10 @@ def test_a_run_survives_json(detail):
 
 def test_text_from_a_log_stays_text(capsys):
     hostile = "<script>x</script> [a](b) | [bold]\x1b[2J\n```\n# title"
-    findings = assess(made_up_run({"1": BROKEN}, detail=hostile))
+    assessment = assess(made_up_run({"1": BROKEN}, detail=hostile))
 
-    html = MarkdownIt("commonmark").enable("table").render(to_markdown(findings))
-    terminal.show_findings(findings)
+    html = MarkdownIt("commonmark").enable("table").render(to_markdown(assessment))
+    terminal.show_assessment(assessment)
 
     assert "&lt;script&gt;" in html
     assert not any(markup in html for markup in ("<script>", "<a ", "<h1>title"))
@@ -62,7 +62,7 @@ def test_text_from_a_log_stays_text(capsys):
 def test_a_narrow_terminal_continues_the_table_and_cuts_nothing(capsys, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("COLUMNS", "45")
-    terminal.show_findings(assess(made_up_run({f"0.{n}.0": FIXED for n in range(6)})))
+    terminal.show_assessment(assess(made_up_run({f"0.{n}.0": FIXED for n in range(6)})))
     printed = capsys.readouterr().out
     assert (printed.count("droppable"), printed.count("patch (* gate on)")) == (6, 3)
 
@@ -94,9 +94,9 @@ def test_an_unreadable_report_is_named(tmp_path, content):
 
 
 def test_saving_overwrites_nothing(tmp_path):
-    findings = assess(made_up_run({"1": NEEDED}))
-    store.save(findings, tmp_path)
-    store.save(findings, tmp_path)
+    assessment = assess(made_up_run({"1": NEEDED}))
+    store.save(assessment, tmp_path)
+    store.save(assessment, tmp_path)
     assert sorted(file.suffix for file in tmp_path.iterdir()) == sorted(
         [".json", ".md", ".html", ".xml"] * 2
     )

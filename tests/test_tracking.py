@@ -4,14 +4,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from helpers import Report, made_up_run, start_stopgap
-from stopgap_harness.findings import assess
+from stopgap_harness.judging.assessment import assess
 from stopgap_harness.reports.changes import describe_upgrade
 from stopgap_harness.targets.names import Names
 from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.tracking.upgrade import compare
 from stopgap_harness.tracking.watch import fitted
+
+PINS = "mlx_stopgap/_core/releases.py"
 
 
 def bisect(folder, *arguments):
@@ -84,15 +87,14 @@ def test_upgrade(tmp_path):
     ],
 )
 def test_an_upgrade_drops_a_patch_only_if_its_fault_is_seen_to_be_gone(after, advice):
-    findings = assess(made_up_run({"1.0": (True, "violated", "holds", "holds"), "2.0": after}))
-    change = compare(findings, *findings.run.targets)
+    assessment = assess(made_up_run({"1.0": (True, "violated", "holds", "holds"), "2.0": after}))
+    change = compare(assessment, *assessment.run.targets)
     assert (change.drop, change.keep) == ((["p"], []) if after[1] == "holds" else ([], ["p"]))
-    assert advice in describe_upgrade(findings, change, *findings.run.targets)
+    assert advice in describe_upgrade(assessment, change, *assessment.run.targets)
 
 
 def test_watch_finds_releases_that_are_not_pinned(project):
-    pins = "".join(f'"{r}" = "{mlx}"\n' for r, mlx in PINNED.items() if r.startswith("0.32"))
-    project.edit("stopgap_harness/targets/pinned.toml", pins, "")
+    project.edit(PINS, '    "0.32.', '    # "0.32.')
     project.edit("mlx_stopgap/empty_processor_slots.py", ">=0.31.2,<0.32.0", ">=0.31.2")
     selection = ["-p", "empty-processor-slots", "-p", "stop-match-sequence"]
 
@@ -107,7 +109,7 @@ def test_watch_finds_releases_that_are_not_pinned(project):
 
 def test_watch_with_nothing_new_runs_nothing(project):
     latest = Names().target("latest").id
-    (project.folder / "source/stopgap_harness/targets/pinned.toml").write_text(f'"{latest}" = "0"')
+    project.edit(PINS, f'"{max(PINNED, key=Version)}"', f'"{latest}"')
     report = Report.of(project.start(command="watch"))
     assert (report.status, report.document["releases"]) == (0, [])
     assert not (project.folder / "reports").exists()

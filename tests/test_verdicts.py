@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import made_up_run
-from stopgap_harness.findings import OpenFault, assess
-from stopgap_harness.verdicts import Verdict, drop_from, judge
+from stopgap_harness.judging.assessment import OpenFault, assess
+from stopgap_harness.judging.verdicts import Verdict, drop_from, judge
 
 H, V, N, E = "holds", "violated", "not_applicable", "error"
 
@@ -96,9 +96,9 @@ def test_releases_are_ordered_as_versions():
     ],
 )
 def test_actions_and_exit_status(arms, faulty_in, kinds, status):
-    findings = assess(made_up_run({"1.0.0": arms}, faulty_in))
-    assert [action.kind for action in findings.actions] == kinds
-    assert findings.exit_status == status
+    assessment = assess(made_up_run({"1.0.0": arms}, faulty_in))
+    assert [action.kind for action in assessment.actions] == kinds
+    assert assessment.exit_status == status
 
 
 def test_action_outranks_no_answer():
@@ -107,15 +107,15 @@ def test_action_outranks_no_answer():
 
 
 def test_a_declared_fault_without_a_patch_is_open_and_no_failure():
-    findings = assess(made_up_run({"1.0.0": (False, V, None, V)}, "<2", covered=False))
-    assert findings.open_faults == [OpenFault("1.0.0", "s")]
-    assert findings.exit_status == 0
+    assessment = assess(made_up_run({"1.0.0": (False, V, None, V)}, "<2", covered=False))
+    assert assessment.open_faults == [OpenFault("1.0.0", "s")]
+    assert assessment.exit_status == 0
 
 
 def test_a_declared_fault_is_open_where_its_patch_is_off_and_would_not_help():
     run = made_up_run({"1.0.0": (False, "violated", "violated", "violated")}, faulty_in="==1.0.0")
-    findings = assess(run)
-    assert (findings.open_faults, findings.exit_status) == ([OpenFault("1.0.0", "s")], 0)
+    assessment = assess(run)
+    assert (assessment.open_faults, assessment.exit_status) == ([OpenFault("1.0.0", "s")], 0)
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def test_a_fault_that_may_show_on_a_device_is_declared_and_never_lets_a_patch_go
     device, arms, verdict, status
 ):
     run = made_up_run({"1": arms}, device=device)
-    findings = assess(
+    assessment = assess(
         replace(run, scenarios=(replace(run.scenarios[0], may_fail_in={"metal": "<2"}),))
     )
-    assert (findings.verdicts["p"][0].verdict, findings.exit_status) == (verdict, status)
+    assert (assessment.verdicts["p"][0].verdict, assessment.exit_status) == (verdict, status)

@@ -6,7 +6,7 @@ import pytest
 
 from helpers import is_running, wait_until
 from stopgap_harness.kit.http.process import untangled
-from stopgap_harness.workspace import new_workspace
+from stopgap_harness.running.workspace import new_workspace
 
 HOLDS = """
 @scenario("trial-holds")

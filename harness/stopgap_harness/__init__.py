@@ -1,1 +1,5 @@
-"""The `stopgap` command. Only `kit` and `worker` run inside a target and import mlx."""
+"""The `stopgap` command. docs/architecture.md has a map of its parts."""
+
+from stopgap_harness import _moved
+
+_moved.keep_old_paths()

@@ -6,7 +6,7 @@ import runpy
 import sys
 from typing import NoReturn
 
-import mlx_stopgap
+from . import PatchError, apply
 
 USAGE = "usage: python -m mlx_stopgap MODULE [ARGS...]"
 
@@ -19,8 +19,8 @@ def main() -> None:
         _refuse(USAGE)
     name = sys.argv[1]
     try:
-        decisions = mlx_stopgap.apply()
-    except (ValueError, mlx_stopgap.PatchError) as error:
+        decisions = apply()
+    except (ValueError, PatchError) as error:
         _refuse(f"mlx_stopgap: {error}")
     if not _exists(name):
         _refuse(f"mlx_stopgap: no module named {name!r} that can be run")

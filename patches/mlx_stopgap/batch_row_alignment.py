@@ -9,8 +9,8 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
-from mlx_stopgap._edits import Edits, Function
-from mlx_stopgap._patch import Patch
+from ._core.edits import Edits, Function
+from ._core.patch import Patch
 
 
 def install(edits: Edits) -> None:
@@ -28,7 +28,7 @@ def _filter_empty_slots_too(original: Function, batch: Any, /, *args: Any, **kwa
 
 
 def probe() -> bool:
-    from mlx_stopgap._probing import control, counting_batch
+    from ._probes.batches import control, counting_batch
 
     mx = importlib.import_module("mlx.core")
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
-from mlx_stopgap._edits import Edits, Function
-from mlx_stopgap._patch import Patch
+from ._core.edits import Edits, Function
+from ._core.patch import Patch
 
 
 def install(edits: Edits) -> None:
@@ -25,7 +25,7 @@ def _extend_without_none(original: Function, prompts: Any, /, *args: Any, **kwar
 
 
 def probe() -> bool:
-    from mlx_stopgap._probing import control, counting_batch
+    from ._probes.batches import control, counting_batch
 
     with counting_batch() as batch:
         batch.insert([1, 1], 2)

@@ -12,9 +12,9 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
-from mlx_stopgap._caches import parts_of
-from mlx_stopgap._edits import Edits, Function
-from mlx_stopgap._patch import Patch
+from ._core.edits import Edits, Function
+from ._core.patch import Patch
+from ._shared.caches import parts_of
 
 
 def install(edits: Edits) -> None:
@@ -72,8 +72,8 @@ def _is_recurrent(cache: list[Any]) -> bool:
 
 def probe() -> bool:
     """Asks only whether such a model gets padding: no probe could try every architecture."""
-    from mlx_stopgap._probing import batch_on
-    from mlx_stopgap._probing_caches import Recurrent
+    from ._probes.batches import batch_on
+    from ._probes.caches import Recurrent
 
     def is_padded(shorter: int, caches: Sequence[Any] = (None, None), **options: Any) -> bool:
         with batch_on(model := Recurrent(), **options) as batch:

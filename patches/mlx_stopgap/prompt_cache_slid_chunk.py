@@ -11,16 +11,16 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
-from mlx_stopgap._edits import Edits, Function
-from mlx_stopgap._patch import Patch
-from mlx_stopgap._speculation import rewinding, wrap_speculation
+from ._core.edits import Edits, Function
+from ._core.patch import Patch
+from ._shared.speculation import rewinding, wrap_speculation
 
 
 def install(edits: Edits) -> None:
     caches = importlib.import_module("mlx_lm.models.cache")
 
     def trim_if_exact(original: Function, /, cache: list[Any], num_tokens: int) -> Any:
-        """Whoever takes back a few tokens, as speculation does, must still be able to."""
+        """Still trim by a few tokens where the cache has them, as speculation needs."""
         slid = [c for c in cache if isinstance(c, caches.ChunkedKVCache) and c.start_position]
         others_can = all(each.is_trimmable() for each in cache if each not in slid)
         if slid and others_can and all(_holds_chunk_at(c, c.offset - num_tokens) for c in slid):
@@ -29,7 +29,7 @@ def install(edits: Edits) -> None:
 
     edits.wrap_method(caches.ChunkedKVCache, "is_trimmable", _until_it_slides)
     edits.wrap_function(caches.trim_prompt_cache, trim_if_exact)
-    # Or mlx-lm would now refuse to speculate from a cache that has slid.
+    # Without this, mlx-lm would refuse to speculate from a cache that is no longer trimmable.
     wrap_speculation(edits, partial(rewinding, caches.ChunkedKVCache))
 
 
@@ -42,7 +42,7 @@ def _holds_chunk_at(cache: Any, position: int) -> bool:
 
 
 def probe() -> bool:
-    from mlx_stopgap._probing_caches import Constant, is_refused
+    from ._probes.caches import Constant, is_refused
 
     mx = importlib.import_module("mlx.core")
     caches = importlib.import_module("mlx_lm.models.cache")

@@ -11,9 +11,9 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
-from mlx_stopgap._compile import uncompiled
-from mlx_stopgap._edits import Edits, Function
-from mlx_stopgap._patch import Patch
+from ._core.edits import INNERMOST, Edits, Function
+from ._core.patch import Patch
+from ._shared.compiling import compiled_unless_off, uncompiled
 
 
 def install(edits: Edits) -> None:
@@ -26,8 +26,9 @@ def install(edits: Edits) -> None:
         with uncompiled():
             return original(*args, **kwargs)
 
-    edits.wrap_function(sample_utils.categorical_sampling, call)
-    edits.wrap_function(sample_utils.apply_xtc, call)
+    for name in ("categorical_sampling", "apply_xtc"):
+        edits.wrap_function(getattr(sample_utils, name), compiled_unless_off, INNERMOST)
+        edits.wrap_function(getattr(sample_utils, name), call)
 
 
 def _owns_the_compiled_state() -> bool:
@@ -42,7 +43,7 @@ def _owns_the_compiled_state() -> bool:
 
 
 def probe() -> bool:
-    from mlx_stopgap._probing import aside
+    from ._probes.sampling import on_another_thread
 
     mx = importlib.import_module("mlx.core")
     # An odd temperature, so that no real request meets what is compiled here.
@@ -55,7 +56,9 @@ def probe() -> bool:
         return float(mx.random.uniform().item())
 
     # A live sampler moves its thread's random state on. A frozen one does so only when traced.
-    _, after_none, after_one = aside(lambda: [number_after(samples) for samples in (1, 0, 1)])
+    _, after_none, after_one = on_another_thread(
+        lambda: [number_after(samples) for samples in (1, 0, 1)]
+    )
     return after_none == after_one
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
-from mlx_stopgap._edits import Edits, Function
-from mlx_stopgap._patch import Patch
-from mlx_stopgap._server import SERVER, mlx_server
+from ._core.edits import Edits, Function
+from ._core.patch import Patch
+from ._shared.server import SERVER, mlx_server
 
 
 def install(edits: Edits) -> None:
@@ -30,7 +30,7 @@ def _leave_a_token(original: Function, caches: Any, /, model: Any, tokens: list[
 
 
 def probe() -> bool:
-    from mlx_stopgap._probing_server import Server
+    from ._probes.server import Server
 
     # The server has just answered "a" with "c".
     return Server().ask("ac", max_tokens=2).text.strip() != "END"

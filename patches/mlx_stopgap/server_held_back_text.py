@@ -6,10 +6,10 @@ token comes next, it throws that text away.
 
 from packaging.specifiers import SpecifierSet
 
-from mlx_stopgap._edits import Edits
-from mlx_stopgap._patch import Patch
-from mlx_stopgap._replies import Reply, Responses, rewrite_replies
-from mlx_stopgap._server import SERVER
+from ._core.edits import Edits
+from ._core.patch import Patch
+from ._shared.replies import Reply, Responses, rewrite_replies
+from ._shared.server import SERVER
 
 
 def install(edits: Edits) -> None:
@@ -20,14 +20,14 @@ def _flush_before_the_end(reply: Reply, responses: Responses) -> Responses:
     for response in responses:
         if response.finish_reason == "stop" and reply.ends_sequence(response):
             if hasattr(reply.context, "stop_token_sequences"):
-                reply.context.stop_token_sequences = []  # Up to 0.31.1, only this releases it.
+                reply.context.stop_token_sequences = []  # Up to 0.31.1, this frees the held text.
             yield from reply.flushed(response)
         else:
             yield response
 
 
 def probe() -> bool:
-    from mlx_stopgap._probing_server import Server
+    from ._probes.server import Server
 
     server = Server()
     return server.ask("a", stop="x!", stream=True).text != "c ENDx" or server.ask("j").text != "k<"

@@ -7,10 +7,10 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
-from mlx_stopgap._edits import Edits, Function
-from mlx_stopgap._patch import Patch
-from mlx_stopgap._replies import Reply, Responses, rewrite_replies
-from mlx_stopgap._server import SERVER, mlx_server
+from ._core.edits import Edits, Function
+from ._core.patch import Patch
+from ._shared.replies import Reply, Responses, rewrite_replies
+from ._shared.server import SERVER, mlx_server
 
 
 class _Alternatives(tuple[dict[str, Any], ...]):
@@ -47,7 +47,7 @@ def _name_sampled_tokens(original: Function, handler: Any, /, *args: Any, **kwar
 
 
 def probe() -> bool:
-    from mlx_stopgap._probing_server import Server
+    from ._probes.server import Server
 
     answer = Server().ask("d", temperature=1, logprobs=True, top_logprobs=2)
     return "".join(entry["token"] for entry in answer.logprobs["content"]) != answer.text

@@ -10,14 +10,18 @@ mlx-lm still matches the stops' tokens too: a reply that ends that way keeps its
 import copy
 from collections import deque
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from packaging.specifiers import SpecifierSet
 
-from mlx_stopgap._edits import Edits, Function
-from mlx_stopgap._patch import Patch
-from mlx_stopgap._replies import Reply, Responses, rewrite_replies
-from mlx_stopgap._server import SERVER, Overlay, mlx_server
-from mlx_stopgap._text_search import Needles
+from ._core.edits import Edits, Function
+from ._core.patch import Patch
+from ._shared.replies import Reply, Responses, rewrite_replies
+from ._shared.server import SERVER, Overlay, exchange_of, mlx_server
+from ._shared.text_search import Needles
+
+# One for each tokenizer. Up to 0.31.3, making a new one rebuilds a table of the whole vocabulary.
+_detokenizers: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
 def install(edits: Edits) -> None:
@@ -45,7 +49,7 @@ def install(edits: Edits) -> None:
 def _without_token_matches(original: Function, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
     """0.31.2 and 0.31.3 erase all the text of the tokens that match, and we need it."""
     taken = original(generator, *args, **kwargs)
-    if taken is None or not getattr(taken[1], "stopgap_is_rewritten", False):
+    if taken is None or not exchange_of(taken[1]).is_rewritten:
         return taken
     queue = taken[0]
 
@@ -58,7 +62,7 @@ def _without_token_matches(original: Function, generator: Any, /, *args: Any, **
 
 
 def _keep_stops_from_handler(reply: Reply) -> None:
-    """Its own search for them could only take away more."""
+    """We cut the reply at its stop. The handler's own search could only remove more text."""
     if hasattr(reply.context, "text_sm"):
         reply.context.text_sm = mlx_server().make_text_state_machine(reply.tokenizer)
     if hasattr(reply.context, "stop_token_sequences"):
@@ -83,17 +87,19 @@ def _with_whole_ending(reply: Reply, responses: Responses) -> Responses:
 
 
 def _detokenize(tokenizer: Any, tokens: list[int]) -> str:
-    if kept := vars(tokenizer).get("_stopgap_detokenizer"):
+    if kept := _detokenizers.get(tokenizer):
         detokenizer = copy.copy(kept)
         detokenizer.reset()
     else:
         detokenizer = tokenizer.detokenizer
-        if hasattr(detokenizer, "tokenmap"):  # Up to 0.31.3, each new one builds that again.
-            tokenizer._stopgap_detokenizer = copy.copy(detokenizer)
+        if hasattr(detokenizer, "tokenmap"):
+            _detokenizers[tokenizer] = copy.copy(detokenizer)
     text = ""
     for token in tokens:
         detokenizer.add_token(token)
-        text += detokenizer.last_segment  # As the server reads it: that can change the text.
+        text += (
+            detokenizer.last_segment
+        )  # Read at each step, as the server does: it alters the text.
     detokenizer.finalize()
     return text + str(detokenizer.last_segment)
 
@@ -126,7 +132,7 @@ def _cut_at_stop(reply: Reply, responses: Responses) -> Responses:
 
 
 def _end_after(reply: Reply, held: deque[Any], length: int, rest: Responses) -> Responses:
-    if held[-1].token is None:  # A filler: the token that it speaks for comes next.
+    if held[-1].token is None:  # A filler. The response with its token comes next.
         held.append(next(rest))
     for response in held:
         response.text, response.finish_reason = response.text[:length], None
@@ -157,7 +163,7 @@ def _markers_apart(reply: Reply, responses: Responses) -> Responses:
 
 
 def _with_states(reply: Reply, responses: Responses) -> Responses:
-    """0.31.2 and 0.31.3 take a response's word for whether it is reasoning or a tool call."""
+    """Label each response as reasoning, tool call or content. 0.31.2 and 0.31.3 go by that."""
     transitions, state = _transitions(reply.tokenizer), reply.tokenized[3]
     for response in responses:
         if response.text in transitions[state]:
@@ -182,7 +188,7 @@ def _transitions(tokenizer: Any) -> dict[str, dict[str, str]]:
 
 
 def probe() -> bool:
-    from mlx_stopgap._probing_server import Server
+    from ._probes.server import Server
 
     server = Server()
     if server.ask("a", stop="END").text != "c " or server.ask("a", stop="N").text != "c E":

@@ -8,9 +8,9 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
-from mlx_stopgap._edits import Edits, Function
-from mlx_stopgap._patch import Patch
-from mlx_stopgap._server import SERVER, Overlay, mlx_server
+from ._core.edits import Edits, Function
+from ._core.patch import Patch
+from ._shared.server import SERVER, Overlay, mlx_server
 
 
 def install(edits: Edits) -> None:
@@ -31,7 +31,7 @@ def _with_a_flat_list(original: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def probe() -> bool:
-    from mlx_stopgap._probing_server import Server
+    from ._probes.server import Server
 
     return Server().ask("a", temperature=1, xtc_probability=1.0, xtc_threshold=0.1).status != 200
 

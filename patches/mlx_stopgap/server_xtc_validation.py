@@ -8,15 +8,15 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
-from mlx_stopgap._edits import Edits, Function
-from mlx_stopgap._patch import Patch
-from mlx_stopgap._server import SERVER, BadRequest, answer_bad_requests, mlx_server
+from ._core.edits import Edits, Function
+from ._core.patch import Patch
+from ._shared.server import SERVER, BadRequest, answer_errors, mlx_server
 
 _HIGHEST = {"xtc_probability": 1, "xtc_threshold": 0.5}
 
 
 def install(edits: Edits) -> None:
-    answer_bad_requests(edits)
+    answer_errors(edits)
     edits.wrap_method(mlx_server().APIHandler, "validate_model_parameters", _check_xtc_first)
 
 
@@ -30,7 +30,7 @@ def _check_xtc_first(original: Function, handler: Any) -> Any:
 
 
 def probe() -> bool:
-    from mlx_stopgap._probing_server import Server
+    from ._probes.server import Server
 
     server = Server()
     return (

@@ -13,10 +13,10 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
-from mlx_stopgap._caches import parts_of
-from mlx_stopgap._edits import Edits, Function
-from mlx_stopgap._patch import Patch
-from mlx_stopgap._speculation import StandIn, stand_ins, wrap_speculation
+from ._core.edits import Edits, Function
+from ._core.patch import Patch
+from ._shared.caches import parts_of
+from ._shared.speculation import StandIn, stand_ins, wrap_speculation
 
 
 def install(edits: Edits) -> None:
@@ -43,8 +43,8 @@ def _completing(
             try:
                 yield step
             except GeneratorExit:
-                # A caller that stops early, as at a stop word, needs a whole cache too. One that
-                # drops us only later may have moved on with the cache.
+                # A caller that stops early, as at a stop word, needs a whole cache too. But if
+                # the cache has changed since the last step, the caller has already reused it.
                 if sys.is_finalizing() or lengths != [*map(_length_of, sides)]:
                     return
                 break
@@ -69,7 +69,7 @@ def _feed(side: StandIn, tokens: list[int]) -> None:
 
 
 def probe() -> bool:
-    from mlx_stopgap._probing_caches import Constant, speculative
+    from ._probes.caches import Constant, speculative
 
     def is_short(layers: int, **options: Any) -> bool:
         model, draft = Constant(1, layers), Constant(0)

@@ -9,10 +9,10 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
-from mlx_stopgap._caches import parts_of
-from mlx_stopgap._edits import Edits, Function
-from mlx_stopgap._patch import Patch
-from mlx_stopgap._speculation import rewinding, stand_ins, wrap_speculation
+from ._core.edits import Edits, Function
+from ._core.patch import Patch
+from ._shared.caches import parts_of
+from ._shared.speculation import rewinding, stand_ins, wrap_speculation
 
 
 def install(edits: Edits) -> None:
@@ -35,7 +35,7 @@ def _speculate(
 
 
 def probe() -> bool:
-    from mlx_stopgap._probing_caches import Adder, Constant, is_refused, plain, speculative
+    from ._probes.caches import Adder, Constant, is_refused, plain, speculative
 
     def departs(model: Adder) -> bool:
         return speculative(model, Constant(0), length=5) != plain(model, length=5)

@@ -11,8 +11,8 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
-from mlx_stopgap._edits import Edits, Function
-from mlx_stopgap._patch import Patch
+from ._core.edits import Edits, Function
+from ._core.patch import Patch
 
 
 def install(edits: Edits) -> None:
@@ -90,7 +90,7 @@ def _next_for(batch: Any) -> Function:
 
 
 def probe() -> bool:
-    from mlx_stopgap._probing import control, counting_batch, generate
+    from ._probes.batches import control, counting_batch, generate
 
     if hasattr(generate, "Batch") and not hasattr(generate, "GenerationBatch"):
         return False  # The design of 0.31.1 and before, with no stops of several tokens.

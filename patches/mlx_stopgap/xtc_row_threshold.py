@@ -9,33 +9,38 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
-from mlx_stopgap._edits import Edits, Function
-from mlx_stopgap._patch import Patch
+from ._core.edits import Edits, Function
+from ._core.patch import Patch
+from ._shared.compiling import compiled_unless_off, source_of
 
 
 def install(edits: Edits) -> None:
     mx = importlib.import_module("mlx.core")
     sample_utils = importlib.import_module("mlx_lm.sample_utils")
-    apply_xtc = sample_utils.apply_xtc
+    apply_xtc, state = sample_utils.apply_xtc, mx.random.state
 
-    def on_each_row(logits: Any, *args: Any, **kwargs: Any) -> Any:
+    def on_each_row(xtc: Function, /, logits: Any, *args: Any, **kwargs: Any) -> Any:
         # Unlike a loop, vmap keeps upstream's one coin flip per batch, and so its seeded output.
-        on_rows = mx.vmap(lambda row: apply_xtc(row, *args, **kwargs))
+        on_rows = mx.vmap(lambda row: xtc(row, *args, **kwargs))
         return on_rows(logits.reshape(-1, logits.shape[-1])).reshape(logits.shape)
 
-    # Compiled as upstream's is, unless another patch lies beneath: that must run at every call.
-    if not hasattr(apply_xtc, "__wrapped__"):
-        on_each_row = mx.compile(on_each_row, inputs=mx.random.state, outputs=mx.random.state)
+    compiled = mx.compile(lambda *a, **k: on_each_row(apply_xtc, *a, **k), state, state)
+    # Another patch beneath ours has to run at every call, which compiling would prevent.
+    may_compile = source_of(apply_xtc) is not apply_xtc
 
     def row_by_row(original: Function, /, logits: Any, *args: Any, **kwargs: Any) -> Any:
-        is_one_row = logits.size <= logits.shape[-1]
-        return (original if is_one_row else on_each_row)(logits, *args, **kwargs)
+        if logits.size <= logits.shape[-1]:
+            return original(logits, *args, **kwargs)
+        if may_compile:
+            return compiled_unless_off(compiled, logits, *args, **kwargs)
+        return on_each_row(original, logits, *args, **kwargs)
 
     edits.wrap_function(sample_utils.apply_xtc, row_by_row)
 
 
 def probe() -> bool:
-    from mlx_stopgap._probing import control, sampling
+    from ._probes.batches import control
+    from ._probes.sampling import sampling
 
     mx = importlib.import_module("mlx.core")
 

@@ -1,5 +1,6 @@
 """A request in a batch must not see its neighbours: neither their padding nor their caches."""
 
+import functools
 import importlib.util
 
 import mlx_lm
@@ -7,27 +8,19 @@ import pytest
 from packaging.version import Version
 
 from stopgap_harness.kit import control_same, expect, expect_same, require, scenario, small_model
-from stopgap_harness.kit.batch_paths import (
+from stopgap_harness.kit.greedy import Steps, decode, difference, tokens_of
+from stopgap_harness.kit.greedy_batches import (
     decode_together,
     decode_with_checkpoints,
     has_checkpoints,
 )
-from stopgap_harness.kit.paths import Steps, decode, difference, tokens_of
+from stopgap_harness.wire.architectures import RECURRENT
 
 pytestmark = pytest.mark.usefixtures("uncompiled")
 
 SHORT, LONG = [1, 2, 3], list(range(10, 22))
-# Those in which `stopgap hunt` finds jamba's fault, with the release that brought each.
-RECURRENT = {
-    "baichuan_m1": "0.30.7",
-    "bailing_moe_linear": "0.30.7",
-    "longcat_flash_ngram": "0.30.7",
-    "mamba": "0.30.7",
-    "nemotron_h": "0.30.7",
-    "olmo_hybrid": "0.32.0",
-    "recurrent_gemma": "0.30.7",
-    "rwkv7": "0.30.7",
-}
+
+model_of = functools.cache(small_model)
 
 
 @scenario(
@@ -106,14 +99,14 @@ def in_chunks(arch: str) -> tuple[Steps, Steps]:
 
 
 def in_second_turn(arch: str) -> tuple[Steps, Steps]:
-    model = small_model(arch)
+    model = model_of(arch)
     (reply, cache), (_, other) = decode_together(model, [[5], [6]], 1)
     found = decode_together(model, [SHORT, LONG[:5]], 1, caches=[cache, other])[0][0]
     return found, decode(model, [5, *tokens_of(reply), *SHORT], 1)
 
 
 def beside_and_alone(arch: str, prompt: list[int] = SHORT, step: int = 2048) -> tuple[Steps, Steps]:
-    model = small_model(arch)
+    model = model_of(arch)
     alone = decode(model, prompt, 2)
     unpadded = decode_together(model, [prompt, LONG[: len(prompt)]], 2, step)[0][0]
     control_same(unpadded, alone, f"{arch} beside a prompt of the same length")

@@ -6,7 +6,7 @@ import pytest
 from mlx_lm.models.cache import can_trim_prompt_cache, make_prompt_cache, trim_prompt_cache
 
 from stopgap_harness.kit import control_same, expect_same, scenario, small_model
-from stopgap_harness.kit.paths import Steps, decode, full_pass, new_store, tokens_of
+from stopgap_harness.kit.greedy import Steps, decode, full_pass, new_store, tokens_of
 
 pytestmark = pytest.mark.usefixtures("uncompiled")
 

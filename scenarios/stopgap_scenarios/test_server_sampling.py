@@ -6,8 +6,8 @@ from stopgap_harness.kit import Server, control, expect, scenario
 from stopgap_harness.kit.http.client import ROUTES
 from stopgap_harness.served_model.script import DIE, FAIR, Cue
 
-# Two rolls of this length are alike by chance less than once in 10**17.
-LENGTH = 40
+# So many rolls of the fair die all show one face about once in 10**9.
+LENGTH = 16
 
 
 @scenario("seed-frozen", faulty_in="mlx>=0.31.2,<0.32.1")
@@ -16,7 +16,7 @@ def test_sampling_varies(server: Server) -> None:
     control(server.ask(Cue.DIE, max_tokens=4).text == "AAAA", "greedy picks the likeliest")
 
     for route in ROUTES:
-        prompt = server.prompt(Cue.DIE)
+        prompt = server.prompt(Cue.FAIR_DIE)
         one, two, unseeded = (
             server.complete(prompt, route, LENGTH, temperature=1, **seed).text
             for seed in ({"seed": 1}, {"seed": 2}, {})

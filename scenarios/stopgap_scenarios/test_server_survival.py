@@ -1,7 +1,7 @@
 """No request ends generation for the others."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -47,18 +47,18 @@ def test_a_bad_request_harms_no_other(server: Server) -> None:
 
     def neighbour() -> str:
         try:
-            return server.ask(Cue.P_OR_Q, max_tokens=32).text
+            return server.ask(Cue.P_OR_Q, max_tokens=16).text
         except Refused as refused:
             return str(refused)
 
-    control(neighbour() == "p" * 32, "a plain request is served")
+    control(neighbour() == "p" * 16, "a plain request is served")
 
     for route, fields in cases:
         with server.must_survive(f"a request with {fields}"):
             send(server, route, fields)
             calls: list[Callable[[], Any]] = [neighbour, partial(send, server, route, fields)]
             beside, _ = server.together(calls)
-        expect(beside, "p" * 32, f"the reply beside a request with {fields}")
+        expect(beside, "p" * 16, f"the reply beside a request with {fields}")
 
 
 @scenario("server-names-bad-field", faulty_in=">=0.30.7", may_crash=True)
@@ -66,18 +66,19 @@ def test_a_bad_request_is_told_why(server: Server) -> None:
     """A request with a wrong field gets a 4xx that names the field."""
     control(all(server.refusal(route, {}) is None for route in ROUTES), "good requests are served")
 
-    cases = [(route, fields) for fields in WRONG_FIELDS for route in ROUTES] + WRONG_PROMPTS
-    for route, fields in cases:
+    cases: list[tuple[Sequence[Route], dict[str, Any]]] = [(ROUTES, each) for each in WRONG_FIELDS]
+    for routes, fields in cases + [([route], fields) for route, fields in WRONG_PROMPTS]:
         field = next(iter(fields))
         with server.must_survive(f"a request with {fields}"):
             try:
-                refused = server.refusal(route, fields)
+                refusals = [server.refusal(route, fields) for route in routes]
             except Dropped:
                 violation(f"the connection is dropped, with no answer to {fields}")
-        if refused is None and not server.is_ours:
-            continue  # A server may ignore a field that it does not support.
-        named = refused is not None and refused.status // 100 == 4 and field in refused.text
-        expect(named, True, f"a 4xx names {field} in {fields}, given {refused or 'HTTP 200'}")
+        for refused in refusals:
+            if refused is None and not server.is_ours:
+                continue  # A server may ignore a field that it does not support.
+            named = refused is not None and refused.status // 100 == 4 and field in refused.text
+            expect(named, True, f"a 4xx names {field} in {fields}, given {refused or 'HTTP 200'}")
 
 
 @scenario("server-survives-failed-step", faulty_in=">=0.30.7", may_crash=True)

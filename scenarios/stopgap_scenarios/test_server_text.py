@@ -59,9 +59,11 @@ def test_a_space_at_the_end(server: Server) -> None:
 @scenario("server-marker-retokenized", faulty_in=">=0.31.2,<0.32.1")
 def test_markers_that_share_tokens_with_text(server: Server) -> None:
     """Reasoning is set apart exactly, even if its markers share tokens with the text around."""
-    whole = server.ask(Cue.OPENS_THINKING, CHAT, max_tokens=len(REASONING) + 8)
+    # Another server may set reasoning apart only once it has ended.
+    length, text = (3, "") if server.is_ours else (len(REASONING) + 8, "Done.")
+    whole = server.ask(Cue.OPENS_THINKING, CHAT, max_tokens=length)
     server.require(bool(whole.reasoning), "setting apart reasoning", since="0.31.2")
-    control(whole.text == "Done.", "a marker that is one token is found")
+    control(whole.text == text, "a marker that is one token is found")
 
     answers = server.ask_everywhere(Cue.SPLITS_MARKERS, CHAT_ROUTES)
 

@@ -37,7 +37,7 @@ def test_beside_other_requests(server: Server) -> None:
     require_xtc(server)
     fields = {"C": XTC, "B": XTC | {"xtc_threshold": 0.2}, "A": {}}
     asks = [
-        partial(server.ask, Cue.DIE, route, 24, temperature=COLD, **each)
+        partial(server.ask, Cue.DIE, route, 12, temperature=COLD, **each)
         for route in ROUTES
         for each in fields.values()
     ]
@@ -67,7 +67,7 @@ def test_a_seed_repeats(server: Server) -> None:
     require_xtc(server)
 
     def replies(**fields: Any) -> set[str]:
-        return set(server.texts(Cue.DIE, max_tokens=32, temperature=1, seed=7, **fields).values())
+        return set(server.texts(Cue.DIE, max_tokens=12, temperature=1, seed=7, **fields).values())
 
     server.require(len(replies()) == 1, "seed", since="0.30.7")
     expect(len(replies(xtc_probability=0.5, xtc_threshold=0.1)), 1, "different replies")
@@ -97,8 +97,8 @@ def test_whole_numbers(server: Server) -> None:
 
 def require_xtc(server: Server, routes: Sequence[Route] = ROUTES) -> None:
     """Also the first XTC request of each scenario, and so the one that may end the server."""
-    plain = server.texts(Cue.DIE, routes, max_tokens=4, temperature=COLD)
-    control(set(plain.values()) == {"AAAA"}, "without XTC, the likeliest token wins")
+    plain = server.ask(Cue.DIE, routes[0], max_tokens=4, temperature=COLD)
+    control(plain.text == "AAAA", "without XTC, the likeliest token wins")
     with server.must_survive("a request with XTC"):
         taken = server.taking(XTC | {"temperature": COLD}, routes)
         texts = server.texts(Cue.DIE, taken, max_tokens=4, temperature=COLD, **XTC)

@@ -1,5 +1,6 @@
 """Speculative decoding must not show: neither in the reply, nor in the cache that it leaves."""
 
+import copy
 from typing import Any
 
 import mlx.core as mx
@@ -16,7 +17,7 @@ from stopgap_harness.kit import (
     small_model,
     violation,
 )
-from stopgap_harness.kit.paths import Steps, decode, speculate, tokens_of
+from stopgap_harness.kit.greedy import Steps, decode, speculate, tokens_of
 
 pytestmark = pytest.mark.usefixtures("uncompiled")
 
@@ -152,9 +153,10 @@ def run(
 def after_a_turn(model: Any, draft: Any, prompt: list[int]) -> tuple[Steps, Steps]:
     """Speculate from caches that hold all of the prompt but its last token; and decode plainly."""
     plain = decode(model, prompt, 6)
-    own, drafts, spare = map(make_prompt_cache, (model, draft, model))
-    for each, cache in ((model, own), (draft, drafts), (model, spare)):
+    own, drafts = map(make_prompt_cache, (model, draft))
+    for each, cache in ((model, own), (draft, drafts)):
         decode(each, prompt[:-1], 0, prompt_cache=cache)
+    spare = copy.deepcopy(own)
     control_same(decode(model, prompt[-1:], 6, prompt_cache=spare), plain, "with no draft")
     try:
         return run(model, draft, prompt[-1:], 6, own + drafts), plain

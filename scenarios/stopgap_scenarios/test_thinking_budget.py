@@ -17,6 +17,7 @@ def test_budget_survives_a_plain_request(
     engine: EngineFactory, thinker: Thinker, record: Record
 ) -> None:
     """A request's thinking budget does not depend on the request before it."""
+    control_budget_alone(engine, thinker.brief())
     expect_budget(budgeted_after_plain(engine, thinker), thinker, record)
 
 
@@ -24,6 +25,7 @@ def test_budget_survives_a_plain_request(
 def test_budget_with_reasoning_opened_by_the_prompt(engine: EngineFactory, record: Record) -> None:
     """The budget also survives a plain request when the prompt has already opened thinking."""
     thinker = Thinker.scripted(length=24, budget=10).opened()
+    control_budget_alone(engine, thinker)
     expect_budget(budgeted_after_plain(engine, thinker), thinker, record)
 
 
@@ -31,6 +33,7 @@ def test_budget_with_reasoning_opened_by_the_prompt(engine: EngineFactory, recor
 def test_budget_forces_every_token_of_the_marker(engine: EngineFactory, record: Record) -> None:
     """The budget also survives a plain request when the end marker has several tokens."""
     thinker = Thinker.scripted(length=24, budget=10, marker_tokens=3)
+    control_budget_alone(engine, thinker)
     expect_budget(budgeted_after_plain(engine, thinker), thinker, record)
 
 
@@ -51,18 +54,19 @@ def test_budget_survives_a_cancelled_request(engine: EngineFactory, record: Reco
 
 @scenario("thinking-budget-neighbour", faulty_in=">=0.31.2,<0.32.0")
 def test_budget_stays_off_its_neighbour(
-    engine: EngineFactory, thinker: Thinker, counter: Counter, record: Record
+    engine: EngineFactory, thinker: Thinker, record: Record
 ) -> None:
     """After a plain request, a budget binds its own request and not the one beside it."""
+    thinker = thinker.brief()
     pair = thinker.request(thinker.budget), thinker.request()
-    right = [reply.reasoning_tokens for reply in engine().run_together(*pair)]
+    right = [reply.reasoning_tokens for reply in engine(thinker.model).run_together(*pair)]
     control(
         right[0] == thinker.budget < right[1],
         f"on a fresh generator the budget of {thinker.budget} cuts one request short, not {right}",
     )
 
-    used = engine()
-    used.run(counter.request(max_tokens=2))
+    used = engine(thinker.model)
+    used.run(Counter.on(thinker.model).request(max_tokens=2))
     counts = [reply.reasoning_tokens for reply in used.run_together(*pair)]
 
     record(budget=thinker.budget, reasoning_tokens=counts[0], neighbour_reasoning_tokens=counts[1])
@@ -92,7 +96,6 @@ def test_budgets_survive_a_neighbour_leaving(engine: EngineFactory, record: Reco
 
 
 def budgeted_after_plain(engine: EngineFactory, thinker: Thinker) -> Reply:
-    control_budget_alone(engine, thinker)
     used = engine(thinker.model)
     used.run(Counter.on(thinker.model).request(max_tokens=2))
     return used.run(thinker.request(thinker.budget))

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 from packaging.specifiers import SpecifierSet
 
 import mlx_stopgap
-from stopgap_harness.devices import FULL_PRECISION
+from stopgap_harness.wire.devices import FULL_PRECISION
 
 os.environ |= FULL_PRECISION
 

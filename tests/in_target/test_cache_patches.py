@@ -11,10 +11,10 @@ from mlx_lm.models import cache as caches
 from mlx_lm.utils import load_tokenizer
 
 import mlx_stopgap
-from stopgap_harness.hunt.outcomes import outcome_of
-from stopgap_harness.hunt.strategies import STRATEGIES
 from stopgap_harness.kit import small_model
-from stopgap_harness.kit.paths import decode, difference, tokens_of
+from stopgap_harness.kit.greedy import decode, difference, tokens_of
+from stopgap_harness.kit.trial_inputs import STRATEGIES
+from stopgap_harness.kit.trial_outcomes import outcome_of
 from stopgap_harness.served_model.folder import write_model
 
 pytestmark = [pytest.mark.on("==0.31.1", "==0.32.2"), pytest.mark.usefixtures("uncompiled")]

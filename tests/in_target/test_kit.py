@@ -1,7 +1,9 @@
 """The instruments that the scenarios measure with."""
 
+import importlib
 import math
 import random
+from pathlib import Path
 
 import mlx.core as mx
 import pytest
@@ -93,3 +95,10 @@ def test_a_random_model_is_the_same_in_every_release_and_uses_its_context():
     assert logits(model, 1, 2, 3) == pytest.approx([-1.5646, -0.3645], abs=1e-3)
     assert logits(model, 9, 2, 3) != pytest.approx(logits(model, 1, 2, 3), abs=1e-2)
     assert logits(random_model("qwen3", seed=1), 1, 2, 3) != logits(model, 1, 2, 3)
+
+
+def test_every_name_that_the_kit_has_offered_is_still_there():
+    _, *lines = Path(__file__).parents[1].joinpath("stored/kit-names.txt").read_text().splitlines()
+    for module, *names in map(str.split, lines):
+        imported = importlib.import_module(module)
+        assert [name for name in names if not hasattr(imported, name)] == [], module

@@ -13,9 +13,9 @@ import mlx_lm
 import pytest
 
 import mlx_stopgap
-from mlx_stopgap._catalog import PATCHES
-from mlx_stopgap._tested import TESTED, Release
-from mlx_stopgap._versions import checksum, version_of
+from mlx_stopgap._core.catalog import PATCHES
+from mlx_stopgap._core.releases import TESTED, Release
+from mlx_stopgap._core.versions import checksum, version_of
 
 PACKAGE = Path(mlx_lm.__file__).parent
 APPLY = "import mlx_stopgap\nfor each in mlx_stopgap.apply(): print(*each)"

@@ -1,14 +1,21 @@
 """apply(), status() and revert() on the real library."""
 
+import gc
 import importlib
+import os
+import random
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import mlx.core as mx
 import mlx_lm
 import pytest
 
+import mlx_stopgap
 from mlx_stopgap import PatchError, PatchWarning, apply, revert, status
+from mlx_stopgap._core.hooks import Hook
 from stopgap_harness.kit.processors import always
 
 generate = importlib.import_module("mlx_lm.generate")
@@ -196,3 +203,38 @@ sys.meta_path.insert(0, Hook())
 def test_waiting_for_the_server_gets_on_with_another_import_hook(steps):
     done = python("-c", "\n".join([*steps, "from mlx_lm import server", f"print({IS_PATCHED})"]))
     assert done.stdout.strip() == "True", done.stderr[-300:]
+
+
+def wrappers_alive():
+    gc.collect()
+    return sum(isinstance(each, Hook) for each in gc.get_objects())
+
+
+def test_rounds_of_apply_and_revert_leave_no_wrapper_in_any_order():
+    stock, before, ids = snapshot(), wrappers_alive(), [each.id for each in status()]
+    for seed in range(20):
+        apply()
+        for id in random.Random(seed).sample(ids, len(ids)):
+            revert(id)
+        assert snapshot() == stock
+    assert wrappers_alive() == before
+
+
+def test_each_upstream_method_is_wrapped_once_however_many_patches_use_it():
+    server = importlib.import_module("mlx_lm.server")
+    methods = [(server.APIHandler, "handle_completion"), (server.ResponseGenerator, "_tokenize")]
+    stock = [getattr(*each) for each in methods]
+    apply()
+    assert [getattr(*each).__wrapped__ for each in methods] == stock
+
+
+@pytest.mark.on("==0.31.3")
+def test_a_vendored_copy_mends_under_any_name(tmp_path):
+    shutil.copytree(Path(mlx_stopgap.__file__).parent, tmp_path / "myserver/_vendor/mends")
+    steps = ["from myserver._vendor import mends; mends.apply()", IMPORT, COUNT_REMOVED]
+    steps += ["from mlx_lm import server", f"print({IS_PATCHED})"]
+    steps += ["from myserver._vendor.mends._core.catalog import PATCHES"]
+    steps += ["print([id for id, patch in PATCHES.items() if patch.probe()])"]
+    alone = os.environ | {"PYTHONPATH": str(tmp_path)}
+    done = python("-W", "error::RuntimeWarning", "-c", "\n".join(steps), env=alone)
+    assert done.stdout.split() == ["2", "True", "[]"], done.stderr

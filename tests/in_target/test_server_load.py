@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from stopgap_harness.devices import platform_name
 from stopgap_harness.kit import Server
 from stopgap_harness.kit.http.client import CHAT_ROUTES, COMPLETION, ROUTES
 from stopgap_harness.served_model.folder import write_model
 from stopgap_harness.served_model.script import Cue
-from stopgap_harness.server_settings import ServerSettings
+from stopgap_harness.system.machine import platform_name
+from stopgap_harness.wire.settings import ServerSettings
 
 pytestmark = pytest.mark.on("==0.31.3", "==0.32.2")
 

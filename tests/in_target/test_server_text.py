@@ -16,7 +16,7 @@ from stopgap_harness.kit.http.client import CHAT_ROUTES, ROUTES
 from stopgap_harness.served_model.folder import write_model
 from stopgap_harness.served_model.script import END, says
 from stopgap_harness.served_model.tokenizer import SENTENCEPIECE_DECODER, vocabulary
-from stopgap_harness.server_settings import ServerSettings
+from stopgap_harness.wire.settings import ServerSettings
 
 CALL = '<tool_call>{"name":"f","arguments":{}}</tool_call>'
 WORDS = ["a", "aa", "b", " ", "<", "</", "é", "END", "<think>", "</think>"]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from stopgap_harness import cli
 from stopgap_harness.reports import store
-from stopgap_harness.workspace import Workspace
+from stopgap_harness.running.workspace import Workspace
 
 STAND_IN = Path(__file__).resolve().with_name("stand_in")
 # Environments and reports of its own, so that nothing of a rehearsal can mix with a real run.

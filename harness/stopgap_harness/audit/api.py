@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from importlib.util import resolve_name
 from pathlib import Path
 
-from stopgap_harness.audit.files import parse
 from stopgap_harness.errors import NoAnswer
+from stopgap_harness.system.python_files import parse
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 @dataclass(frozen=True)
 class Symbol:
-    """A module, with no node; or what a statement in one defines."""
+    """A module if `node` is None, and otherwise what that statement of the module defines."""
 
     module: str
     node: ast.AST | None = None

@@ -55,7 +55,7 @@ class Reader(ast.NodeVisitor):
         self._flows: dict[tuple[str, int | str | None], Values] = {}
 
     def read(self, module: ast.Module) -> None:
-        """Again, as long as more of mlx-lm is found to pass through the file's own functions."""
+        """Repeats while a pass finds more of mlx-lm flowing through the file's own functions."""
         for _ in range(4):
             known = dict(self._flows)
             self.found, self._waiting = Ledger(), []
@@ -306,7 +306,7 @@ class Reader(ast.NodeVisitor):
             self.found.note(target, "patch", upstream_in(container))
         else:
             for element in getattr(target, "elts", ()):
-                self._store(element, values)  # Which goes where is not known.
+                self._store(element, values)  # Each could get any of the values.
 
     def _bind(self, name: str, values: Values) -> None:
         names = self.globals if name in self._declared_global else self._scope.maps[0]

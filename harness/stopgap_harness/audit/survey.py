@@ -9,18 +9,18 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from stopgap_harness.audit import files
 from stopgap_harness.audit.api import Api, Function, is_mlx_lm
 from stopgap_harness.audit.changes import Change, change_between
 from stopgap_harness.audit.reader import Reader
 from stopgap_harness.audit.values import NOTHING, Ref, Unresolved, Use, UseKind, Values
+from stopgap_harness.system import python_files as files
 
 _IMPORT = re.compile(r"(?:from [\w.]+ +)?import [^(\n]*(?:\([^)]*)?")
 _KINDS = ["patch", "inject", "subclass", "import", "attribute"]
 
 
 @dataclass(frozen=True)
-class Finding:
+class ChangedUse:
     file: str
     line: int
     symbol: str
@@ -37,7 +37,7 @@ class Finding:
 @dataclass
 class Audit:
     files: int = 0
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[ChangedUse] = field(default_factory=list)
     unresolved: list[Unresolved] = field(default_factory=list)
     unparsed: list[Unresolved] = field(default_factory=list)
 
@@ -54,7 +54,7 @@ def audit(top: Path, old: Api, new: Api, with_diffs: bool) -> Audit:
             if change and _counts(use, change):
                 diff = _diff(use.ref, old, new) if with_diffs else None
                 result.findings.append(
-                    Finding(name, use.line, use.ref.dotted, use.kind, change, diff)
+                    ChangedUse(name, use.line, use.ref.dotted, use.kind, change, diff)
                 )
             elif not (is_known or use.is_optional or use.ref.via_instance or use.kind == "inject"):
                 why = f"{use.ref.dotted} is in the source of neither target"
@@ -85,7 +85,7 @@ def _counts(use: Use, change: Change) -> bool:
 
 
 def _strongest(uses: list[Use]) -> Iterator[Use]:
-    """One use for each name on a line."""
+    """For each name on a line, the use that matters most."""
     seen = set()
     for use in sorted(uses, key=lambda each: _KINDS.index(each.kind)):
         if (use.line, use.ref.dotted) not in seen:
@@ -133,7 +133,8 @@ class _Project:
                     yield file
                 elif module in re.findall(r"\w+", statement.partition("import")[2]):
                     source = file.read_bytes()  # It imports the module whole.
-                    yield from [file] * any(f".{name}".encode() in source for name in names)
+                    if any(f".{name}".encode() in source for name in names):
+                        yield file
 
     def _parse_all(self) -> list[Path]:
         """Return the files that name mlx-lm."""
@@ -183,7 +184,7 @@ class _Project:
         return NOTHING if is_mlx_lm(module) else self._exports_of(module).get(name, NOTHING)
 
     def _exports_of(self, module: str) -> dict[str, Values]:
-        """An import gives only the end of a module's name, from wherever its path begins."""
+        """We know modules by their full paths, so an import matches the end of one."""
         fitting = [
             m
             for m in self._by_last_name[module.rpartition(".")[2]]

@@ -32,7 +32,7 @@ class Use:
     line: int
     kind: UseKind
     ref: Ref
-    # An override, or a look with a default: no matter if mlx-lm never had the name.
+    # The code works even if mlx-lm lacks the name, as with an override or getattr's default.
     is_optional: bool = False
     # A call such as `.update()`, which is a patch only of a dict or a list.
     is_mutation: bool = False

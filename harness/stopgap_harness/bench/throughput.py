@@ -1,43 +1,62 @@
 """The throughput that a whole run records: one short benchmark a target, stock against gated."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from stopgap_harness.arms import ArmRunner
-from stopgap_harness.bench.figures import Throughput, ThroughputComparison, run_interval
-from stopgap_harness.bench.settings import BenchSettings
+from stopgap_harness.bench.summary import run_interval
 from stopgap_harness.bench.timing import Contender, time_in_turns
-from stopgap_harness.devices import memory_bytes
-from stopgap_harness.weights import Weights
+from stopgap_harness.records.benchmarks import Throughput, ThroughputComparison
+from stopgap_harness.records.runs import GATED, STOCK, Run
+from stopgap_harness.running.pool import Pool
+from stopgap_harness.system.machine import memory_bytes
+from stopgap_harness.targets.environments import Testable
+from stopgap_harness.targets.servers import RemoteServer
+from stopgap_harness.wire.settings import BenchSettings, Weights
 
 # Many short rounds: a busy moment then spoils few of them, and the median ignores those.
 ON_THE_TINY_MODEL = BenchSettings(["plain"], [8], rounds=60, prompt_tokens=2, tokens=8)
 ON_REAL_WEIGHTS = BenchSettings(["plain"], [1], rounds=12, prompt_tokens=2, tokens=8)
 
 
-def measure_throughput(
-    runner: ArmRunner, weights: Weights | None
-) -> tuple[list[Throughput], ThroughputComparison]:
-    """Call once the runner's arms have run, and while nothing else does."""
-    settings, began = ON_REAL_WEIGHTS if weights else ON_THE_TINY_MODEL, time.monotonic()
-    (case,), own = settings.cases, runner.gated_installers
-    method = ThroughputComparison(runner.target, case[1], settings.rounds, tuple(own))
-    if weights and not _fits_twice(weights, runner.device):
+async def with_throughput(pool: Pool, targets: Sequence[Testable], run: Run) -> Run:
+    """Call once the scenarios have run on these targets, and while nothing else does."""
+    # Where no scenario could run, a benchmark would only fail in the same way.
+    working = {result.target for result in run.results if result.outcome != "error"}
+    timed = [t for t in targets if t.id in working and not isinstance(t, RemoteServer)]
+    for done, target in enumerate(timed):
+        pool.progress.bar(done, len(timed), f"throughput on {target.id}")
+        figures, comparison = await _measure(pool, target)
+        run = replace(
+            run,
+            throughput=(*run.throughput, *figures),
+            throughput_comparisons=(*run.throughput_comparisons, comparison),
+        )
+    return run
+
+
+async def _measure(pool: Pool, target: Testable) -> tuple[list[Throughput], ThroughputComparison]:
+    weights, began = pool.plan.weights, time.monotonic()
+    settings = ON_REAL_WEIGHTS if weights else ON_THE_TINY_MODEL
+    (case,) = settings.cases
+    own = pool.describe(target).gated_installers(pool.plan.selection.patches)
+    method = ThroughputComparison(target.id, case[1], settings.rounds, tuple(own))
+    if weights and not _fits_twice(weights, pool.plan.device):
         return [], replace(method, skipped="two copies of the weights would not fit in memory")
 
-    contenders = [Contender(runner, "stock", {}), Contender(runner, "gated", own)]
-    speeds = {}
-    for contender, timing in zip(contenders, time_in_turns(contenders, settings), strict=True):
+    contenders = [Contender(target, STOCK, {}), Contender(target, GATED, own)]
+    timings, speeds = await time_in_turns(pool, contenders, settings), {}
+    for contender, timing in zip(contenders, timings, strict=True):
         if timing.error or case not in timing.samples:
             return [], replace(method, error=f"{contender.arm}: {timing.error or 'it did not run'}")
-        speeds[contender.arm] = timing.samples[case]["decode_tokens_per_s"]
+        speeds[contender.arm.name] = timing.samples[case]["decode_tokens_per_s"]
 
     # Round by round, so that whatever slows the machine for a while slows both.
     rounds = zip(speeds["gated"], speeds["stock"], strict=True)
     ratio, low, high = run_interval([gated / stock for gated, stock in rounds])
     return (
-        [Throughput(runner.target, arm, *run_interval(each)) for arm, each in speeds.items()],
+        [Throughput(target.id, arm, *run_interval(each)) for arm, each in speeds.items()],
         replace(
             method, ratio=ratio, low=low, high=high, seconds=round(time.monotonic() - began, 1)
         ),

@@ -1,85 +1,69 @@
-"""Times several sides, each in a worker of its own, while they take turns."""
+"""Times several sides, each in a worker of its own. Only one runs at a time, round by round."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
 
-from stopgap_harness.arms import ArmRunner, as_fields
-from stopgap_harness.bench.figures import Samples
-from stopgap_harness.bench.settings import RESULTS, BenchSettings
-from stopgap_harness.bench.turns import Player, Turn, make_fifos, take_turns
-from stopgap_harness.results import ArmName
-from stopgap_harness.worker.protocol import Events, Job, log_file
-from stopgap_harness.workspace import keep_kernels, lend_kernels
+from stopgap_harness.bench.summary import Samples
+from stopgap_harness.records.runs import Arm
+from stopgap_harness.running.pool import Pool
+from stopgap_harness.running.supervisor import Worker
+from stopgap_harness.targets.environments import Testable
+from stopgap_harness.wire.jobs import BENCHMARK_RESULTS
+from stopgap_harness.wire.settings import BenchSettings
 
 
 @dataclass(frozen=True)
 class Contender:
-    runner: ArmRunner
-    arm: ArmName
+    target: Testable
+    arm: Arm
     installers: Mapping[str, str]  # A project's own patches, by id.
 
 
 @dataclass(frozen=True)
 class Timing:
-    facts: dict[str, Any]  # About the target.
     error: str | None
     samples: Samples
     document: bytes  # pytest-benchmark's own JSON.
 
 
-def time_in_turns(
+async def time_in_turns(
+    pool: Pool,
     contenders: Sequence[Contender],
     settings: BenchSettings,
-    on_turn: Callable[[Turn], None] = lambda turn: None,
+    on_case: Callable[[str, int], None] = lambda variant, batch: None,
 ) -> list[Timing]:
     with ExitStack() as stack:
-        players = [_start(stack, each, settings) for each in contenders]
-        take_turns(players, on_turn)
-    return [_timing(player, settings) for player in players]
+        variables = settings.to_environment()
+        workers = [
+            stack.enter_context(
+                pool.worker(c.target, c.arm, variables, installers=c.installers, is_benchmark=True)
+            )
+            for c in contenders
+        ]
+        for worker in workers:
+            await worker.follow()
+        while waiting := [each for each in workers if not (each.trouble or each.is_done)]:
+            case, round = turn = min(each.latest["turn"] for each in waiting)
+            if round < 0:  # The warm-up.
+                on_case(*settings.cases[case])
+            # Forwards and backwards in turn, so that no side gains by its place in the order.
+            for worker in waiting[:: 1 if round % 2 else -1]:
+                if worker.latest["turn"] == turn:
+                    await worker.take_turn()
+    return [_timing(worker, settings) for worker in workers]
 
 
-def _start(stack: ExitStack, contender: Contender, settings: BenchSettings) -> Player:
-    runner = contender.runner
-    folder = runner.workspace.new_worker_folder()
-    Job(
-        runner.target,
-        contender.arm,
-        None,
-        runner.device,
-        {},
-        setup=runner.setup,
-        pythonpath=[*map(str, runner.own_code.pythonpath)],
-        installers=contender.installers,
-        is_benchmark=True,
-    ).write(folder)
-    make_fifos(folder)
-    lend_kernels(folder)
-    runner.variables |= settings.to_environment()
-    log = stack.enter_context(log_file(folder).open("wb"))
-    process = stack.enter_context(runner.started(folder, log))
-    return stack.enter_context(Player(folder, process, runner.timeout))
-
-
-def _timing(player: Player, settings: BenchSettings) -> Timing:
-    file, events = player.folder / RESULTS, Events(player.folder).receive()
-    facts = as_fields({k: v for event in events for k, v in event.get("facts", {}).items()})
-    if not any("done" in event for event in events):
-        last_words = log_file(player.folder).read_text(errors="replace").strip().rpartition("\n")[2]
-        ending = "it timed out" if player.timed_out else f"it ended early: {last_words}"
-        return Timing(facts, ending, {}, b"")
-    keep_kernels(player.folder)
-    failure = next((event["failure"] for event in events if "failure" in event), None)
+def _timing(worker: Worker, settings: BenchSettings) -> Timing:
+    if worker.trouble:
+        return Timing(f"{worker.trouble}: {worker.last_words()}".removesuffix(": "), {}, b"")
+    file = worker.folder / BENCHMARK_RESULTS
     document = file.read_bytes() if file.exists() else b""
-    return Timing(facts, failure, _samples(document, settings), document)
-
-
-def _samples(document: bytes, settings: BenchSettings) -> Samples:
     cases = [each["extra_info"] for each in json.loads(document or "{}").get("benchmarks", ())]
-    return {
+    samples = {
         (case["variant"], case["batch"]): case["samples"]
         for case in cases
         if all(len(values) == settings.rounds for values in case["samples"].values())
     }
+    return Timing(next(iter(worker.sent("failure")), None), samples, document)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from mlx_stopgap._names import unknown_name
+from mlx_stopgap._core.names import unknown_name
 from stopgap_harness.errors import UsageError
 
 

@@ -3,11 +3,12 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from stopgap_harness.hunt.results import Finding
+from stopgap_harness.records.hunts import Finding
+from stopgap_harness.wire.architectures import RECURRENT
 
 
 class _Signature(NamedTuple):
-    """Of a fault that a patch mends. What the patch leaves is some other fault."""
+    """How a fault that we patch shows in a hunt. It counts only if apply() mends the finding."""
 
     scenario: str
     trials: Collection[str]
@@ -17,22 +18,13 @@ class _Signature(NamedTuple):
 
 
 _BATCH = ("churn", "checkpoint", "turns")
-_RECURRENT = (
-    "baichuan_m1",
-    "bailing_moe_linear",
-    "mamba",
-    "nemotron_h",
-    "olmo_hybrid",
-    "recurrent_gemma",
-    "rwkv7",
-)
 _UNEVEN_CACHES = ("afm7", "gemma3n", "gemma4", "gemma4_text", "iquestloopcoder")
 
 _SIGNATURES = (
     _Signature("padding-jamba", _BATCH, archs=["jamba"]),
     _Signature("padding-qwen3-next", _BATCH, archs=["qwen3_next"]),
     _Signature("padding-granite", _BATCH, archs=["granitemoehybrid"]),
-    _Signature("padding-recurrent", _BATCH, archs=_RECURRENT),
+    _Signature("padding-recurrent", _BATCH, archs=RECURRENT),
     _Signature("prompt-cache-slid-chunk", ["fetch"], "reply", cache="ChunkedKVCache"),
     _Signature("prompt-cache-slid-trim", ["trim"], "reply", cache="ChunkedKVCache"),
     _Signature("speculative-cache-length", ["speculation"], "continued"),
@@ -60,7 +52,7 @@ def _patched(finding: Finding) -> Iterator[str]:
 
 
 def _unpatched(finding: Finding) -> Iterator[str]:
-    """No patch can confirm these, so a crash is never taken for one."""
+    """Faults that we do not patch. Nothing can confirm a match, so only wrong replies count."""
     case = finding.case
     if case.trial == "checkpoint":
         if case.differs == "resumed" and len(case.arguments["prompts"]) > 1:

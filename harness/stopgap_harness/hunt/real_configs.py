@@ -6,8 +6,8 @@ from typing import Any
 
 from stopgap_harness.errors import UsageError
 from stopgap_harness.files import typed_path
-from stopgap_harness.model_folder import download, is_local
-from stopgap_harness.workspace import Workspace
+from stopgap_harness.running.weights import download, is_local
+from stopgap_harness.running.workspace import Workspace
 
 _MOST_BYTES = 10_000_000
 

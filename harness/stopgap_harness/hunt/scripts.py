@@ -11,11 +11,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from stopgap_harness.devices import FULL_PRECISION
 from stopgap_harness.files import write_whole
-from stopgap_harness.hunt.results import Case, Finding, Origin
+from stopgap_harness.records.hunts import Finding, Origin
+from stopgap_harness.wire.cases import Case
+from stopgap_harness.wire.devices import FULL_PRECISION
 
-_QUOTED = ("kit/random_weights.py", "kit/paths.py", "kit/batch_paths.py", "hunt/trials.py")
+_QUOTED = ("kit/random_weights.py", "kit/greedy.py", "kit/greedy_batches.py", "kit/trials.py")
 _WIDTH = 96
 
 _SCRIPT = """\

@@ -3,8 +3,9 @@
 import json
 from dataclasses import dataclass, field
 
-from stopgap_harness.hunt.results import ORACLE_OF, Case, Finding, Refusal
-from stopgap_harness.hunt.workers import OUT_OF_TIME, Told
+from stopgap_harness.records.hunts import Finding, Refusal
+from stopgap_harness.running.supervisor import OUT_OF_TIME, Worker
+from stopgap_harness.wire.cases import ORACLE_OF, Case
 
 
 @dataclass
@@ -19,37 +20,39 @@ class Tally:
     peak_mb: int = 0
     is_over: bool = False
 
-    def follow(self, told: Told) -> None:
-        caches = [name for event in told.having("caches") for name in event["caches"]]
-        for event in told.having("finding"):
+    def follow(self, worker: Worker) -> None:
+        caches = [name for event in worker.having("caches") for name in event["caches"]]
+        for event in worker.having("finding"):
             case = Case(**event["finding"])
             oracle, detail = ORACLE_OF[case.trial], event["detail"]
             self.findings.append(Finding(case.id, self.arch, oracle, case, detail, tuple(caches)))
-        for event in told.having("searched"):
+        for event in worker.having("searched"):
             self.pending.remove(trial := event["searched"])
             if event.get("error"):
                 self.troubles.append(f"the trial {trial} does not fit this code: {event['error']}")
             elif event["refusal"] is not None:
                 self.refusals.append(Refusal(self.arch, ORACLE_OF[trial], trial, event["refusal"]))
-        self.cases += len(told.having("arguments"))
-        self.peak_mb = max([self.peak_mb, *(each["peak_mb"] for each in told.having("peak_mb"))])
-        for event in told.having("unbuilt"):
+        self.cases += len(worker.having("arguments"))
+        self.peak_mb = max([self.peak_mb, *(each["peak_mb"] for each in worker.having("peak_mb"))])
+        for event in worker.having("unbuilt"):
             self.unbuilt, self.pending = f"it could not be built: {event['unbuilt']}", []
             if event["unbuilt"].startswith("SystemExit"):
-                self.unbuilt += f" ({told.last_words})"
-        if told.trouble and self.pending:
-            self._give_up_on_trial(told)
+                self.unbuilt += f" ({worker.last_words()})"
+        if worker.trouble and self.pending:
+            self._give_up_on_trial(worker)
 
-    def _give_up_on_trial(self, told: Told) -> None:
-        if told.trouble == OUT_OF_TIME:
+    def _give_up_on_trial(self, worker: Worker) -> None:
+        if worker.trouble == OUT_OF_TIME:
             self.troubles.append(OUT_OF_TIME)
-        elif cases := told.having("arguments"):
+        elif cases := worker.having("arguments"):
             arguments = json.dumps(cases[-1]["arguments"])
-            self.troubles.append(f"{told.trouble} in {cases[-1]['trial']}, on {arguments}")
+            self.troubles.append(f"{worker.trouble} in {cases[-1]['trial']}, on {arguments}")
             del self.pending[0]
             return
         else:
-            self.troubles.append(f"{told.trouble} before any trial. {told.last_words}".strip())
+            self.troubles.append(
+                f"{worker.trouble} before any trial. {worker.last_words()}".strip()
+            )
         self.pending = []
 
     def why_unchecked(self, trials: int) -> str | None:

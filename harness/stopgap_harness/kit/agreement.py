@@ -1,7 +1,7 @@
 """`control` and `expect` for two replies that must agree, in tokens and log-probabilities."""
 
 from stopgap_harness.kit.checks import control, expect, violation
-from stopgap_harness.kit.paths import Steps, difference
+from stopgap_harness.kit.greedy import Steps, difference
 
 
 def control_same(found: Steps, expected: Steps, what: str = "the baseline") -> None:

@@ -7,11 +7,10 @@ from collections.abc import Iterator
 import pytest
 
 from stopgap_harness import kit
-from stopgap_harness.devices import FULL_PRECISION
 from stopgap_harness.kit.checks import Record
 from stopgap_harness.served_model.folder import write_model
-from stopgap_harness.server_settings import ServerSettings
-from stopgap_harness.weights import Weights
+from stopgap_harness.wire.devices import FULL_PRECISION
+from stopgap_harness.wire.settings import ServerSettings, Weights
 
 RECORD = pytest.StashKey[Record]()
 

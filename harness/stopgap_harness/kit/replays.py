@@ -3,12 +3,12 @@
 import functools
 from typing import Any
 
-from stopgap_harness.hunt.outcomes import outcome_of
-from stopgap_harness.hunt.results import Case
 from stopgap_harness.kit.checks import NotApplicable, expect, violation
 from stopgap_harness.kit.random_weights import build
 from stopgap_harness.kit.small_models import checked
+from stopgap_harness.kit.trial_outcomes import outcome_of
 from stopgap_harness.kit.uncompiled import uncompiled_on_cpu
+from stopgap_harness.wire.cases import Case
 
 
 def replay(fields: dict[str, Any]) -> None:

@@ -5,13 +5,14 @@ import functools
 import importlib
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import mlx.core as mx
 from mlx.utils import tree_flatten
 from mlx_lm.models.cache import make_prompt_cache
 
-from stopgap_harness.kit.paths import TOLERANCE, decode, full_pass
+from stopgap_harness.kit.greedy import TOLERANCE, decode, full_pass
 from stopgap_harness.kit.random_weights import build
 from stopgap_harness.kit.small_configs import MOST_LAYERS, Config, derived, shrunk
 
@@ -37,24 +38,24 @@ def _usual_config(arch: str) -> Config:
 def small_config(arch: str, real: Config | None = None) -> Config:
     """Derive a configuration, or shrink the `real` one. Raises why none will do."""
     if real is not None:
-        return _first_fit(arch, lambda uses_overrides: shrunk(arch, real, uses_overrides))
-    return _first_fit(arch, lambda fills_optional: _with_fewest_layers(arch, fills_optional))
+        return _first_fit(lambda uses_overrides: checked(arch, shrunk(arch, real, uses_overrides)))
+    return _first_fit(lambda fills_optional: _with_fewest_layers(arch, fills_optional))
 
 
-def _first_fit(arch: str, attempt: Callable[[bool], Config]) -> Config:
+def _first_fit(attempt: Callable[[bool], Config]) -> Config:
     try:
-        return checked(arch, attempt(False))
+        return attempt(False)
     except Exception:
-        return checked(arch, attempt(True))
+        return attempt(True)
 
 
 def _with_fewest_layers(arch: str, fills_optional: bool) -> Config:
     """Two layers take half the time, and will do if they are of all the kinds that four are."""
     few, many = (derived(arch, layers, fills_optional) for layers in (2, MOST_LAYERS))
-    try:
-        return checked(arch, few) if _kinds(arch, few) == _kinds(arch, many) else many
-    except Exception:
-        return many
+    with suppress(Exception):
+        if _kinds(arch, few) == _kinds(arch, many):
+            return checked(arch, few)
+    return checked(arch, many)
 
 
 def _kinds(arch: str, config: Config) -> tuple[set[str], list[str]]:

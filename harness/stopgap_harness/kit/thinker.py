@@ -54,6 +54,10 @@ class Thinker:
         # Not every model opens its reasoning by itself.
         return cls(model, markers, tuple(prompt), budget, max_tokens).opened()
 
+    def brief(self) -> "Thinker":
+        """A scripted thinker with a short script, for speed. Real weights stay as they are."""
+        return self if self.model.tokenizer else Thinker.scripted(length=24, budget=10)
+
     def opened(self) -> "Thinker":
         """The same thinker, with a prompt that has already opened the reasoning."""
         if self.markers.is_open(self.prompt):

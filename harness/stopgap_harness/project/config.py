@@ -14,14 +14,14 @@ from packaging.specifiers import InvalidSpecifier
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from mlx_stopgap._names import unknown_name
-from stopgap_harness.audit.files import python_files
-from stopgap_harness.catalog import Catalog, load_catalog, read_scenarios
+from mlx_stopgap._core.names import unknown_name
 from stopgap_harness.errors import UsageError
 from stopgap_harness.files import typed_path
+from stopgap_harness.project.catalog import Catalog, load_catalog, read_scenarios
 from stopgap_harness.project.installers import trouble_with
 from stopgap_harness.project.table import Table
-from stopgap_harness.results import PatchInfo, ScenarioInfo, split_gate
+from stopgap_harness.records.runs import PatchInfo, ScenarioInfo, split_gate
+from stopgap_harness.system.python_files import python_files
 from stopgap_harness.targets import locks
 from stopgap_harness.targets.names import is_git
 from stopgap_harness.targets.releases import PINNED, looks_like_release, unknown_release
@@ -200,7 +200,7 @@ def _gate(table: Table) -> tuple[str, str]:
 
 def _scenario_ids(table: Table, catalog: Catalog, is_feature: bool) -> tuple[str, ...]:
     # A feature has no fault to show, and could harm anything.
-    globs = table.texts("scenarios") or ["*"] * is_feature
+    globs = table.texts("scenarios") or (["*"] if is_feature else [])
     if not globs:
         raise table.wrong("scenarios", "name those that justify the patch, or set feature = true")
     known = [scenario.id for scenario in catalog.scenarios]

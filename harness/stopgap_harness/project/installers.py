@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from mlx_stopgap._names import unknown_name
-from stopgap_harness.audit.files import parse
+from mlx_stopgap._core.names import unknown_name
+from stopgap_harness.system.python_files import parse
 
 
 def trouble_with(install: str, pythonpath: Sequence[Path], may_be_installed: bool) -> str | None:
@@ -43,11 +43,11 @@ def _no_module(
     if not known:
         return f"there is no module {'.'.join(names[: at + 1])!r} on the pythonpath"
     wanted, *candidates = (".".join([*names[:at], each]) for each in (names[at], *known))
-    return unknown_name("module", wanted, candidates) + " (is pythonpath right?)" * (at == 0)
+    return unknown_name("module", wanted, candidates) + ("" if at else " (is pythonpath right?)")
 
 
 def _names_in(file: Path) -> set[str] | None:
-    """None if only running the file could tell."""
+    """The names that the file defines, or None if only running it could tell."""
     try:
         nodes = list(ast.walk(parse(file.read_bytes())))
     except (SyntaxError, ValueError):

@@ -82,7 +82,7 @@ def scaffold(id: str, given: Path | None) -> list[Path]:
 
 
 def _with_entry(original: bytes, root: Path, id: str, module: str) -> tuple[bytes, str]:
-    """The edited file, with its comments, line endings and mark, and the scenarios' folder."""
+    """Returns the edited file and the scenarios' folder. Comments and line endings are kept."""
     document = tomlkit.parse(original.decode("utf-8-sig").replace("\r\n", "\n"))
     settings = document.setdefault("tool", tomlkit.table(True)).setdefault("stopgap", {})
     listed = settings.get("scenarios", [])
@@ -95,4 +95,4 @@ def _with_entry(original: bytes, root: Path, id: str, module: str) -> tuple[byte
         raise UsageError("write [[tool.stopgap.patch]], in double brackets, to have several")
     patches.append({"id": id, "install": f"{module}:install", "affects": _GATE, "scenarios": [id]})
     text = tomlkit.dumps(document).replace("\n", "\r\n" if b"\r\n" in original else "\n")
-    return codecs.BOM_UTF8 * original.startswith(codecs.BOM_UTF8) + text.encode(), folder
+    return text.encode("utf-8-sig" if original.startswith(codecs.BOM_UTF8) else "utf-8"), folder

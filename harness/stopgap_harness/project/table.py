@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mlx_stopgap._names import unknown_name
+from mlx_stopgap._core.names import unknown_name
 from stopgap_harness.errors import UsageError
 
 

@@ -1,1 +1,1 @@
-"""Findings as JSON, Markdown and terminal text."""
+"""An assessment as terminal text, Markdown, HTML, JSON and JUnit XML."""

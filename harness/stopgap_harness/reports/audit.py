@@ -4,7 +4,7 @@ from itertools import groupby
 
 from stopgap_harness.audit.survey import Audit
 from stopgap_harness.audit.values import Unresolved
-from stopgap_harness.reports.text import printable
+from stopgap_harness.system.text import printable
 
 _TITLES = ["Removed", "Patched or overridden, and changed", "Used, and changed"]
 _USES = {

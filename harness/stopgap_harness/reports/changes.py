@@ -1,17 +1,17 @@
 """An upgrade, a bisection and the news from upstream, in words that read as Markdown too."""
 
-from stopgap_harness.findings import Findings
+from stopgap_harness.judging.assessment import Assessment
+from stopgap_harness.records.runs import GATED, STOCK, Target
 from stopgap_harness.reports import sentences
 from stopgap_harness.reports.markdown import escape
-from stopgap_harness.reports.text import printable, short
-from stopgap_harness.results import GATED, STOCK, Target
+from stopgap_harness.system.text import printable, short
 from stopgap_harness.tracking.bisect import Bisection
 from stopgap_harness.tracking.upgrade import Upgrade
 from stopgap_harness.tracking.watch import News
 
 
-def describe_upgrade(findings: Findings, upgrade: Upgrade, old: Target, new: Target) -> str:
-    run = findings.run
+def describe_upgrade(assessment: Assessment, upgrade: Upgrade, old: Target, new: Target) -> str:
+    run = assessment.run
     patches = {patch.id: patch for patch in run.patches}
     summaries = {scenario.id: scenario.summary for scenario in run.scenarios}
 
@@ -20,7 +20,7 @@ def describe_upgrade(findings: Findings, upgrade: Upgrade, old: Target, new: Tar
         note = ""
         if patch.package != "mlx-lm":
             note = f" This follows {patch.package}, which was {new.version_of(patch.package)} here."
-        if findings.verdict(id, new).verdict == "harmful":
+        if assessment.verdict(id, new).verdict == "harmful":
             note += " It now does harm."
         return f"`{id}`: {escape(patch.symptom + note)}"
 
@@ -39,11 +39,11 @@ def describe_upgrade(findings: Findings, upgrade: Upgrade, old: Target, new: Tar
         _list("No longer true on stock:", [*map(broken_line, upgrade.broke)])
         or "Nothing that held before is broken.",
         _list("Unsettled:", [f"`{id}`: {escape(why)}" for id, why in upgrade.unsettled.items()]),
-        *_closing(findings),
+        *_closing(assessment),
     )
 
 
-def describe_news(findings: Findings, news: News) -> str:
+def describe_news(assessment: Assessment, news: News) -> str:
     can_go = [f"`{id}`, once you require `{needs}`" for id, needs in news.can_go.items()]
     edits = [
         f"`{e.patch}`: from `{e.package}{e.old}` to `{e.package}{e.new}`" for e in news.gate_edits
@@ -54,7 +54,7 @@ def describe_news(findings: Findings, news: News) -> str:
         _list("Patches that can go:", can_go) or "No patch can go.",
         _list("Gates to edit:", edits) or "No gate needs an edit.",
         _list("Regressed:", regressed) or "Nothing regressed.",
-        *_closing(findings),
+        *_closing(assessment),
     )
 
 
@@ -74,12 +74,12 @@ def describe_bisection(found: Bisection) -> str:
     return printable("\n".join(lines)) + "\n"
 
 
-def _closing(findings: Findings) -> list[str]:
+def _closing(assessment: Assessment) -> list[str]:
     return [
-        _list("Notes:", [*map(escape, sentences.notes(findings.run))]),
-        _list("Errors:", [*map(escape, sentences.errors(findings.run))]),
-        _list("Needs action:", [*map(escape, sentences.actions(findings))]),
-        escape(sentences.setting(findings.run)),
+        _list("Notes:", [*map(escape, sentences.notes(assessment.run))]),
+        _list("Errors:", [*map(escape, sentences.errors(assessment.run))]),
+        _list("Needs action:", [*map(escape, sentences.actions(assessment))]),
+        escape(sentences.setting(assessment.run)),
     ]
 
 

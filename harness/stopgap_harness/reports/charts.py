@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from stopgap_harness.bench.figures import Bench, Measurement
+from stopgap_harness.records.benchmarks import Bench, Measurement
+from stopgap_harness.records.runs import STOCK, Arm, Run
 from stopgap_harness.reports import grids, speeds
-from stopgap_harness.reports.text import short
-from stopgap_harness.results import STOCK, Arm, Run
+from stopgap_harness.system.text import short
 
 
 @dataclass(frozen=True)

@@ -8,43 +8,43 @@ from typing import Any
 import msgspec
 
 from stopgap_harness.errors import worst
-from stopgap_harness.findings import Findings
-from stopgap_harness.hunt.results import Hunt
 from stopgap_harness.hunt.scripts import scenario_path, script_path
-from stopgap_harness.notes import notes_on
-from stopgap_harness.results import Run
+from stopgap_harness.judging.assessment import Assessment
+from stopgap_harness.judging.notes import notes_on
+from stopgap_harness.records.hunts import Hunt
+from stopgap_harness.records.runs import Run
 
 SCHEMA = 1
 
 
-def to_json(findings: Findings) -> str:
-    return dump(content(findings))
+def to_json(assessment: Assessment) -> str:
+    return dump(content(assessment))
 
 
-def groups_to_json(groups: Sequence[Findings], skipped: Sequence[str] = ()) -> str:
+def groups_to_json(groups: Sequence[Assessment], skipped: Sequence[str] = ()) -> str:
     """Runs under unlike conditions each keep a document of their own."""
     more = {"skipped": skipped} if skipped else {}
     if len(groups) == 1:
         return dump(content(groups[0]) | more)
-    status = int(worst(findings.exit_status for findings in groups))
+    status = int(worst(assessment.exit_status for assessment in groups))
     return dump(
         {"schema": SCHEMA, "reports": [*map(content, groups)], "exit_status": status} | more
     )
 
 
-def content(findings: Findings) -> dict[str, Any]:
-    document = {"schema": SCHEMA, **msgspec.to_builtins(findings.run)}
+def content(assessment: Assessment) -> dict[str, Any]:
+    document = {"schema": SCHEMA, **msgspec.to_builtins(assessment.run)}
     for patch in document["patches"]:
-        patch["drop_from"] = findings.drop_from[patch["id"]]
-        patch["drop_when"] = findings.drop_when(patch["id"])
+        patch["drop_from"] = assessment.drop_from[patch["id"]]
+        patch["drop_when"] = assessment.drop_when(patch["id"])
     document |= msgspec.to_builtins(
         {
-            "verdicts": [verdict for row in findings.verdicts.values() for verdict in row],
-            "actions": findings.actions,
-            "open_faults": findings.open_faults,
-            "notes": notes_on(findings.run),
-            "history": findings.history,
-            "exit_status": findings.exit_status,
+            "verdicts": [verdict for row in assessment.verdicts.values() for verdict in row],
+            "actions": assessment.actions,
+            "open_faults": assessment.open_faults,
+            "notes": notes_on(assessment.run),
+            "history": assessment.history,
+            "exit_status": assessment.exit_status,
         }
     )
     return document

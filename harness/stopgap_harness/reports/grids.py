@@ -1,12 +1,12 @@
-"""The tables of a report, as plain cells that the terminal and Markdown both draw."""
+"""The tables of a report, as plain cells that every format can draw."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from stopgap_harness.findings import Findings
+from stopgap_harness.judging.assessment import Assessment
+from stopgap_harness.records.runs import GATED, STOCK, Arm, Result, Run, Target
 from stopgap_harness.reports.sentences import moment
-from stopgap_harness.reports.text import short
-from stopgap_harness.results import GATED, STOCK, Arm, Result, Run, Target
+from stopgap_harness.system.text import short
 
 # The scenario whose reasoning tokens head a report.
 HEADLINE = "thinking-budget-order"
@@ -20,12 +20,15 @@ class Grid:
     rows: list[list[str]]
 
 
-def verdicts(findings: Findings) -> Grid:
+def verdicts(assessment: Assessment) -> Grid:
     rows = [
-        [patch, *(_SHORT.get(v.verdict, findings.reading(v)) + "*" * v.gate for v in row)]
-        for patch, row in findings.verdicts.items()
+        [
+            patch,
+            *(_SHORT.get(v.verdict, assessment.reading(v)) + ("*" if v.gate else "") for v in row),
+        ]
+        for patch, row in assessment.verdicts.items()
     ]
-    return Grid(_header(findings.run, "patch (* gate on)"), rows)
+    return Grid(_header(assessment.run, "patch (* gate on)"), rows)
 
 
 def patched_arms(run: Run, scenario: str) -> list[Arm]:
@@ -78,10 +81,10 @@ def measurements(run: Run, name: str) -> Grid:
     return _stock_and_patched(run, metric(name))
 
 
-def history(findings: Findings) -> Grid:
+def history(assessment: Assessment) -> Grid:
     rows = [
         [moment(each.started), short(", ".join(each.targets)), short("; ".join(each.changes))]
-        for each in reversed(findings.history)
+        for each in reversed(assessment.history)
     ]
     return Grid(["run", "targets", "verdicts that changed"], rows)
 

@@ -3,15 +3,15 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from stopgap_harness.hunt.results import Finding, Hunt
+from stopgap_harness.records.hunts import Finding, Hunt
 from stopgap_harness.reports.grids import Grid
-from stopgap_harness.reports.text import short
+from stopgap_harness.system.text import short
 
 _MOST_NAMES = 8
 
 
 def title(hunt: Hunt) -> str:
-    return f"Hunt on {short(hunt.target)}" + ", after apply()" * hunt.patched
+    return f"Hunt on {short(hunt.target)}" + (", after apply()" if hunt.patched else "")
 
 
 def summary(hunt: Hunt) -> list[str]:
@@ -40,11 +40,11 @@ def new_findings(hunt: Hunt) -> Grid:
     return Grid(["new finding", "oracle", "script shows it", "apply() mends it", "fault"], rows)
 
 
-def sections(hunt: Hunt) -> dict[str, list[str]]:
+def lists(hunt: Hunt) -> dict[str, list[str]]:
     return {
-        "Known": _known(hunt),
+        "Known findings": _known(hunt),
         "Refused by mlx-lm, and so not compared": _refused(hunt),
-        "Not checked": _not_checked(hunt),
+        "Not checked by the hunt": _not_checked(hunt),
     }
 
 
@@ -60,7 +60,7 @@ def _known(hunt: Hunt) -> list[str]:
             groups[finding.known].append(finding)
     return [
         f"{scenario}: {_few([each.arch for each in findings])}"
-        + "; apply() mends it" * all(each.mended for each in findings)
+        + ("; apply() mends it" if all(each.mended for each in findings) else "")
         for scenario, findings in groups.items()
     ]
 

@@ -1,21 +1,21 @@
-"""Findings as JUnit XML. A case fails where it needs action, not where a known fault shows."""
+"""Assessment as JUnit XML. A case fails where it needs action, not where a known fault shows."""
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from stopgap_harness.findings import Findings
+from stopgap_harness.judging.assessment import Assessment
+from stopgap_harness.records.runs import STOCK, Arm, Run, Target
 from stopgap_harness.reports import releases
 from stopgap_harness.reports.hunts import summary
-from stopgap_harness.reports.text import printable
-from stopgap_harness.results import STOCK, Arm, Run, Target
+from stopgap_harness.system.text import printable
 
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
-def to_junit(findings: Findings) -> bytes:
+def to_junit(assessment: Assessment) -> bytes:
     suites = Element("testsuites", name="stopgap")
-    for target in findings.run.targets:
+    for target in assessment.run.targets:
         suite = SubElement(suites, "testsuite", name=printable(target.id))
-        _add_cases(suite, findings, target)
+        _add_cases(suite, assessment, target)
         suite.set("tests", str(len(suite)))
         suite.set("time", _total_time(suite))
         for count, tag in _COUNTS.items():
@@ -32,9 +32,9 @@ def _total_time(parent: Element) -> str:
     return f"{sum(float(child.attrib['time']) for child in parent):.3f}"
 
 
-def _add_cases(suite: Element, findings: Findings, target: Target) -> None:
-    run = findings.run
-    actions = [action for action in findings.actions if action.target == target.id]
+def _add_cases(suite: Element, assessment: Assessment, target: Target) -> None:
+    run = assessment.run
+    actions = [action for action in assessment.actions if action.target == target.id]
 
     def add(group: str, name: str, state: str, detail: str, seconds: float, log: str = "") -> None:
         case = SubElement(suite, "testcase", classname=printable(f"{target.id}.{group}"))
@@ -48,11 +48,11 @@ def _add_cases(suite: Element, findings: Findings, target: Target) -> None:
             SubElement(case, "failure" if ours else str(tag), message=message).text = printable(log)
         SubElement(case, "system-out").text = printable(f"{state}: {detail}".removesuffix(": "))
 
-    for row in findings.verdicts.values():
+    for row in assessment.verdicts.values():
         for verdict in (each for each in row if each.target == target.id):
             forced = run.results_of(target, Arm("forced", verdict.patch)).values()
             seconds = sum(result.seconds for result in forced)
-            add("patch", verdict.patch, findings.reading(verdict), verdict.reason, seconds)
+            add("patch", verdict.patch, assessment.reading(verdict), verdict.reason, seconds)
     for id, result in run.results_of(target, STOCK).items():
         add("scenario", id, result.outcome, result.detail, result.seconds, result.log)
     for timed in (each for each in run.throughput_comparisons if each.target == target.id):

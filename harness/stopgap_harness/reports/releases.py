@@ -1,10 +1,10 @@
 """A row for each target: its mlx, its reasoning tokens and its throughput."""
 
-from stopgap_harness.bench.figures import RUN_CONFIDENCE
+from stopgap_harness.records.intervals import RUN_CONFIDENCE
+from stopgap_harness.records.runs import Run, Target
 from stopgap_harness.reports import grids, speeds
 from stopgap_harness.reports.grids import HEADLINE, Grid
-from stopgap_harness.reports.text import short
-from stopgap_harness.results import Run, Target
+from stopgap_harness.system.text import short
 
 
 def table(run: Run) -> Grid:

@@ -1,15 +1,15 @@
-"""Findings in plain words."""
+"""Assessment in plain words."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import TypeVar
 
-from stopgap_harness.findings import NOT_AFFECTED, Findings
-from stopgap_harness.notes import is_unproven, notes_on
-from stopgap_harness.reports.text import short
-from stopgap_harness.results import STOCK, Arm, Run, Target
-from stopgap_harness.verdicts import Verdict
+from stopgap_harness.judging.assessment import NOT_AFFECTED, Assessment
+from stopgap_harness.judging.notes import is_unproven, notes_on
+from stopgap_harness.judging.verdicts import Verdict
+from stopgap_harness.records.runs import STOCK, Arm, Run, Target
+from stopgap_harness.system.text import short
 
 Key = TypeVar("Key")
 
@@ -40,7 +40,7 @@ def setting(run: Run) -> str:
 
 
 def _origin(target: Target) -> str:
-    changes = ", with uncommitted changes" * target.uncommitted
+    changes = ", with uncommitted changes" if target.uncommitted else ""
     return f"{target.requested or target.id} was commit {target.commit}{changes}."
 
 
@@ -48,22 +48,24 @@ def moment(started: str) -> str:
     return f"{started[:19].replace('T', ' ')} UTC"
 
 
-def advice(findings: Findings, patch: str) -> str:
+def advice(assessment: Assessment, patch: str) -> str:
     """One sentence that answers "can I drop this patch?"."""
-    verdicts = findings.verdicts[patch]
+    verdicts = assessment.verdicts[patch]
 
-    (package,) = (each.package for each in findings.run.patches if each.id == patch)
-    targets = {target.id: target for target in findings.run.targets}
+    (package,) = (each.package for each in assessment.run.patches if each.id == patch)
+    targets = {target.id: target for target in assessment.run.targets}
 
     def label(target: str) -> str:
         version = targets[target].version_of(package)
         return target if package == "mlx-lm" else f"{target} (with {package} {version})"
 
     def on(name: str) -> str:
-        return _listed([label(each.target) for each in verdicts if findings.reading(each) == name])
+        return _listed(
+            [label(each.target) for each in verdicts if assessment.reading(each) == name]
+        )
 
     clauses = [f"{name} on {on(name)}" for name in ("needed", "ineffective", "harmful") if on(name)]
-    if release := findings.drop_from[patch]:
+    if release := assessment.drop_from[patch]:
         version = targets[release].version_of(package)
         needs = release if package == "mlx-lm" else f"{package} {version}"
         clauses.append(f"drop it once you require {needs}")
@@ -73,8 +75,9 @@ def advice(findings: Findings, patch: str) -> str:
     elif verdicts[-1].verdict == "needed":
         clauses.append("keep it")
     elif on("droppable"):
-        doubt = ", but none of its scenarios was seen to fail" * is_unproven(findings.run, patch)
-        clauses.append(f"not needed on {on('droppable')}{doubt}")
+        clauses.append(f"not needed on {on('droppable')}")
+        if is_unproven(assessment.run, patch):
+            clauses[-1] += ", but none of its scenarios was seen to fail"
     elif on(NOT_AFFECTED):
         clauses.append(f"not affected on {on(NOT_AFFECTED)}, as the fault came later")
     if on("feature"):
@@ -84,14 +87,9 @@ def advice(findings: Findings, patch: str) -> str:
     return f"{patch}: {'; '.join(clauses)}."
 
 
-def actions(findings: Findings) -> list[str]:
-    groups = _grouped((action.message, action.target) for action in findings.actions)
+def actions(assessment: Assessment) -> list[str]:
+    groups = _grouped((action.message, action.target) for action in assessment.actions)
     return [f"On {_listed(targets)}: {message}." for message, targets in groups.items()]
-
-
-def open_faults(findings: Findings) -> list[str]:
-    groups = _grouped((fault.scenario, fault.target) for fault in findings.open_faults)
-    return [f"{id} on {stretches(findings.run, targets)}" for id, targets in groups.items()]
 
 
 def stretches(run: Run, ids: Sequence[str]) -> str:

@@ -1,9 +1,9 @@
 """The figures of a benchmark run, as tables and sentences."""
 
-from stopgap_harness.bench.figures import Bench, Comparison, Measurement
-from stopgap_harness.bench.ratios import CONFIDENCE
+from stopgap_harness.records.benchmarks import Bench, Comparison, Measurement
+from stopgap_harness.records.intervals import CONFIDENCE
 from stopgap_harness.reports.grids import Grid
-from stopgap_harness.reports.text import short
+from stopgap_harness.system.text import short
 
 TITLES = {
     "decode_tokens_per_s": "decode tokens/s",

@@ -9,16 +9,16 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
 
-from stopgap_harness.bench.figures import Throughput, ThroughputComparison
 from stopgap_harness.errors import UsageError
 from stopgap_harness.files import write_whole
-from stopgap_harness.findings import Findings
 from stopgap_harness.hunt.scripts import write_files
+from stopgap_harness.judging.assessment import Assessment
+from stopgap_harness.records.benchmarks import Throughput, ThroughputComparison
+from stopgap_harness.records.runs import PatchInfo, Result, Run, ScenarioInfo
 from stopgap_harness.reports.document import from_json, to_json
 from stopgap_harness.reports.junit import to_junit
 from stopgap_harness.reports.markdown import to_markdown
 from stopgap_harness.reports.sentences import conditions
-from stopgap_harness.results import PatchInfo, Result, Run, ScenarioInfo
 
 DEFAULT_FOLDER = Path("reports", "runs")
 
@@ -35,18 +35,20 @@ def check_writable(folder: Path) -> None:
         raise UsageError(f"cannot write reports to {folder}: {error.strerror}") from error
 
 
-def save(findings: Findings, folder: Path) -> Path:
+def save(assessment: Assessment, folder: Path) -> Path:
     """Write every form under a new name, and return the Markdown file."""
     from stopgap_harness.reports.page import to_html  # Late: Jinja2 is slow to import.
 
     name = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}"
     # The JSON first: the others can be made again from it.
-    write_whole(folder / f"{name}.json", to_json(findings).encode())
+    write_whole(folder / f"{name}.json", to_json(assessment).encode())
     for suffix, render in (("md", to_markdown), ("html", to_html)):
-        write_whole(folder / f"{name}.{suffix}", render(findings).encode(errors="backslashreplace"))
-    write_whole(folder / f"{name}.xml", to_junit(findings))
+        write_whole(
+            folder / f"{name}.{suffix}", render(assessment).encode(errors="backslashreplace")
+        )
+    write_whole(folder / f"{name}.xml", to_junit(assessment))
     report = folder / f"{name}.md"
-    for number, hunt in enumerate(findings.run.hunts):
+    for number, hunt in enumerate(assessment.run.hunts):
         if hunt.findings:
             write_files(hunt.findings, hunt.origin, findings_folder(report, number))
     return report
@@ -115,7 +117,7 @@ def by_conditions(runs: Sequence[Run]) -> list[list[Run]]:
 
 
 def agreeing(runs: Sequence[Run], skip: Callable[[str], None]) -> list[Run]:
-    """Leave out each run that declares a patch or a scenario otherwise than a newer one."""
+    """Leave out each run in which a patch or a scenario differs from that of a newer run."""
     declared: dict[tuple[type, str], object] = {}
     kept: list[Run] = []
     covered: set[str] = set()

@@ -1,4 +1,4 @@
-"""Findings and the catalog on standard output."""
+"""Assessment and the catalog on standard output."""
 
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from rich.console import Console
 from rich.text import Text
 
-from stopgap_harness.cache import Entry
-from stopgap_harness.catalog import Catalog
 from stopgap_harness.files import cache_folder
-from stopgap_harness.findings import Findings
-from stopgap_harness.reports import answers, grids, hunts, releases, sentences, speeds
+from stopgap_harness.judging.assessment import Assessment
+from stopgap_harness.project.catalog import Catalog
+from stopgap_harness.reports import answers, grids, sentences
 from stopgap_harness.reports.grids import Grid
-from stopgap_harness.reports.text import printable
+from stopgap_harness.reports.sections import sections_of
+from stopgap_harness.running.cache import Entry
+from stopgap_harness.system.text import printable
 
 _GAP = "  "
 # With more patches than this, a row and a sentence for each would fill the screen.
@@ -27,36 +28,22 @@ _STYLES = {
 }
 
 
-def show_findings(findings: Findings, on_one_screen: bool = False) -> None:
-    console, run = Console(soft_wrap=True), findings.run
+def show_assessment(assessment: Assessment, on_one_screen: bool = False) -> None:
+    console, run = Console(soft_wrap=True), assessment.run
     if is_brief := on_one_screen and len(run.patches) > _FEW_PATCHES:
-        _show_grid(console, answers.can_go(findings))
-        _show_paragraphs(console, answers.cannot_go(findings))
+        _show_grid(console, answers.can_go(assessment))
+        _show_paragraphs(console, answers.cannot_go(assessment))
     else:
-        _show_grid(console, grids.verdicts(findings))
+        _show_grid(console, grids.verdicts(assessment))
     spelled_out = [patch.id for patch in run.patches if patch.install or not is_brief]
-    _show_lines(console, "", [sentences.advice(findings, patch) for patch in spelled_out])
-    _show_grid(console, releases.table(run))
-    _show_paragraphs(console, [" ".join(releases.legend(run))], apart=False)
-    if not findings.verdicts:
-        _show_grid(console, grids.outcomes(run))
-    _show_grid(console, grids.conformance(run))
-    if run.bench:
-        for grid in [*speeds.figures(run.bench), *speeds.ratios(run.bench)]:
-            _show_grid(console, grid)
-        _show_lines(console, "", speeds.remarks(run.bench))
-    for hunt in run.hunts:
-        _show_lines(console, hunts.title(hunt), hunts.summary(hunt))
-        _show_grid(console, hunts.new_findings(hunt))
-        for title, lines in hunts.sections(hunt).items():
-            _show_lines(console, title, lines)
-    _show_grid(console, grids.history(findings))
-    _show_lines(console, "Not applicable", sentences.left_out(run))
-    _show_lines(console, "What your patches changed", sentences.changes(run))
-    _show_lines(console, "Notes", sentences.notes(run))
-    _show_lines(console, "Open faults that no patch covers", sentences.open_faults(findings))
-    _show_lines(console, "Errors (any logs are in the report)", sentences.errors(run))
-    _show_lines(console, "Needs action", sentences.actions(findings))
+    _show_lines(console, "", [sentences.advice(assessment, patch) for patch in spelled_out])
+    sections = [each for each in sections_of(assessment) if each.has_text]
+    urgent = [each for each in reversed(sections) if each.weight == "urgent"]
+    for section in [*(each for each in sections if each.weight == "normal"), *urgent]:
+        _show_lines(console, section.title, [item.text for item in section.items])
+        for table in section.tables:
+            _show_grid(console, table)
+        _show_paragraphs(console, [section.caption], apart=False)
     _show_lines(console, "", [sentences.setting(run)])
     if is_brief:
         console.print("Every verdict, by release, is in the report and in `stopgap report`.")
@@ -85,7 +72,9 @@ def show_catalog(catalog: Catalog, releases: Sequence[str]) -> None:
 
 def show_cache(entries: Sequence[Entry], were_removed: bool) -> None:
     console = Console(soft_wrap=True)
-    rows = [[f"{e.kind}/{e.name}", f"{e.megabytes:.0f}", "yes" * e.in_use] for e in entries]
+    rows = [
+        [f"{e.kind}/{e.name}", f"{e.megabytes:.0f}", "yes" if e.in_use else ""] for e in entries
+    ]
     _show_grid(console, Grid(["removed" if were_removed else "cached", "MB", "pinned"], rows))
     total = f"{sum(entry.megabytes for entry in entries):.0f} MB, some of it shared with uv's cache"
     place = f"{'Removed from' if were_removed else 'In'} {cache_folder('')}: {total}."
@@ -99,7 +88,7 @@ def _show_lines(console: Console, title: str, lines: Sequence[str]) -> None:
     if title:
         console.print(Text(title, style="bold"))
     for line in lines:
-        console.print(Text(_GAP * bool(title) + printable(line)))
+        console.print(Text((_GAP if title else "") + printable(line)))
 
 
 def _show_paragraphs(console: Console, paragraphs: Sequence[str], apart: bool = True) -> None:
@@ -107,7 +96,7 @@ def _show_paragraphs(console: Console, paragraphs: Sequence[str], apart: bool = 
         width = min(console.width, _PARAGRAPH_WIDTH)
         # An id must stay whole, to be searched for and copied.
         lines = textwrap.wrap(paragraph, width, break_long_words=False, break_on_hyphens=False)
-        console.print(Text(printable("\n" * apart + "\n".join(lines))))
+        console.print(Text(printable("\n".join(["", *lines] if apart else lines))))
 
 
 def _show_grid(console: Console, grid: Grid) -> None:
@@ -140,3 +129,6 @@ def _column_groups(widths: Sequence[int], limit: int | None) -> Iterator[list[in
             group = [0]
         group.append(column)
     yield group
+
+
+show_findings = show_assessment  # Its earlier name.

@@ -40,7 +40,7 @@ def companions_for(declared: Sequence[str], extra: Sequence[str]) -> Locked:
     for release in sorted(PINNED, key=Version, reverse=True):
         if not _unmet(locks.nearest_lock(release), wanted):
             return Environment(release)
-    # Named by what differs alone, so that commits share it, unless that leaves something out.
+    # Commits with the same unmet requirements share an environment, if it meets their others too.
     shared = Companions(tuple(sorted(_unmet(_newest_lock(), wanted))))
     if shared.is_ready and _unmet((shared.folder / "requirements.txt").read_text(), wanted, False):
         return Companions(tuple(sorted(wanted)))

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from mlx_stopgap._catalog import PATCHES
-from stopgap_harness.devices import platform_name
+from mlx_stopgap._core.catalog import PATCHES
 from stopgap_harness.files import cache_folder, write_whole
-from stopgap_harness.processes import capture
-from stopgap_harness.results import Target
+from stopgap_harness.records.runs import Target
+from stopgap_harness.system.machine import platform_name
+from stopgap_harness.system.processes import capture
 from stopgap_harness.targets import locks, sources
 from stopgap_harness.targets.uv import run_uv
-from stopgap_harness.worker.protocol import Setup
+from stopgap_harness.wire.jobs import Setup
 
 _WRITE_BYTECODE = "import pytest, openai.resources.chat, hypothesis, mlx_lm.server"
 

@@ -13,10 +13,10 @@ from urllib.parse import unquote, urlsplit
 from filelock import FileLock
 from packaging.version import InvalidVersion, Version
 
-from stopgap_harness.credentials import without_credentials
 from stopgap_harness.errors import NoAnswer, UsageError
 from stopgap_harness.files import cache_folder, typed_path
-from stopgap_harness.processes import capture
+from stopgap_harness.system.credentials import without_credentials
+from stopgap_harness.system.processes import capture
 
 UPSTREAM = "https://github.com/ml-explore/mlx-lm"
 
@@ -126,7 +126,7 @@ class Repository:
             self.folder.mkdir(exist_ok=True)
             self._read("init", "--bare", "--quiet")
             self._read("symbolic-ref", "HEAD", "refs/default")
-            for stale in self.folder.rglob("*.lock"):  # Of a fetch that was interrupted.
+            for stale in self.folder.rglob("*.lock"):  # Left by an interrupted fetch.
                 stale.unlink()
             # The URL is given each time and stored nowhere, as it may hold credentials.
             options = ("--quiet", "--prune", "--no-tags", "--no-write-fetch-head")
@@ -169,6 +169,6 @@ def _public_name(url: str) -> str:
     try:
         parts = urlsplit(url)
         _ = parts.port
-    except ValueError:  # It is not repeated: a password that holds a slash ends up here.
+    except ValueError:  # The URL is not shown: a password with a slash in it ends up here.
         raise UsageError("the repository's URL has a wrong host or port") from None
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"

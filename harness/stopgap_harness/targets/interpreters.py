@@ -9,15 +9,15 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from stopgap_harness.credentials import harmless_variables
-from stopgap_harness.devices import platform_name
 from stopgap_harness.errors import UsageError
 from stopgap_harness.files import cache_folder, write_whole
-from stopgap_harness.results import Target
+from stopgap_harness.records.runs import Target
+from stopgap_harness.system.credentials import harmless_variables
+from stopgap_harness.system.machine import platform_name
 from stopgap_harness.targets import declared, locks
 from stopgap_harness.targets.environments import Testable, folder_for
 from stopgap_harness.targets.uv import run_uv
-from stopgap_harness.worker.protocol import Setup
+from stopgap_harness.wire.jobs import Setup
 
 _INQUIRY = """
 import importlib.util, json, sys, sysconfig
@@ -49,7 +49,9 @@ class Interpreter(Testable):
         except (IndexError, OSError, ValueError, subprocess.SubprocessError):
             raise UsageError(f"{path} does not run as a Python interpreter") from None
         if version < [3, 11]:
-            raise UsageError(f"{path} is Python {version[0]}.{version[1]}, and 3.11 is the least")
+            raise UsageError(
+                f"{path} is Python {version[0]}.{version[1]}, and 3.11 or newer is needed"
+            )
         if not origin:
             raise UsageError(f"{path} has no mlx-lm")
         return cls(path, abi, Path(origin).parents[1])

@@ -1,15 +1,14 @@
 """Names of mlx-lm releases."""
 
 import re
-import tomllib
-from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
+from mlx_stopgap._core.releases import TESTED
 from stopgap_harness.errors import UsageError
 
 # mlx-lm release -> mlx release
-PINNED: dict[str, str] = tomllib.loads(Path(__file__).with_name("pinned.toml").read_text())
+PINNED: dict[str, str] = {release: tested.mlx for release, tested in TESTED.items()}
 
 # They run when named, and a report says why they were withdrawn.
 YANKED = {"0.31.0": "in a batch, a request could go on from another's prompt cache"}

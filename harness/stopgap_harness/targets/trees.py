@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from stopgap_harness.devices import platform_name
 from stopgap_harness.errors import UsageError
-from stopgap_harness.results import Target, TargetKind
+from stopgap_harness.records.runs import Target, TargetKind
+from stopgap_harness.system.machine import platform_name
 from stopgap_harness.targets import declared, sources
 from stopgap_harness.targets.companions import companions_for
 from stopgap_harness.targets.environments import Locked, Testable
 from stopgap_harness.targets.git import UPSTREAM, Repository
-from stopgap_harness.worker.protocol import Setup
+from stopgap_harness.wire.jobs import Setup
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from stopgap_harness.credentials import without_credentials
 from stopgap_harness.errors import NoAnswer
-from stopgap_harness.processes import capture
+from stopgap_harness.system.credentials import without_credentials
+from stopgap_harness.system.processes import capture
 
 _UV = find_uv_bin()  # Once, here: the first call is not safe among threads.
 

@@ -1,14 +1,13 @@
 """Finds the release or commit at which a scenario's outcome on stock changed."""
 
 import asyncio
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from stopgap_harness.errors import NoAnswer, StopgapError, UsageError
-from stopgap_harness.results import STOCK, Outcome
-from stopgap_harness.rig import Rig
-from stopgap_harness.runner import build_environments, with_weights
+from stopgap_harness.records.runs import STOCK, Outcome
+from stopgap_harness.running.arms import run_arm
+from stopgap_harness.running.pool import Pool
 from stopgap_harness.targets import declared
 from stopgap_harness.targets.companions import companions_for
 from stopgap_harness.targets.trees import Tree
@@ -37,16 +36,15 @@ class Bisection:
     mlx: str | None
 
 
-def bisect(history: History, rig: Rig, extra_requirements: Sequence[str]) -> Bisection:
-    tester = _Tester(history, rig, _newest_with_shared_companions(history, rig, extra_requirements))
-    with_weights(rig, [tester.template])
+def bisect(history: History, pool: Pool) -> Bisection:
+    tester = _Tester(history, pool, _newest_with_shared_companions(history, pool))
     return asyncio.run(_search(history, tester))
 
 
 @dataclass
 class _Tester:
     history: History
-    rig: Rig
+    pool: Pool
     template: Tree
     steps: dict[str, Step] = field(default_factory=dict)
     mlx: str | None = None
@@ -58,17 +56,16 @@ class _Tester:
         except StopgapError as error:
             outcome, detail = "error", str(error)
         else:
-            runner = self.rig.runner(tree)
-            (result,) = await self.rig.run(runner, STOCK, self.rig.plan.selection.scenarios)
+            (result,) = await run_arm(self.pool, tree, STOCK, self.pool.plan.selection.scenarios)
             outcome, detail = result.outcome, result.detail
-            self.mlx = runner.facts.get("mlx", self.mlx)
-        self.rig.progress.note(f"{point}: {outcome.replace('_', ' ')}")
+            self.mlx = self.pool.describe(tree).mlx or self.mlx
+        self.pool.progress.note(f"{point}: {outcome.replace('_', ' ')}")
         self.steps[point] = Step(point, outcome, detail, self.history.subject(point))
         return self.steps[point]
 
 
 async def _search(history: History, tester: _Tester) -> Bisection:
-    scenario = tester.rig.plan.selection.scenarios[0].id
+    scenario = tester.pool.plan.selection.scenarios[0].id
     old, new = await asyncio.gather(tester.test(history.old), tester.test(history.new))
     _check_ends(scenario, old, new)
     like_old, like_new = [history.old], history.new
@@ -88,7 +85,7 @@ async def _search(history: History, tester: _Tester) -> Bisection:
         subject=first and history.subject(first),
         first_release=history.first_release_with(like_new),
         steps=[old, new, *(step for step in tester.steps.values() if step not in (old, new))],
-        device=tester.rig.plan.device,
+        device=tester.pool.plan.device,
         mlx=tester.mlx,
     )
 
@@ -102,12 +99,12 @@ def _check_ends(scenario: str, old: Step, new: Step) -> None:
         raise UsageError(f"{scenario} {state} at both ends, on the same companion packages")
 
 
-def _newest_with_shared_companions(history: History, rig: Rig, extra: Sequence[str]) -> Tree:
+def _newest_with_shared_companions(history: History, pool: Pool) -> Tree:
     """One environment for every step: what both ends require if that can be had, else NEW's."""
     old, new = (declared.requirements(history.source(end)) for end in (history.old, history.new))
     for wanted in (old + new, new):
-        companions = companions_for(wanted, extra)
+        companions = companions_for(wanted, pool.plan.names.requirements)
         tree = Tree(history.new, "commit", history.source(history.new), companions)
-        if not (unbuilt := build_environments([tree], rig.progress)):
+        if not (unbuilt := pool.prepare([tree])):
             return tree
     raise NoAnswer(unbuilt[tree.id])

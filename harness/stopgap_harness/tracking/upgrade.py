@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from stopgap_harness.findings import Findings
-from stopgap_harness.notes import is_unproven
-from stopgap_harness.results import STOCK, PatchInfo, Run, Target
-from stopgap_harness.verdicts import Verdict
+from stopgap_harness.judging.assessment import Assessment
+from stopgap_harness.judging.notes import is_unproven
+from stopgap_harness.judging.verdicts import Verdict
+from stopgap_harness.records.runs import STOCK, PatchInfo, Run, Target
 
 
 @dataclass(frozen=True)
@@ -18,11 +18,11 @@ class Upgrade:
     unsettled: dict[str, str]
 
 
-def compare(findings: Findings, old: Target, new: Target) -> Upgrade:
-    run = findings.run
+def compare(assessment: Assessment, old: Target, new: Target) -> Upgrade:
+    run = assessment.run
     upgrade = Upgrade([], [], [], newly_violated(run, old, new), {})
     for patch in run.patches:
-        before, after = (findings.verdict(patch.id, target) for target in (old, new))
+        before, after = (assessment.verdict(patch.id, target) for target in (old, new))
         is_carried = before.gate or before.verdict == "needed"
         if can_go(run, patch, old, new, after):
             if is_carried:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from stopgap_harness.findings import Findings
-from stopgap_harness.notes import is_unproven
-from stopgap_harness.results import PatchInfo
+from stopgap_harness.judging.assessment import Assessment
+from stopgap_harness.judging.notes import is_unproven
+from stopgap_harness.records.runs import PatchInfo
 from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.tracking.upgrade import newly_violated
 
@@ -29,17 +29,17 @@ class News:
     regressed: dict[str, list[str]]  # Each scenario, with the releases that violate it.
 
 
-def news_in(findings: Findings) -> News:
+def news_in(assessment: Assessment) -> News:
     """Takes a run of the newest pinned release and all later ones."""
-    run = findings.run
+    run = assessment.run
     pinned, *later = run.targets_by_release()
     news = News([target.id for target in later], {}, [], {})
     for patch in run.patches:
-        if requirement := findings.drop_when(patch.id):
+        if requirement := assessment.drop_when(patch.id):
             news.can_go[patch.id] = requirement
         if patch.feature or is_unproven(run, patch.id):
             continue
-        if (gate := _right_gate(findings, patch)) != patch.affects:
+        if (gate := _right_gate(assessment, patch)) != patch.affects:
             news.gate_edits.append(GateEdit(patch.id, patch.package, patch.affects, gate))
     for target in later:
         for scenario in newly_violated(run, pinned, target):
@@ -47,11 +47,11 @@ def news_in(findings: Findings) -> News:
     return news
 
 
-def _right_gate(findings: Findings, patch: PatchInfo) -> str:
+def _right_gate(assessment: Assessment, patch: PatchInfo) -> str:
     earlier = {"mlx-lm": list(PINNED), "mlx": list(PINNED.values())}.get(patch.package, [])
     is_wanted = {version: version in SpecifierSet(patch.affects) for version in earlier}
-    for target in findings.run.targets_by_release():
-        verdict = findings.verdict(patch.id, target).verdict
+    for target in assessment.run.targets_by_release():
+        verdict = assessment.verdict(patch.id, target).verdict
         version = target.version_of(patch.package)
         if version and verdict in ("needed", "droppable", "harmful", "ineffective"):
             is_wanted[version] = verdict == "needed"

@@ -1,1 +1,1 @@
-"""The process that runs one arm inside a target, and the messages that it exchanges."""
+"""The process that runs scenarios, a hunt or a benchmark inside a target."""

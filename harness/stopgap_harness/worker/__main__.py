@@ -10,14 +10,14 @@ from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from stopgap_harness.bench.settings import RESULTS
-from stopgap_harness.server_settings import ServerSettings
+from stopgap_harness.wire.events import Events
+from stopgap_harness.wire.jobs import BENCHMARK_RESULTS, Job
+from stopgap_harness.wire.settings import ServerSettings
 from stopgap_harness.worker import own_patches
 from stopgap_harness.worker.attributes import Watch
 from stopgap_harness.worker.cores import stay_on_one_core
 from stopgap_harness.worker.device import use_device
 from stopgap_harness.worker.guard import Guard
-from stopgap_harness.worker.protocol import Events, Job
 
 
 def main() -> None:
@@ -40,7 +40,7 @@ def main() -> None:
     if job.hunt is None:
         _run_scenarios(job, events, folder, guard)
     else:
-        from stopgap_harness.hunt.tasks import perform
+        from stopgap_harness.worker.hunt_tasks import perform
 
         perform(job.hunt, events)
     events.send(done=True)
@@ -72,7 +72,7 @@ def _facts(job: Job) -> dict[str, object]:
 
 
 def _set_up_arm(job: Job, events: Events) -> None:
-    """Patch this process, and leave word for the servers that it starts."""
+    """Patch this process, and set the variable by which its servers patch themselves."""
     has_ours = job.arm != "stock" and job.patch not in job.installers
     installers = list(job.installers.values())
     settings = ServerSettings(None, None, has_ours, job.device, installers, job.pythonpath)
@@ -92,7 +92,7 @@ def _set_up_arm(job: Job, events: Events) -> None:
 
 def _apply_ours(job: Job, events: Events) -> None:
     import mlx_stopgap
-    from mlx_stopgap._runtime import gates_on
+    from mlx_stopgap._core.runtime import gates_on
 
     if job.patch is None:
         mlx_stopgap.apply()
@@ -119,8 +119,8 @@ def _run_scenarios(job: Job, events: Events, folder: Path, guard: Guard) -> None
         *("--continue-on-collection-errors", "--no-header", "--no-summary", "-qq"),
     ]
     if job.is_benchmark:
-        benchmarks = Path(__file__).parents[1] / "bench" / "test_throughput.py"
-        options += ["-p", "pytest_benchmark.plugin", f"--benchmark-json={RESULTS}"]
+        benchmarks = Path(__file__).with_name("benchmarks.py")
+        options += ["-p", "pytest_benchmark.plugin", f"--benchmark-json={BENCHMARK_RESULTS}"]
         pytest.main([*options, str(benchmarks)], plugins=[plugin, FailureReporter(events)])
     else:
         pytest.main(

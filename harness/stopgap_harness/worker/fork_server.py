@@ -23,16 +23,21 @@ _PRELOADED = (
     "numpy",
     "jinja2",
     "pytest",
+    "pdb",
+    "unittest",
+    "xml.etree.ElementTree",
     "http.server",
-    "openai.resources.chat",
-    "openai.resources.completions",
+    "transformers.models.llama.configuration_llama",
 )
+_HTTP_CLIENT = ("openai.resources.chat.chat", "openai.resources.completions")
 
 
 def main() -> None:
     listener = socket.socket(fileno=int(sys.argv[1]))
-    _preload()
+    gc.disable()  # Imports leave little garbage, and searching for it takes a fifth of their time.
+    _preload(_PRELOADED + _HTTP_CLIENT if "--with-client" in sys.argv else _PRELOADED)
     gc.freeze()  # Or each child's first collection would copy most of our memory.
+    gc.enable()
     connection = _fork_for_next(listener)
     _, (output,), _, _ = socket.recv_fds(connection, 1, 1)
     request = json.loads(connection.makefile().readline())
@@ -42,9 +47,9 @@ def main() -> None:
     _become(request, connection, output)
 
 
-def _preload() -> None:
+def _preload(names: tuple[str, ...]) -> None:
     with suppress(Exception):  # The child that needs it will meet the same error, and report it.
-        for name in _PRELOADED:
+        for name in names:
             importlib.import_module(name)
         transformers = importlib.import_module("transformers")
         _ = transformers.AutoTokenizer, transformers.PreTrainedTokenizerFast
@@ -82,7 +87,7 @@ def _look_after(child: int, connection: socket.socket, whole_group: bool) -> NoR
             end()
 
     threading.Thread(target=end_on_hang_up, daemon=True).start()
-    os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)  # Unreaped, its id cannot be reused.
+    os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)  # Until it is reaped, its id is ours.
     with reaping, suppress(OSError):
         end()
         connection.sendall(b"%d" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))

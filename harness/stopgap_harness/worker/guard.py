@@ -1,4 +1,4 @@
-"""Other code's results under a target's name could let a needed patch go."""
+"""Checks that a worker runs the target's own, unpatched mlx-lm. Otherwise a verdict could lie."""
 
 import importlib.util
 import sys
@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
+from stopgap_harness.wire.jobs import Setup
 from stopgap_harness.worker.attributes import Watch
-from stopgap_harness.worker.protocol import Setup
 
 
 @dataclass

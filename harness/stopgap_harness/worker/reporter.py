@@ -9,8 +9,9 @@ import pytest
 
 from stopgap_harness.kit.checks import ControlFailed, NotApplicable, Record, Violation, tally
 from stopgap_harness.kit.plugin import RECORD
+from stopgap_harness.wire.events import Events, log_file
+from stopgap_harness.wire.jobs import Job
 from stopgap_harness.worker.memory import peak_megabytes
-from stopgap_harness.worker.protocol import Events, Job, log_file
 
 
 class Reporter:

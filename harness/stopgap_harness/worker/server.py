@@ -7,7 +7,7 @@ import socket
 import sys
 import traceback
 
-from stopgap_harness.server_settings import ServerSettings
+from stopgap_harness.wire.settings import ServerSettings
 from stopgap_harness.worker import own_patches
 from stopgap_harness.worker.device import use_device
 

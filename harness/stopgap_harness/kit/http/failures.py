@@ -2,11 +2,11 @@
 
 import os
 
-from stopgap_harness.server_settings import API_KEY
+from stopgap_harness.wire.settings import API_KEY
 
 
 def excerpt(text: str, length: int) -> str:
-    """The start of what a server sent. The key goes first: half of one would not be found."""
+    """The start of what a server sent. The API key is hidden first: cutting could split it."""
     if key := os.environ.get(API_KEY):
         text = text.replace(key, "[key]")
     return " ".join(text.split())[:length]

@@ -11,15 +11,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from stopgap_harness.kit.http.failures import ServerDown
-from stopgap_harness.server_settings import ServerSettings
-from stopgap_harness.worker import forked
-from stopgap_harness.worker.forked import Forked
+from stopgap_harness.wire import forking
+from stopgap_harness.wire.forking import Forked
+from stopgap_harness.wire.settings import ServerSettings
 
 _LAUNCHER = "stopgap_harness.worker.server"
 _LISTENING = "Starting httpd at"
 _PORT_TAKEN = "Address already in use"
-# The HTTP side lives on after this, and only the log tells. Up to 0.31.3 it is Python's own line.
 _LOG_RECORD = re.compile(r"127\.0\.0\.1 - - \[|\d{4}-\d\d-\d\d \d\d:\d\d:\d\d,\d+ - ")
+# The HTTP side outlives the generation thread, so only the log shows that it died.
 _DEATH_NOTICES = ("generation thread died:", "(_generate):")
 
 
@@ -49,7 +49,7 @@ class ServerProcess:
     def start(
         cls, model: Path, settings: ServerSettings, options: Sequence[str] = ()
     ) -> "ServerProcess":
-        """Wait for its own word that it listens: what answers on the port may be another arm's."""
+        """Wait until its log says that it listens. Another server could have taken the port."""
         while True:
             server = cls(model, settings, options)
             try:
@@ -112,7 +112,7 @@ def _launch(
 ) -> subprocess.Popen[bytes] | Forked:
     variables = os.environ | settings.to_environment()
     variables |= {"HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1", "NO_COLOR": "1"}
-    if fork_server := os.environ.get(forked.VARIABLE):
+    if fork_server := os.environ.get(forking.VARIABLE):
         # A compiler that the server has started must finish its kernel, which others may load.
         return Forked(
             Path(fork_server),

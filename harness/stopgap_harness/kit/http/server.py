@@ -23,16 +23,16 @@ from stopgap_harness.kit.http.failures import (
 )
 from stopgap_harness.kit.http.process import ServerProcess
 from stopgap_harness.served_model.script import Cue
-from stopgap_harness.server_settings import API_KEY, ServerSettings
+from stopgap_harness.wire.settings import API_KEY, ServerSettings
 
 Value = TypeVar("Value")
 
-# The log tells at once when our own server dies, so silence there is only ever a slow machine.
+# Seconds to wait for a reply. Our own server's death shows in its log, so it can be given longer.
 _OWN_PATIENCE = 60
 _URL_PATIENCE = 10
 # mlx-lm's server listens with a backlog of 5.
 _AT_ONCE = 4
-# These say nothing of the request, nor that the server is down.
+# Statuses that mean neither a wrong request nor a dead server.
 _TURNED_AWAY = (401, 403, 429)
 
 

@@ -1,0 +1,68 @@
+"""A benchmark run: a stock and a patched worker for each target, taking turns."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from stopgap_harness.bench.summary import Samples, summarise
+from stopgap_harness.bench.timing import Contender, time_in_turns
+from stopgap_harness.errors import NoAnswer
+from stopgap_harness.records.benchmarks import Side
+from stopgap_harness.records.runs import GATED, STOCK, Run, Target
+from stopgap_harness.running.pool import Pool
+from stopgap_harness.targets import declared
+from stopgap_harness.targets.companions import companions_for
+from stopgap_harness.targets.environments import Testable
+from stopgap_harness.targets.interpreters import Interpreter
+from stopgap_harness.targets.trees import Tree
+from stopgap_harness.wire.settings import BenchSettings
+
+
+async def benchmark(
+    pool: Pool, targets: Sequence[Testable], settings: BenchSettings
+) -> tuple[Run, dict[str, bytes]]:
+    """Also returns pytest-benchmark's own JSON, by side."""
+    described = _numbered([*map(pool.describe, targets)])
+    contenders = {}
+    for target, testable in zip(described, _on_common_packages(pool, targets), strict=True):
+        admitted = [each for each in pool.plan.project.catalog.patches if each.admits(target)]
+        own = {patch.id: patch.install for patch in admitted if patch.install}
+        contenders[Side(target.id, "stock")] = Contender(testable, STOCK, {})
+        contenders[Side(target.id, "patched")] = Contender(testable, GATED, own)
+
+    def on_case(variant: str, batch: int) -> None:
+        pool.progress.note(f"timing {variant} at batch {batch}")
+
+    timings = await time_in_turns(pool, list(contenders.values()), settings, on_case)
+    samples: dict[Side, Samples] = {}
+    documents: dict[str, bytes] = {}
+    for (side, contender), timing in zip(contenders.items(), timings, strict=True):
+        mlx = pool.describe(contender.target).mlx
+        samples[replace(side, mlx=mlx, error=timing.error)] = timing.samples
+        documents |= {str(side): timing.document} if timing.document else {}
+    run = pool.new_run(_numbered([*map(pool.describe, targets)]))
+    return replace(run, bench=summarise(settings, samples)), documents
+
+
+def _numbered(targets: list[Target]) -> list[Target]:
+    """A target may be given twice, to see what the machine's noise alone does."""
+    ids = [target.id for target in targets]
+    return [
+        replace(target, id=f"{target.id} ({count + 1})") if count else target
+        for at, target in enumerate(targets)
+        for count in [ids[:at].count(target.id)]
+    ]
+
+
+def _on_common_packages(pool: Pool, targets: Sequence[Testable]) -> Sequence[Testable]:
+    """Otherwise a change in mlx would pass for one in mlx-lm. An interpreter stays as it is."""
+    movable = [each for each in targets if not isinstance(each, Interpreter)]
+    choices = [targets]
+    if len({each.python for each in movable}) > 1:
+        wanted = [line for each in movable for line in declared.requirements(each.code())]
+        common = companions_for(wanted, pool.plan.names.requirements)
+        moved = [Tree(t.id, "folder", t.code(), common) if t in movable else t for t in targets]
+        choices.insert(0, moved)
+    for choice in choices:
+        if not (unbuilt := pool.prepare(choice)):
+            return choice
+    raise NoAnswer("; ".join(f"{id}: {cause}" for id, cause in unbuilt.items()))

@@ -1,0 +1,86 @@
+"""The `stopgap` command line, and its one error boundary."""
+
+import argparse
+import importlib
+import io
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import NoReturn
+
+from stopgap_harness.cli import support
+from stopgap_harness.errors import Exit, StopgapError, UsageError
+from stopgap_harness.reports import document
+from stopgap_harness.system.credentials import without_credentials
+from stopgap_harness.system.text import printable
+
+# Each is a module here, with `add_options` and `main`. Its docstring is its help.
+_COMMANDS = "run list upgrade bisect watch bench hunt audit new report model cache".split()  # noqa: SIM905
+_STATUSES = (
+    "Exit status: 0, everything is as declared; 1, something needs action; 2, wrong call; "
+    "3, no answer."
+)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A locale may lack a user's letters.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # A closed pipe must not read as status 1.
+    for request_to_end in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(request_to_end) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(request_to_end, signal.default_int_handler)
+    try:
+        return int(arguments.command(arguments))
+    except KeyboardInterrupt:
+        return _fail("interrupted", Exit.INTERRUPTED, arguments.json)
+    except UsageError as error:
+        return _fail(str(error), error.exit_status, arguments.json)
+    except (StopgapError, OSError) as error:
+        return _fail(str(error), Exit.NO_ANSWER, arguments.json, _ask_to_send(error))
+    except Exception as error:
+        # Python's own status for this is 1, which here means that there is an answer.
+        traceback.print_exc()
+        message = f"internal error: {error!r}"
+        return _fail(message, Exit.NO_ANSWER, arguments.json, _ask_to_send(error))
+
+
+def _ask_to_send(error: Exception) -> str:
+    try:
+        return support.invitation(support.record_failure(error))
+    except OSError:
+        return ""  # The error itself may be a full disk.
+
+
+def _fail(message: str, status: Exit, as_json: bool, advice: str = "") -> int:
+    message = without_credentials(message)
+    line = f"{message.rstrip('.')}. {advice}" if advice else message
+    print(f"stopgap: {printable(line)}", file=sys.stderr)
+    if as_json:
+        failure = {"schema": document.SCHEMA, "error": message, "exit_status": int(status)}
+        sys.stdout.write(document.dump(failure))
+    return int(status)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(without_credentials(message))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="stopgap", description="Which patches does mlx-lm still need?", epilog=_STATUSES
+    )
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name in _COMMANDS:
+        command = importlib.import_module(f"{__name__}.{name}")
+        summary = command.__doc__
+        # No abbreviations: a later option could make one ambiguous.
+        subparser = subparsers.add_parser(
+            name, help=summary, description=summary, epilog=_STATUSES, allow_abbrev=False
+        )
+        subparser.set_defaults(command=command.main)
+        command.add_options(subparser)
+        subparser.add_argument("--json", action="store_true", help="print one JSON document")
+    return parser

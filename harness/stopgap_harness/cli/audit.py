@@ -1,0 +1,38 @@
+"""Find the uses of mlx-lm that an upgrade changes."""
+
+import gc
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from stopgap_harness.audit import survey
+from stopgap_harness.audit.api import Api
+from stopgap_harness.cli import options, output
+from stopgap_harness.errors import Exit, UsageError
+from stopgap_harness.reports.audit import describe_audit
+from stopgap_harness.running import cache
+from stopgap_harness.system.text import short
+from stopgap_harness.targets.names import Names
+
+
+def add_options(parser: ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", type=Path, help="a project's folder, or one file")
+    parser.add_argument("old", metavar="FROM", help=options.TARGET)
+    parser.add_argument("new", metavar="TO", help="the same")
+    parser.add_argument("--diff", action="store_true", help="show upstream's diff of each symbol")
+    options.add_repo(parser)
+
+
+def main(arguments: Namespace) -> Exit:
+    if not arguments.path.exists():
+        raise UsageError(f"there is no file or folder {arguments.path}")
+    with cache.in_use():
+        old, new = map(Names(arguments.repo).target, (arguments.old, arguments.new))
+        gc.disable()  # Syntax trees hold no cycles, and searching them would double the time.
+        found = survey.audit(arguments.path, Api(old.code()), Api(new.code()), arguments.diff)
+    if not (found.files or found.unparsed):
+        raise UsageError(f"there is no Python file in {arguments.path}")
+    text = describe_audit(found, short(old.id), short(new.id))
+    output.answer(arguments, text, {"from": old.id, "to": new.id}, found)
+    if found.findings:
+        return Exit.ACTION_NEEDED
+    return Exit.NO_ANSWER if found.unparsed else Exit.AS_DECLARED

@@ -1,0 +1,86 @@
+"""Measure throughput, with intervals."""
+
+import asyncio
+import sys
+from argparse import ArgumentParser, Namespace
+from dataclasses import replace
+
+from packaging.version import Version
+
+from stopgap_harness.bench.comparing import benchmark
+from stopgap_harness.cli import options, output, steps, values
+from stopgap_harness.errors import Exit, UsageError
+from stopgap_harness.judging.assessment import assess, slowdown
+from stopgap_harness.records.intervals import FEWEST_ROUNDS
+from stopgap_harness.reports import document, store, terminal
+from stopgap_harness.targets.releases import PINNED
+from stopgap_harness.targets.servers import is_url
+from stopgap_harness.wire.settings import BATCHES, VARIANTS, BenchSettings
+
+
+def add_options(parser: ArgumentParser) -> None:
+    text = f"{options.TARGET} (default: the two newest pinned releases)"
+    options.add_list(parser, ["-t", "--target"], "targets", "TARGET", text)
+    add, usual = parser.add_argument, BenchSettings()
+    add("--variant", dest="variants", choices=usual.variants, action="append", help="default: all")
+    text = f"requests at once (default: {', '.join(map(str, usual.batches))})"
+    add(
+        "--batch",
+        dest="batches",
+        metavar="N",
+        type=values.within(1, 32),
+        action="append",
+        help=text,
+    )
+    for flag, limits, default, text in (
+        ("--rounds", (FEWEST_ROUNDS, 1000), usual.rounds, "rounds of each case"),
+        ("--prompt-tokens", (2, 100_000), usual.prompt_tokens, "in each prompt"),
+        ("--tokens", (1, 512), usual.tokens, "decode steps in each round"),
+    ):
+        add(
+            flag,
+            metavar="N",
+            type=values.within(*limits),
+            default=default,
+            help=f"{text} ({default})",
+        )
+    text = f"the difference that counts as none ({usual.margin * 100:g})"
+    add("--margin", metavar="PERCENT", type=values.percent, default=usual.margin * 100, help=text)
+    text = "exit with 1 if anything is surely slower, and by more than this"
+    add("--fail-if-slower", metavar="PERCENT", type=values.percent, help=text)
+    options.add_out(parser)
+    options.add_conditions(parser, runs_scenarios=False)
+
+
+def main(arguments: Namespace) -> Exit:
+    if any(map(is_url, arguments.targets)):
+        raise UsageError(
+            "a server at a URL cannot be benchmarked: its device and model are unknown"
+        )
+    settings = BenchSettings(
+        variants=list(dict.fromkeys(arguments.variants or VARIANTS)),
+        batches=list(dict.fromkeys(arguments.batches or BATCHES)),
+        rounds=arguments.rounds,
+        prompt_tokens=arguments.prompt_tokens,
+        tokens=arguments.tokens,
+        margin=min(arguments.margin, arguments.fail_if_slower or 100) / 100,
+    )
+    with steps.workers_for(arguments) as pool:
+        local = [name for name in pool.plan.project.targets if not is_url(name)]
+        chosen = arguments.targets or local or sorted(PINNED, key=Version)[-2:]
+        targets = [*map(pool.plan.names.target, chosen)]
+        store.check_writable(arguments.out)
+        run, documents = asyncio.run(benchmark(pool, targets, settings))
+    assert run.bench is not None
+    too_slow = (
+        run.bench.slower_by_over(arguments.fail_if_slower) if arguments.fail_if_slower else []
+    )
+    assessment = replace(assess(run), actions=[*map(slowdown, too_slow)])
+    saved = store.save(assessment, arguments.out)
+    store.save_benchmarks(documents, saved)
+    if arguments.json:
+        sys.stdout.write(document.to_json(assessment))
+    else:
+        terminal.show_assessment(assessment)
+    output.name_report(assessment, saved, aside=arguments.json)
+    return assessment.exit_status

@@ -1,0 +1,28 @@
+"""Write the scripted model for a server."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from stopgap_harness.cli import output
+from stopgap_harness.errors import Exit, UsageError
+from stopgap_harness.served_model.folder import MARK, write_model
+from stopgap_harness.system.text import printable
+
+
+def add_options(parser: ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="DIR", type=Path, help="a new or empty folder")
+
+
+def main(arguments: Namespace) -> Exit:
+    folder: Path = arguments.folder
+    config = folder / "config.json"
+    is_ours = config.is_file() and MARK.encode() in config.read_bytes()
+    if folder.is_file() or (not is_ours and any(folder.glob("[!.]*"))):
+        raise UsageError(f"{folder} is in use: name a new or empty folder")
+    try:
+        write_model(folder)
+    except OSError as error:
+        raise UsageError(f"cannot write the model to {folder}: {error.strerror}") from error
+    text = printable(f"Wrote the scripted model to {folder}\n")
+    output.answer(arguments, text, {"folder": str(folder.resolve())})
+    return Exit.AS_DECLARED

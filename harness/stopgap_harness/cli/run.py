@@ -1,0 +1,37 @@
+"""Run the scenarios, stock and patched."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+
+from stopgap_harness.cli import options, output, steps, values
+from stopgap_harness.errors import Exit
+from stopgap_harness.reports import document, store, terminal
+
+
+def add_options(parser: ArgumentParser) -> None:
+    text = f"{options.TARGET}, or a server's URL (default: every pinned release)"
+    options.add_list(parser, ["-t", "--target"], "targets", "TARGET", text)
+    options.add_selection(parser)
+    options.add_conditions(parser)
+    add = parser.add_argument
+    add(
+        "--served-model",
+        metavar="NAME",
+        type=values.text,
+        help="the scripted model's name at a URL",
+    )
+    add("--may-crash", action="store_true", help="against a URL, run what may end the server too")
+    add("--quiet", action="store_true", help="show progress only; the report is still written")
+
+
+def main(arguments: Namespace) -> Exit:
+    is_whole = not (arguments.scenarios or arguments.patches)
+    assessment = steps.assess_targets(arguments, arguments.targets, measures_throughput=is_whole)
+    saved = store.save(assessment, arguments.out)
+    if arguments.json:
+        sys.stdout.write(document.to_json(assessment))
+    elif not arguments.quiet:
+        terminal.show_assessment(assessment, on_one_screen=True)
+    if not arguments.quiet or assessment.may_be_our_fault:
+        output.name_report(assessment, saved, aside=arguments.json or arguments.quiet)
+    return assessment.exit_status

@@ -1,0 +1,1 @@
+"""From a run's results to verdicts, and to what needs action. It only reads records."""

@@ -1,0 +1,200 @@
+"""What a run means for its reader: what needs action, what stays open, and the exit status."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from stopgap_harness.errors import Exit
+from stopgap_harness.judging.history import Moment
+from stopgap_harness.judging.notes import is_unproven
+from stopgap_harness.judging.verdicts import Verdict, drop_from, predates_the_fault, verdicts_on
+from stopgap_harness.records.benchmarks import Comparison
+from stopgap_harness.records.hunts import Hunt
+from stopgap_harness.records.runs import GATED, STOCK, Run, ScenarioInfo, Target
+
+NOT_AFFECTED = "not affected"
+
+
+@dataclass(frozen=True)
+class Action:
+    target: str
+    kind: str
+    subject: str  # A patch or a scenario.
+    message: str
+
+    @property
+    def is_about_patch(self) -> bool:
+        return self.kind.startswith(("gate_", "patch_"))
+
+
+@dataclass(frozen=True)
+class OpenFault:
+    target: str
+    scenario: str
+
+
+@dataclass(frozen=True)
+class Assessment:
+    run: Run
+    verdicts: dict[str, list[Verdict]]  # By patch, oldest release first.
+    drop_from: dict[str, str | None]
+    actions: list[Action]
+    open_faults: list[OpenFault]
+    history: Sequence[Moment] = ()  # Of the stored runs that were merged into this one.
+
+    def verdict(self, patch_id: str, target: Target) -> Verdict:
+        return next(each for each in self.verdicts[patch_id] if each.target == target.id)
+
+    def reading(self, verdict: Verdict) -> str:
+        """The verdict for people: "not affected" on a release from before the fault."""
+        (patch,) = (each for each in self.run.patches if each.id == verdict.patch)
+        (target,) = (each for each in self.run.targets if each.id == verdict.target)
+        if verdict.verdict == "droppable" and predates_the_fault(self.run, patch, target):
+            return NOT_AFFECTED
+        return verdict.verdict
+
+    def drop_when(self, patch_id: str) -> str | None:
+        """The requirement that lets the patch go, in the package that its gate speaks of."""
+        (patch,) = (each for each in self.run.patches if each.id == patch_id)
+        for target in self.run.targets:
+            if target.id == self.drop_from[patch_id]:
+                return f"{patch.package}>={target.version_of(patch.package)}"
+        return None
+
+    @property
+    def exit_status(self) -> Exit:
+        if self.actions:
+            return Exit.ACTION_NEEDED
+        return Exit.NO_ANSWER if self._lacks_an_answer else Exit.AS_DECLARED
+
+    @property
+    def may_be_our_fault(self) -> bool:
+        """Whether there is an error, or something of ours is not as we declare it on a release."""
+        run = self.run
+        ours = {p.id for p in run.patches if not p.install} | {
+            s.id for s in run.scenarios if not s.own
+        }
+        releases = {target.id for target in run.targets if target.kind == "release"}
+        return (
+            self._lacks_an_answer
+            or any(result.outcome == "error" for result in run.all_results)
+            or any(each.subject in ours and each.target in releases for each in self.actions)
+        )
+
+    @property
+    def _lacks_an_answer(self) -> bool:
+        run = self.run
+        return (
+            any(each.arm == "stock" and each.outcome == "error" for each in run.all_results)
+            or any(side.error for side in (run.bench.sides if run.bench else ()))
+            or any(each.error for each in run.throughput_comparisons)
+            or any(hunt.incomplete for hunt in run.hunts)
+        )
+
+
+def assess(run: Run) -> Assessment:
+    verdicts = {patch.id: verdicts_on(run, patch) for patch in run.patches}
+    all_verdicts = [verdict for row in verdicts.values() for verdict in row]
+    actions = [action for verdict in all_verdicts for action in _gate_actions(run, verdict)]
+    open_faults: list[OpenFault] = []
+    for target in run.targets_by_release():
+        actions += _declaration_actions(run, target)
+        actions += _gated_arm_actions(run, target, all_verdicts)
+        open_faults += _open_faults(run, target, all_verdicts)
+    for server in run.servers():
+        actions += _server_actions(run, server)
+    # A commit's own version says nothing about where it stands among the releases.
+    releases = {target.id for target in run.targets if target.kind == "release"}
+    drops = {p: drop_from([v for v in row if v.target in releases]) for p, row in verdicts.items()}
+    return Assessment(run, verdicts, drops, actions, open_faults)
+
+
+def slowdown(slow: Comparison) -> Action:
+    what = f"{slow.metric} for {slow.variant} at batch {slow.batch}"
+    message = f"{what} is {1 - slow.ratio:.0%} slower than on {slow.against}"
+    return Action(slow.side, "slower", slow.metric, message)
+
+
+def discoveries(hunt: Hunt) -> list[Action]:
+    message = "the hunt has findings that no scenario covers: run their scripts"
+    return [Action(hunt.target, "new_findings", "hunt", message)] if hunt.new else []
+
+
+_GATE_TROUBLE = {
+    ("needed", False): ("gate_too_narrow", "is needed but its gate is off: widen the gate"),
+    ("droppable", True): ("gate_too_wide", "is not needed but its gate is on: narrow the gate"),
+    ("ineffective", True): ("patch_ineffective", "is ineffective and its gate is on: mend it"),
+    ("harmful", True): ("patch_harmful", "is harmful and its gate is on: narrow the gate"),
+}
+
+
+def _gate_actions(run: Run, verdict: Verdict) -> Iterator[Action]:
+    if trouble := _GATE_TROUBLE.get((verdict.verdict, verdict.gate)):
+        kind, advice = trouble
+        if verdict.verdict == "droppable" and is_unproven(run, verdict.patch):
+            advice = "is not shown to be needed: add a target that has its fault, or a scenario"
+        message = f"{verdict.patch} {advice} ({verdict.reason})"
+        yield Action(verdict.target, kind, verdict.patch, message)
+
+
+def _declaration_actions(run: Run, target: Target) -> Iterator[Action]:
+    stock = run.results_of(target, STOCK)
+    for scenario in run.scenarios:
+        if (result := stock.get(scenario.id)) is None or scenario.may_fail_on(target):
+            continue
+        declared = _is_declared(scenario, target)
+        if result.outcome == "violated" and not declared:
+            message = f"{scenario.id} is violated, but not declared faulty here ({result.detail})"
+            yield Action(target.id, "undeclared_fault", scenario.id, message)
+        elif result.outcome == "holds" and declared and _has_true_version(scenario, target):
+            message = f"{scenario.id} holds, but is declared faulty here: narrow its faulty_in"
+            yield Action(target.id, "fault_gone", scenario.id, message)
+
+
+def _gated_arm_actions(run: Run, target: Target, verdicts: list[Verdict]) -> Iterator[Action]:
+    stock = run.results_of(target, STOCK)
+    relied_on = {
+        v.patch for v in verdicts if (v.target, v.verdict, v.gate) == (target.id, "needed", True)
+    }
+    to_be_mended = {id for patch in run.patches if patch.id in relied_on for id in patch.scenarios}
+    for id, gated in run.results_of(target, GATED).items():
+        if gated.outcome == "holds" or id not in stock:
+            continue
+        if stock[id].outcome == "holds":
+            message = f"{id} holds on stock and fails after apply() ({gated.detail})"
+            yield Action(target.id, "gated_regression", id, message)
+        elif stock[id].outcome == "violated" and id in to_be_mended:
+            message = f"{id} holds with its patch alone and fails after apply() ({gated.detail})"
+            yield Action(target.id, "gated_unmended", id, message)
+
+
+def _server_actions(run: Run, server: Target) -> Iterator[Action]:
+    for id, result in run.results_of(server, STOCK).items():
+        if result.outcome == "violated":
+            yield Action(server.id, "nonconforming", id, f"{id} is violated ({result.detail})")
+
+
+def _is_declared(scenario: ScenarioInfo, target: Target) -> bool:
+    if not _has_true_version(scenario, target):
+        return scenario.faulty_in is not None
+    return scenario.is_declared_faulty(target.version_of(scenario.package))
+
+
+def _has_true_version(scenario: ScenarioInfo, target: Target) -> bool:
+    return target.kind == "release" or scenario.package != "mlx-lm"
+
+
+def _open_faults(run: Run, target: Target, verdicts: list[Verdict]) -> list[OpenFault]:
+    unfit = ("ineffective", "harmful")
+    given_up = {
+        v.patch for v in verdicts if v.target == target.id and v.verdict in unfit and not v.gate
+    }
+    fixes = [patch for patch in run.patches if patch.id not in given_up and not patch.feature]
+    covered = {id for patch in fixes for id in patch.scenarios}
+    declared = {
+        each.id for each in run.scenarios if _is_declared(each, target) or each.may_fail_on(target)
+    }
+    return [
+        OpenFault(target.id, id)
+        for id, result in run.results_of(target, STOCK).items()
+        if result.outcome == "violated" and id in declared - covered
+    ]

@@ -1,0 +1,58 @@
+"""What a reader should know before trusting the verdicts: mostly on a project's own patches."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations
+
+from stopgap_harness.records.runs import Run, Target
+from stopgap_harness.targets.releases import YANKED
+
+
+@dataclass(frozen=True)
+class Note:
+    kind: str
+    subject: str
+    target: str | None
+    message: str
+
+
+def notes_on(run: Run) -> list[Note]:
+    notes = [note for target in run.targets_by_release() for note in _about_changes(run, target)]
+    for target in run.targets:
+        if target.kind == "release" and target.id in YANKED:
+            message = f"this release was yanked: {YANKED[target.id]}"
+            notes.append(Note("yanked", target.id, target.id, message))
+    for id in never_violated(run):
+        message = f"{id} was never seen violated on any target, so it proves nothing"
+        notes.append(Note("never_violated", id, None, message))
+    return notes
+
+
+def never_violated(run: Run) -> list[str]:
+    """Of a project's own scenarios, and those that its patches lean on."""
+    leaned_on = {id for p in run.patches if p.install and not p.feature for id in p.scenarios}
+    seen = {r.scenario for r in run.all_results if (r.arm, r.outcome) == ("stock", "violated")}
+    return [s.id for s in run.scenarios if (s.own or s.id in leaned_on) and s.id not in seen]
+
+
+def is_unproven(run: Run, patch_id: str) -> bool:
+    """Whether this is a project's own patch, none of whose scenarios has been seen to fail."""
+    (patch,) = (each for each in run.patches if each.id == patch_id)
+    return (
+        bool(patch.install) and not patch.feature and {*patch.scenarios} <= {*never_violated(run)}
+    )
+
+
+def _about_changes(run: Run, target: Target) -> Iterator[Note]:
+    own = {patch.id for patch in run.patches if patch.install}
+    for id, changes in target.changes.items():
+        if id in own and not (changes.replaced or changes.added):
+            yield Note("changed_nothing", id, target.id, f"{id} changed nothing in mlx-lm")
+        elif id in own and not changes.replaced:
+            message = f"{id} replaced nothing in mlx-lm, and only added {', '.join(changes.added)}"
+            yield Note("replaced_nothing", id, target.id, message)
+    for one, other in combinations(sorted(target.changes), 2):
+        shared = sorted({*target.changes[one].replaced} & {*target.changes[other].replaced})
+        if shared and own & {one, other}:
+            message = f"{one} and {other} both replace {', '.join(shared)}"
+            yield Note("same_attribute", one if one in own else other, target.id, message)

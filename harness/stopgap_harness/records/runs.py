@@ -1,0 +1,213 @@
+"""The facts that a run gathers. Verdicts and reports are worked out from these alone."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from stopgap_harness.records.benchmarks import Bench, Throughput, ThroughputComparison
+from stopgap_harness.records.hunts import Hunt
+from stopgap_harness.wire.devices import DEVICES
+
+Outcome = Literal["holds", "violated", "not_applicable", "error"]
+ArmName = Literal["stock", "forced", "gated"]
+TargetKind = Literal["release", "commit", "folder", "interpreter", "server"]
+
+
+def split_gate(gate: str) -> tuple[str, SpecifierSet]:
+    """`mlx>=0.31` is a gate on mlx, and a bare `>=0.31` is one on mlx-lm."""
+    name = re.match(r"\s*[A-Za-z][\w.-]*", gate)
+    package = canonicalize_name(name[0].strip()) if name else "mlx-lm"
+    return package, SpecifierSet(gate[name.end() if name else 0 :])
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: ArmName
+    patch: str | None = None  # The one patch of a forced arm.
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.patch}" if self.patch else self.name
+
+
+STOCK = Arm("stock")
+GATED = Arm("gated")
+
+
+@dataclass(frozen=True)
+class ScenarioInfo:
+    id: str
+    summary: str
+    faulty_in: str | None
+    file: str
+    http: bool = False  # It takes the `server` fixture.
+    may_crash: bool = False
+    own: bool = False  # A project's own: `file` is relative to its folder.
+    links: tuple[str, ...] = ()  # Upstream's, for a fault that no patch speaks for.
+    # By device, versions on which it holds or fails by chance. This changes no outcome, so runs
+    # that differ in it can still be merged.
+    may_fail_in: dict[str, str] = field(default_factory=dict, compare=False)
+
+    def __post_init__(self) -> None:
+        for gate in (self.faulty_in or "", *self.may_fail_in.values()):
+            split_gate(gate)
+        if unknown := self.may_fail_in.keys() - set(DEVICES):
+            raise ValueError(f"the devices are {' and '.join(DEVICES)}, not {unknown.pop()!r}")
+
+    @property
+    def package(self) -> str:
+        """The package whose versions `faulty_in` speaks of."""
+        return split_gate(self.faulty_in or "")[0]
+
+    def is_declared_faulty(self, version: str | None) -> bool:
+        if self.faulty_in is None or version is None:
+            return False
+        return split_gate(self.faulty_in)[1].contains(version, prereleases=True)
+
+    def begins_after(self, target: "Target") -> bool:
+        """Whether every version that is declared faulty is later than the target's."""
+        version = target.version_of(self.package)
+        return version is not None and any(
+            Version(version) < bound or (each.operator == ">" and Version(version) == bound)
+            for each in split_gate(self.faulty_in or "")[1]
+            if each.operator in (">", ">=", "==", "~=")
+            for bound in [Version(each.version.removesuffix(".*"))]
+        )
+
+    def may_fail_on(self, target: "Target") -> bool:
+        if target.device not in self.may_fail_in:
+            return False
+        package, versions = split_gate(self.may_fail_in[target.device])
+        version = target.version_of(package)
+        return version is None or versions.contains(version, prereleases=True)
+
+
+@dataclass(frozen=True)
+class PatchInfo:
+    id: str
+    symptom: str
+    affects: str
+    upstream_status: str
+    upstream_links: tuple[str, ...]
+    scenarios: tuple[str, ...]
+    package: str = "mlx-lm"  # Whose versions `affects` speaks of.
+    install: str | None = None  # The import path of a project's own patch.
+    feature: bool = False
+
+    def admits(self, target: "Target") -> bool:
+        """By version alone, as a project's own gate would. With no gate, it is always on."""
+        version = target.version_of(self.package)
+        if not self.affects or version is None:
+            return not self.affects
+        return SpecifierSet(self.affects).contains(version, prereleases=True)
+
+
+@dataclass(frozen=True)
+class Changes:
+    """The attributes of mlx-lm that one patch changed."""
+
+    replaced: tuple[str, ...]
+    added: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Target:
+    """What was tested. Facts that only a worker knows are None if none could start."""
+
+    id: str
+    mlx_lm: str | None
+    device: str
+    platform: str
+    gates_on: tuple[str, ...]
+    extra_requirements: tuple[str, ...] = ()
+    commit: str | None = None
+    mlx: str | None = None
+    transformers: str | None = None
+    python: str | None = None
+    compile_enabled: bool | None = None
+    kind: TargetKind = "release"
+    # Of any other package that a gate or a scenario names.
+    versions: dict[str, str] = field(default_factory=dict, hash=False)
+    requested: str | None = None  # How a commit was named.
+    repository: str | None = None  # Where it is, if not upstream.
+    uncommitted: bool = False  # Whether a folder differs from its commit.
+    changes: dict[str, Changes] = field(default_factory=dict, hash=False)  # By patch.
+    device_name: str | None = None  # The chip, as MLX names it.
+
+    def __post_init__(self) -> None:
+        if self.kind == "release":
+            Version(self.mlx_lm or "")
+
+    def version_of(self, package: str) -> str | None:
+        known = {"mlx-lm": self.mlx_lm, "mlx": self.mlx, "transformers": self.transformers}
+        return (known | self.versions).get(package)
+
+    def gated_installers(self, patches: Iterable[PatchInfo]) -> dict[str, str]:
+        """A project's patches for the gated arm. One that would not install would spoil all."""
+        working = [each for each in patches if each.id in self.changes and each.admits(self)]
+        return {patch.id: patch.install for patch in working if patch.install}
+
+
+@dataclass(frozen=True)
+class Result:
+    target: str
+    scenario: str
+    arm: ArmName
+    patch: str | None
+    outcome: Outcome
+    detail: str = ""
+    metrics: dict[str, Any] = field(default_factory=dict)
+    log: str = ""
+    seconds: float = field(default=0, compare=False)  # For JUnit. No verdict reads it.
+
+
+@dataclass(frozen=True)
+class Run:
+    started: str
+    model: str | None  # The weights given with --model.
+    targets: tuple[Target, ...]
+    patches: tuple[PatchInfo, ...]
+    scenarios: tuple[ScenarioInfo, ...]
+    results: tuple[Result, ...]
+    # Of scenarios that were not selected, but had to run before a patch could be called droppable.
+    supporting_results: tuple[Result, ...] = ()
+    bench: Bench | None = None
+    hunts: tuple[Hunt, ...] = ()
+    throughput: tuple[Throughput, ...] = ()
+    throughput_comparisons: tuple[ThroughputComparison, ...] = ()
+    host: str | None = None  # The machine and the harness that made it.
+
+    @property
+    def all_results(self) -> tuple[Result, ...]:
+        return self.results + self.supporting_results
+
+    @property
+    def is_rehearsal(self) -> bool:
+        """Whether a stand-in played the Mac, as in this project's tests."""
+        return any("stand-in" in (target.device_name or "") for target in self.targets)
+
+    def results_of(self, target: Target, arm: Arm) -> Mapping[str, Result]:
+        """One arm's results, by scenario."""
+        return self._by_arm.get((target.id, arm), {})
+
+    @cached_property
+    def _by_arm(self) -> dict[tuple[str, Arm], dict[str, Result]]:
+        index: dict[tuple[str, Arm], dict[str, Result]] = {}
+        for result in self.all_results:
+            arm = Arm(result.arm, result.patch)
+            index.setdefault((result.target, arm), {})[result.scenario] = result
+        return index
+
+    def targets_by_release(self) -> list[Target]:
+        """The targets that patches are judged on: releases, oldest first, and then the others."""
+        releases = [target for target in self.targets if target.kind == "release"]
+        others = [target for target in self.targets if target.kind not in ("release", "server")]
+        return sorted(releases, key=lambda target: Version(target.mlx_lm or "")) + others
+
+    def servers(self) -> list[Target]:
+        return [target for target in self.targets if target.kind == "server"]

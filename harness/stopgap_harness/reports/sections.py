@@ -1,0 +1,122 @@
+"""What a report says beyond its verdicts. The terminal, Markdown and the page draw this list."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from stopgap_harness.judging.assessment import Assessment
+from stopgap_harness.records.hunts import Hunt
+from stopgap_harness.records.runs import Arm, Run
+from stopgap_harness.reports import charts, grids, hunts, releases, sentences, speeds
+from stopgap_harness.reports.charts import Chart
+from stopgap_harness.reports.grids import Grid
+from stopgap_harness.system.text import short
+
+
+@dataclass(frozen=True)
+class Item:
+    """A line of a list. The terminal has room for its text only."""
+
+    text: str
+    more: str = ""
+    links: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    items: Sequence[Item] = ()
+    tables: Sequence[Grid] = ()
+    caption: str = ""  # Of the tables or the charts.
+    charts: Sequence[Chart] = ()  # Only the page draws them.
+    log: str = ""
+    # What is urgent heads the page and ends the terminal's output. A detail is folded on the
+    # page, and left out on the terminal.
+    weight: Literal["urgent", "normal", "detail"] = "normal"
+
+    @property
+    def has_text(self) -> bool:
+        return bool(self.items or self.log or any(table.rows for table in self.tables))
+
+
+def sections_of(assessment: Assessment) -> list[Section]:
+    run = assessment.run
+    every = [
+        Section("Needs action", _items(sentences.actions(assessment)), weight="urgent"),
+        Section("Errors", _items(sentences.errors(run)), weight="urgent"),
+        Section("Notes", _items(sentences.notes(run)), weight="urgent"),
+        Section(
+            "By release",
+            tables=[releases.table(run)],
+            caption=" ".join(releases.legend(run)),
+            charts=[*charts.reasoning(run), *charts.decoding(run)],
+        ),
+        Section("Conformance", tables=[grids.conformance(run)]),
+        Section("Not applicable", _items(sentences.left_out(run))),
+        Section("What your patches changed", _items(sentences.changes(run))),
+        Section(
+            "XTC, observed against expected",
+            caption="For each scenario, the sample that fits worst. Small samples scatter.",
+            charts=[*charts.distributions(run)],
+        ),
+        *_benchmark(run),
+        Section("Open faults that no patch covers", [*_open_faults(assessment)]),
+        *(section for hunt in run.hunts for section in _hunt(hunt)),
+        Section("History", tables=[grids.history(assessment)]),
+        *_details(run),
+        *_logs(run),
+    ]
+    return [section for section in every if section.has_text or section.charts]
+
+
+def _items(lines: Sequence[str]) -> list[Item]:
+    return [*map(Item, lines)]
+
+
+def _benchmark(run: Run) -> Iterator[Section]:
+    if bench := run.bench:
+        tables = [*speeds.figures(bench), *speeds.ratios(bench)]
+        remarks = _items(speeds.remarks(bench))
+        yield Section("Benchmark", remarks, tables, charts=[*charts.throughput(bench)])
+
+
+def _open_faults(assessment: Assessment) -> Iterator[Item]:
+    run = assessment.run
+    for scenario in run.scenarios:
+        if targets := [f.target for f in assessment.open_faults if f.scenario == scenario.id]:
+            patches = [patch for patch in run.patches if scenario.id in patch.scenarios]
+            links = [*scenario.links, *(link for patch in patches for link in patch.upstream_links)]
+            text = f"{scenario.id} on {sentences.stretches(run, targets)}"
+            yield Item(text, f"This should hold: {scenario.summary}", links)
+
+
+def _hunt(hunt: Hunt) -> Iterator[Section]:
+    yield Section(hunts.title(hunt), _items(hunts.summary(hunt)), [hunts.new_findings(hunt)])
+    yield from (Section(title, _items(lines)) for title, lines in hunts.lists(hunt).items())
+    if hunt.checked:
+        yield Section("Checked by the hunt", [Item(", ".join(hunt.checked))], weight="detail")
+
+
+def _details(run: Run) -> Iterator[Section]:
+    arrows = "An arrow leads from stock to patched: by apply(), or by the patch that a row names."
+    yield Section(
+        "Every scenario",
+        tables=[grids.outcomes(run)],
+        caption=arrows,
+        weight="detail" if run.patches else "normal",
+    )
+    yield Section("What was violated", _items(sentences.violations(run)), weight="detail")
+    for title, metric in (
+        ("Reasoning tokens", "reasoning_tokens"),
+        ("Largest distance of a sampled distribution from the expected one", "largest_distance"),
+    ):
+        yield Section(title, tables=[grids.measurements(run, metric)], weight="detail")
+    yield Section("Versions", tables=[grids.versions(run)], weight="detail")
+
+
+def _logs(run: Run) -> Iterator[Section]:
+    """Each once: a worker that cannot start gives every scenario the same log."""
+    first_with = {r.log.strip("\n"): r for r in reversed(run.all_results) if r.log.strip()}
+    for log, result in reversed(first_with.items()):
+        where = f"{short(result.target)} {Arm(result.arm, result.patch)}"
+        yield Section(f"Log of {result.scenario}, {where}", log=log, weight="detail")

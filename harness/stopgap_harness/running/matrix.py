@@ -1,0 +1,158 @@
+"""Runs the selected scenarios on each target, in each arm that a verdict needs."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from stopgap_harness.project.catalog import Catalog
+from stopgap_harness.records.runs import (
+    GATED,
+    STOCK,
+    Arm,
+    Outcome,
+    PatchInfo,
+    Result,
+    Run,
+    ScenarioInfo,
+    Target,
+)
+from stopgap_harness.running.arms import run_arm
+from stopgap_harness.running.pool import Pool
+from stopgap_harness.targets.environments import Testable
+from stopgap_harness.targets.servers import RemoteServer, without_api_key
+
+_NOT_ASKED = "not run, as it may end the server: ask for it with --may-crash"
+
+
+@dataclass(frozen=True)
+class _Tested:
+    target: Target
+    results: Sequence[Result]
+    supporting: Sequence[Result] = ()
+
+
+async def run_matrix(pool: Pool, targets: Sequence[Testable], unbuilt: dict[str, str]) -> Run:
+    """`unbuilt` is what `pool.prepare` returned for these targets."""
+    # Enough at once to fill every slot, and no more, so that they finish one after another.
+    places = asyncio.Semaphore(max(2, pool.plan.jobs))
+    under_way: list[str] = []
+    done = 0
+
+    def show_bar() -> None:
+        pool.progress.bar(done, len(targets), f"scenarios on {', '.join(under_way)}")
+
+    async def test(target: Testable) -> _Tested:
+        nonlocal done
+        async with places:
+            began = time.monotonic()
+            under_way.append(target.id)
+            show_bar()
+            tested = await _test(pool, target, unbuilt.get(target.id))
+        under_way.remove(target.id)
+        done += 1
+        show_bar()
+        summary = f"{_tally(tested)} ({time.monotonic() - began:.0f} s)"
+        pool.progress.milestone(f"[{done}/{len(targets)}] {target.id}: {summary}")
+        return tested
+
+    tested = await asyncio.gather(*map(test, targets))
+    ran = {result.scenario for each in tested for result in (*each.results, *each.supporting)}
+    are_urls = all(isinstance(each, RemoteServer) for each in targets)
+    return replace(
+        pool.new_run(each.target for each in tested),
+        patches=() if are_urls else pool.plan.selection.patches,
+        scenarios=tuple(each for each in pool.plan.project.catalog.scenarios if each.id in ran),
+        results=tuple(result for each in tested for result in each.results),
+        supporting_results=tuple(result for each in tested for result in each.supporting),
+    )
+
+
+def _tally(tested: _Tested) -> str:
+    stock = [result.outcome for result in tested.results if result.arm == "stock"]
+    errors = f", {stock.count('error')} in error" if "error" in stock else ""
+    return f"{stock.count('violated')} of {len(stock)} scenarios show a fault{errors}"
+
+
+async def _test(pool: Pool, target: Testable, unbuilt: str | None) -> _Tested:
+    selection = pool.plan.selection
+    if unbuilt:
+        errors = _all_alike(target, selection.scenarios, "error", unbuilt)
+        return _Tested(pool.describe(target), errors)
+    if isinstance(target, RemoteServer):
+        return _Tested(pool.describe(target), await _run_at_url(pool, target))
+    results = await _run_arms(pool, target, selection)
+    supporting = await _run_what_drops_need(pool, target, results)
+    described = pool.describe(target)
+    own = [patch.id for patch in selection.patches if patch.install and patch.admits(described)]
+    changes = dict(sorted(described.changes.items()))
+    described = replace(described, gates_on=(*described.gates_on, *own), changes=changes)
+    return _Tested(described, results, supporting)
+
+
+async def _run_at_url(pool: Pool, server: Testable) -> list[Result]:
+    # The safe ones first: nobody restarts this server.
+    http = sorted((s for s in pool.plan.selection.scenarios if s.http), key=lambda s: s.may_crash)
+    allowed = [each for each in http if pool.plan.may_run_at_a_url(each)]
+    return [
+        *map(without_api_key, await run_arm(pool, server, STOCK, allowed)),
+        *_all_alike(server, [s for s in http if s not in allowed], "not_applicable", _NOT_ASKED),
+    ]
+
+
+async def _run_what_drops_need(
+    pool: Pool, target: Testable, results: Sequence[Result]
+) -> list[Result]:
+    """Where part of a patch's scenarios shows no fault, run the rest: it may lie among them."""
+    stock = {result.scenario: result.outcome for result in results if result.arm == "stock"}
+    unproven = [
+        patch
+        for patch in pool.plan.selection.patches
+        if not patch.feature
+        and None in (outcomes := set(map(stock.get, patch.scenarios)))
+        and not outcomes & {"violated", "error"}
+    ]
+    if not unproven:
+        return []
+    names = ", ".join(patch.id for patch in unproven)
+    pool.progress.doing(f"{target.id}: a verdict on {names} needs the scenarios that -s left out")
+    return await _run_arms(pool, target, pool.plan.project.catalog.rest_of(unproven, done=stock))
+
+
+async def _run_arms(pool: Pool, target: Testable, selection: Catalog) -> list[Result]:
+    scenarios = selection.scenarios
+
+    async def is_gate_on(patch: PatchInfo) -> bool:
+        if patch.install:
+            await stock  # For the versions of the target's packages.
+            return patch.admits(pool.describe(target))
+        await asyncio.wait([stock, gated], return_when=asyncio.FIRST_COMPLETED)
+        if "gates_on" not in pool.facts[target.id]:
+            await gated  # Only that arm asks apply().
+        return patch.id in pool.describe(target).gates_on
+
+    async def run_forced(patch: PatchInfo) -> list[Result]:
+        if not await is_gate_on(patch):
+            violated = {result.scenario for result in await stock if result.outcome == "violated"}
+            if patch.feature or violated.isdisjoint(patch.scenarios):
+                return []
+        covered = [each for each in scenarios if each.id in patch.scenarios]
+        installers = {patch.id: patch.install} if patch.install else {}
+        return await run_arm(pool, target, Arm("forced", patch.id), covered, installers)
+
+    async def run_gated() -> list[Result]:
+        await asyncio.gather(*(forced[patch.id] for patch in selection.patches if patch.install))
+        installers = pool.describe(target).gated_installers(pool.plan.selection.patches)
+        return await run_arm(pool, target, GATED, scenarios, installers)
+
+    stock = asyncio.create_task(run_arm(pool, target, STOCK, scenarios))
+    gated = asyncio.create_task(run_gated())
+    forced = {patch.id: asyncio.create_task(run_forced(patch)) for patch in selection.patches}
+    arms = await asyncio.gather(stock, gated, *forced.values())
+    return [result for results in arms for result in results]
+
+
+def _all_alike(
+    target: Testable, scenarios: Sequence[ScenarioInfo], outcome: Outcome, detail: str
+) -> list[Result]:
+    return [Result(target.id, each.id, "stock", None, outcome, detail) for each in scenarios]

@@ -1,0 +1,108 @@
+"""The workers of one command, and what they share."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+from stopgap_harness.errors import NoAnswer
+from stopgap_harness.records.runs import Arm, Run, Target
+from stopgap_harness.running.journal import Journal
+from stopgap_harness.running.plan import Plan
+from stopgap_harness.running.spawning import Spawner
+from stopgap_harness.running.supervisor import Worker, open_pipes
+from stopgap_harness.running.weights import locate_weights
+from stopgap_harness.running.workspace import Workspace, keep_kernels, lend_kernels, new_workspace
+from stopgap_harness.system.machine import check_mlx_runs_on, describe_host, platform_name
+from stopgap_harness.system.progress import Progress
+from stopgap_harness.targets.environments import Testable
+from stopgap_harness.targets.releases import PINNED
+from stopgap_harness.targets.servers import RemoteServer
+from stopgap_harness.wire.jobs import Job
+
+
+class Pool:
+    def __init__(self, plan: Plan, progress: Progress, workspace: Workspace, cleanup: ExitStack):
+        self.plan, self.progress, self.workspace = plan, progress, workspace
+        self.journal = Journal(plan.options.resume)
+        self.slots = asyncio.Semaphore(plan.jobs)
+        # By target, what only its workers can find out: fields of a `Target`.
+        self.facts: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        has_http = any(scenario.http for scenario in plan.selection.scenarios)
+        self._spawner = Spawner(workspace, cleanup, not plan.options.isolate, has_http)
+        self._started = datetime.now(UTC).isoformat(timespec="milliseconds")
+
+    def prepare(self, targets: Sequence[Testable]) -> dict[str, str]:
+        """Download what the targets need. Returns the cause for each that would not build."""
+        causes = {}
+        # Unpinned ones first: a mistyped release should be refused before any long wait.
+        for target in sorted(targets, key=lambda each: each.id in PINNED):
+            if not target.is_ready:
+                if target.setup().has_our_mlx:
+                    check_mlx_runs_on(platform_name())
+                self.progress.note(f"Downloading {target.downloads} (first use only)")
+                try:
+                    target.ensure()
+                except NoAnswer as error:
+                    causes[target.id] = f"the environment would not build: {error}"
+        ready = [t for t in targets if t.id not in causes and not isinstance(t, RemoteServer)]
+        if ready and (weights := self.plan.weights) and not weights.folder:
+            self.progress.note(f"Downloading {weights.name} from Hugging Face, unless cached")
+            weights = locate_weights(weights, ready[0].python, self.workspace)
+            self.plan = replace(self.plan, weights=weights)
+        return causes
+
+    def variables(self, target: Testable) -> dict[str, str]:
+        weights = self.plan.weights
+        return (weights.to_environment() if weights else {}) | target.variables()
+
+    @contextmanager
+    def worker(
+        self, target: Testable, arm: Arm, variables: Mapping[str, str] | None = None, **work: Any
+    ) -> Iterator[Worker]:
+        """Start a worker, and end it on the way out. `work` are fields of its `Job`."""
+        folder, project = self.workspace.new_worker_folder(), self.plan.project
+        packages, pythonpath = project.catalog.gated_packages(), [*map(str, project.pythonpath)]
+        setup = target.setup()
+        Job(arm.name, arm.patch, self.plan.device, setup, packages, pythonpath, **work).write(
+            folder
+        )
+        lend_kernels(folder)
+        usual = self.workspace.variables(folder, setup) | self.variables(target)
+        with (
+            open_pipes(folder) as pipes,
+            self._spawner.process(target, folder, usual | dict(variables or {})) as process,
+        ):
+            yield (worker := Worker(folder, process, pipes, self.plan.timeout))
+        for facts in worker.sent("facts"):
+            self.facts[target.id] |= facts
+        if worker.is_done:
+            keep_kernels(folder)
+
+    def describe(self, target: Testable) -> Target:
+        """With all that its workers have found out so far."""
+        facts = dict(self.facts[target.id])
+        if "gates_on" in facts:
+            facts["gates_on"] = tuple(facts["gates_on"])
+        return replace(target.describe(self.plan.device), **facts)
+
+    def new_run(self, targets: Iterable[Target]) -> Run:
+        """A record with no results yet."""
+        model = self.plan.weights.name if self.plan.weights else None
+        return Run(self._started, model, tuple(targets), (), (), (), host=describe_host())
+
+
+@contextmanager
+def open_pool(plan: Plan, progress: Progress) -> Iterator[Pool]:
+    with new_workspace() as workspace, ExitStack() as cleanup:
+        pool = Pool(plan, progress, workspace, cleanup)
+        try:
+            yield pool
+        except KeyboardInterrupt:
+            if pool.journal.entries:
+                progress.note("To keep what has finished, run the same command with --resume.")
+            raise
+    pool.journal.close()

@@ -1,0 +1,120 @@
+"""A run's private scratch space, and the surroundings that its workers see."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import mlx_stopgap
+import stopgap_harness
+import stopgap_scenarios
+from stopgap_harness.files import cache_folder, write_whole
+from stopgap_harness.system.credentials import harmless_variables
+from stopgap_harness.system.machine import platform_name
+from stopgap_harness.wire.devices import FULL_PRECISION
+from stopgap_harness.wire.jobs import Setup
+
+# Of the harmless variables, those that would change which patches apply or hide a fault.
+_FOREIGN_SETTINGS = ("MLX_STOPGAP_", "MLX_DISABLE_COMPILE")
+_CLAIM = "workspace.lock"
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @property
+    def library(self) -> Path:
+        """A copy of our three packages. Where they are installed, workers would see the host's."""
+        return self.root / "library"
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the code that workers run."""
+        contents = (file.read_bytes() for file in sorted(self.library.rglob("*.py")))
+        return hashlib.sha256(b"\0".join(contents)).hexdigest()
+
+    def scenario_file(self, name: str) -> Path:
+        return self.library / stopgap_scenarios.__name__ / name
+
+    def new_worker_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(prefix="worker-", dir=self.root))
+
+    def variables(self, worker_folder: Path, setup: Setup | None = None) -> dict[str, str]:
+        setup, inherited = setup or Setup(), harmless_variables()
+        variables = {k: v for k, v in inherited.items() if not k.startswith(_FOREIGN_SETTINGS)}
+        if setup.bytecode:
+            variables["PYTHONPYCACHEPREFIX"] = setup.bytecode
+        variables |= {
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(self.library), setup.source])),
+            "PYTHONUNBUFFERED": "1",
+            "PYTHONUTF8": "1",
+            "PYTHONFAULTHANDLER": "1",
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+            # Or a request that names an unknown model would go to the hub.
+            "HF_HUB_OFFLINE": "1",
+            "TMPDIR": str(worker_folder),
+            **FULL_PRECISION,
+        }
+        if sys.platform == "linux" and not shutil.which("g++"):
+            variables["MLX_DISABLE_COMPILE"] = "1"
+        return variables
+
+
+@contextmanager
+def new_workspace() -> Iterator[Workspace]:
+    remove_abandoned_workspaces()
+    with (
+        tempfile.TemporaryDirectory(prefix="stopgap-", ignore_cleanup_errors=True) as root,
+        Path(root, "claiming").open("w") as claim,
+    ):
+        # A free lock marks a workspace as abandoned, so the file gets its name once it is locked.
+        fcntl.flock(claim, fcntl.LOCK_EX)
+        Path(claim.name).rename(Path(root, _CLAIM))
+        workspace = Workspace(Path(root).resolve())
+        for package in (mlx_stopgap, stopgap_harness, stopgap_scenarios):
+            shutil.copytree(
+                package.__path__[0],
+                workspace.library / package.__name__,
+                ignore=shutil.ignore_patterns("__pycache__"),
+            )
+        yield workspace
+
+
+def remove_abandoned_workspaces() -> None:
+    """A run that is killed cannot remove its own."""
+    for folder in Path(tempfile.gettempdir()).glob("stopgap-*"):
+        with suppress(OSError):  # It is in use, or is no workspace.
+            if folder.lstat().st_uid == os.getuid():
+                with (folder / _CLAIM).open("r+") as claim:
+                    fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    shutil.rmtree(folder)
+
+
+# On the CPU, MLX builds each kernel in place under TMPDIR, where a second process could load it
+# half written and a killed one could leave it so. Workers therefore get links, and only one that
+# ended by itself gives new kernels back.
+def lend_kernels(worker_folder: Path) -> None:
+    shutil.copytree(
+        cache_folder(f"kernels/{platform_name()}"),
+        worker_folder,
+        copy_function=os.symlink,
+        dirs_exist_ok=True,
+        ignore=shutil.ignore_patterns(".*"),
+    )
+
+
+def keep_kernels(worker_folder: Path) -> None:
+    cache = cache_folder(f"kernels/{platform_name()}")
+    for kernel in worker_folder.glob("mlx/**/*.so"):
+        kept = cache / kernel.relative_to(worker_folder)
+        if not kept.exists():
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            write_whole(kept, kernel.read_bytes())

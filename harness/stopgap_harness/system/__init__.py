@@ -1,0 +1,1 @@
+"""The machine that the host runs on: processes, files, the terminal."""

@@ -1,0 +1,1 @@
+"""What the host and a target say to each other. Both sides import it."""

@@ -1,0 +1,100 @@
+"""Searches one trial on one architecture for faults, and shrinks each to its smallest case."""
+
+import functools
+import json
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import hypothesis
+from hypothesis import Phase
+
+from stopgap_harness.kit.random_weights import build
+from stopgap_harness.kit.trial_inputs import STRATEGIES, Arguments
+from stopgap_harness.kit.trial_outcomes import Outcome, outcome_of
+from stopgap_harness.wire.cases import Case
+
+# A count and not a time, so that a seed repeats a run on any machine.
+_MOST_SHRINKS = 150
+
+
+class _StillThere(Exception):
+    pass
+
+
+@dataclass
+class Search:
+    arch: str
+    config: dict[str, Any]
+    seed: int
+    trial: str
+    examples: int
+    on_case: Callable[[Arguments], None]
+
+    def __post_init__(self) -> None:
+        self._tried: dict[tuple[str, int], Outcome] = {}
+        self._build = functools.cache(functools.partial(build, self.arch, self.config))
+
+    def findings(self) -> Iterator[tuple[Case, str]]:
+        """One case for each kind of fault, so that a crash does not hide a wrong reply."""
+        self._explore(lambda arguments: self._try(arguments, self.seed), Phase.generate)
+        for kind, name in dict.fromkeys(each.fault for each in self._outcomes() if each.fault):
+            if arguments := self._smallest((kind, name)):
+                differs, raises = (name, None) if kind == "differs" else (None, name)
+                case = Case(
+                    self.arch, self.config, self.seed, self.trial, arguments, differs, raises
+                )
+                yield case, self._try(arguments, self.seed).detail
+
+    def refusal(self) -> str | None:
+        """Why mlx-lm refused cases, if it did."""
+        whys = [each.detail for each in self._outcomes() if each.kind == "refused"]
+        if whys and len(whys) < len(self._tried):
+            return f"in {len(whys)} of {len(self._tried)} cases: {whys[0]}"
+        return next(iter(whys), None)
+
+    def _outcomes(self) -> list[Outcome]:
+        return list(self._tried.values())
+
+    def _try(self, arguments: Arguments, seed: int) -> Outcome:
+        key = json.dumps(arguments), seed
+        if key not in self._tried:
+            self.on_case(arguments)
+            models = functools.partial(self._build, seed)
+            self._tried[key] = outcome_of(self.trial, arguments, models)
+        return self._tried[key]
+
+    def _smallest(self, fault: tuple[str, str]) -> Arguments | None:
+        smallest, limit = None, len(self._tried) + _MOST_SHRINKS
+
+        def check(arguments: Arguments) -> None:
+            if len(self._tried) >= limit and (json.dumps(arguments), self.seed) not in self._tried:
+                return
+            # A near tie inside the model, as between two experts, is gone with other weights.
+            seeds = self.seed, self.seed + 1
+            if all(self._try(arguments, seed).fault == fault for seed in seeds):
+                nonlocal smallest
+                smallest = arguments  # Hypothesis ends by running its smallest again.
+                raise _StillThere
+
+        with suppress(_StillThere):
+            self._explore(check, Phase.generate, Phase.shrink)
+        return smallest
+
+    def _explore(self, check: Callable[[Arguments], object], *phases: Phase) -> None:
+        @hypothesis.seed(f"{self.seed} {self.arch} {self.trial}")
+        @hypothesis.settings(
+            max_examples=self.examples,
+            phases=phases,
+            database=None,
+            deadline=None,
+            report_multiple_bugs=False,
+            suppress_health_check=list(hypothesis.HealthCheck),
+            verbosity=hypothesis.Verbosity.quiet,
+        )
+        @hypothesis.given(STRATEGIES[self.trial])
+        def explore(arguments: Arguments) -> None:
+            check(arguments)
+
+        explore()

@@ -1,0 +1,35 @@
+"""What every patch declares about itself."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from packaging.specifiers import SpecifierSet
+
+from .edits import Edits
+
+UpstreamStatus = Literal["unreported", "reported", "proposed", "fixed"]
+
+
+class Patch(NamedTuple):
+    id: str
+    symptom: str
+    affects: SpecifierSet
+    upstream_status: UpstreamStatus
+    upstream_links: tuple[str, ...]
+    scenarios: tuple[str, ...]
+    install: Callable[[Edits], None]
+    # The package whose version `affects` speaks of.
+    package: str = "mlx-lm"
+    # Install only once this module is imported. For one that is slow to import and often unused.
+    waits_for: str | None = None
+    # Tests for the fault where the version cannot be trusted. It raises if it cannot tell.
+    probe: Callable[[], bool] | None = None
+
+    @property
+    def gate(self) -> str:
+        """The specifier as people write it, lower bound first."""
+        return ",".join(sorted(map(str, self.affects), reverse=True))
+
+    def gate_is_on(self, mlx_lm_version: str) -> bool:
+        """Takes the version of `package`."""
+        return self.affects.contains(mlx_lm_version, prereleases=True)

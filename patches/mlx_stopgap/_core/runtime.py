@@ -1,0 +1,158 @@
+"""Decides which patches to install, and keeps track of the installed ones."""
+
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from .catalog import PATCHES
+from .edits import Edits
+from .gates import Declined, Gate, confirm_mended, gate_of
+from .imports import after_import
+from .names import unknown_name
+from .patch import Patch
+
+Ids = str | Iterable[str]
+
+
+class Decision(NamedTuple):
+    """Whether a patch is installed now, and why."""
+
+    id: str
+    applied: bool
+    reason: str
+
+
+class PatchError(RuntimeError):
+    """A patch that was asked for by name could not be installed."""
+
+
+class PatchWarning(RuntimeWarning):
+    """A patch could not be installed, and mlx-lm runs without it."""
+
+
+_lock = threading.RLock()
+_installed: dict[str, Edits] = {}
+# Switched off by argument. A plain apply(), perhaps from some library, leaves these off.
+_kept_off: set[str] = set()
+_gated_on: set[str] = set()
+_reasons = dict.fromkeys(PATCHES, "apply() has not been called for it")
+
+
+def apply(only: Ids | None = None, *, disable: Ids = (), force: Ids = ()) -> list[Decision]:
+    """Install the patches that this mlx-lm needs, and return a decision for every patch.
+
+    `only` limits the call to some patches, `disable` switches some off, and `force` installs
+    some whatever their gate says. MLX_STOPGAP_DISABLE and MLX_STOPGAP_FORCE add to the last
+    two. Switching off wins over forcing, and lasts until the patch is named again or reverted.
+    """
+    disabled = _switches(disable, "disable", "MLX_STOPGAP_DISABLE")
+    forced = _switches(force, "force", "MLX_STOPGAP_FORCE")
+    chosen = set(PATCHES) if only is None else _patch_ids(only, "only")
+    named = forced.keys() | (set() if only is None else chosen)
+    with _lock:
+        _kept_off.difference_update(named)
+        _kept_off.update(id for id, source in disabled.items() if source != "MLX_STOPGAP_DISABLE")
+        for patch_id, source in disabled.items():
+            _uninstall(patch_id, f"switched off by {source}")
+        unsettled = (chosen | named) - disabled.keys() - _kept_off - _installed.keys()
+        # One patch's failure does not cost the others, so failures are gathered first.
+        gates: dict[str, Gate] = {}
+        failures: dict[str, Exception] = {}
+        # Every probe before any patch, since one patch could hide another's fault.
+        for id in [id for id in PATCHES if id in unsettled]:
+            with _noting_failure(id, failures):
+                gates[id] = Gate(True, f"forced by {forced[id]}") if id in forced else gate_of(id)
+        for id, gate in gates.items():
+            with _noting_failure(id, failures):
+                _settle(PATCHES[id], gate, may_wait=id not in named)
+        _gated_on.update(id for id in gates.keys() - forced.keys() if gates[id].is_on)
+        _gated_on.difference_update(id for id in failures if id in gates and gates[id].by_probe)
+        _complain(failures, named)
+        return status()
+
+
+def status() -> list[Decision]:
+    """Return the current decision for every patch, and change nothing."""
+    with _lock:
+        return [Decision(id, id in _installed, reason) for id, reason in _reasons.items()]
+
+
+def revert(only: Ids | None = None) -> list[Decision]:
+    """Remove the installed patches, or just those in `only`."""
+    chosen = set(PATCHES) if only is None else _patch_ids(only, "only")
+    with _lock:
+        _kept_off.difference_update(chosen)
+        for patch_id in reversed(list(_installed)):
+            if patch_id in chosen:
+                _uninstall(patch_id, "reverted")
+        return status()
+
+
+def gates_on() -> list[str]:
+    """The patches whose gate was on, including any that then failed to install."""
+    return [id for id in PATCHES if id in _gated_on]
+
+
+def _settle(patch: Patch, gate: Gate, may_wait: bool) -> None:
+    _reasons[patch.id] = gate.reason
+    if not gate.is_on:
+        return
+    edits = _installed[patch.id] = Edits(place=list(PATCHES).index(patch.id))
+    if may_wait and patch.waits_for and patch.waits_for not in sys.modules:
+        edits.on_undo(after_import(patch.waits_for, lambda: _install_late(patch, edits)))
+        return
+    patch.install(edits)
+    if gate.by_probe:
+        confirm_mended(patch.id)
+
+
+def _install_late(patch: Patch, edits: Edits) -> None:
+    # This takes no lock: a thread that holds it may be waiting for this very import.
+    failures: dict[str, Exception] = {}
+    with _noting_failure(patch.id, failures):
+        patch.install(edits)
+    _complain(failures, named=set())
+
+
+@contextmanager
+def _noting_failure(patch_id: str, failures: dict[str, Exception]) -> Iterator[None]:
+    """A patch that fails is undone whole."""
+    try:
+        yield
+    except BaseException as error:
+        cause = f"cannot be installed: {type(error).__name__}: {error}"
+        _uninstall(patch_id, str(error) if isinstance(error, Declined) else cause)
+        if not isinstance(error, Exception):
+            raise
+        failures[patch_id] = error
+
+
+def _complain(failures: dict[str, Exception], named: set[str]) -> None:
+    for patch_id in sorted(failures, key=named.__contains__):
+        message = f"patch {patch_id} {_reasons[patch_id]}"
+        if patch_id in named:
+            raise PatchError(message) from failures[patch_id]
+        warnings.warn(message, PatchWarning, stacklevel=3)
+
+
+def _uninstall(patch_id: str, reason: str) -> None:
+    if patch_id in _installed:
+        _installed.pop(patch_id).undo()
+    _reasons[patch_id] = reason
+
+
+def _switches(ids: Ids, argument: str, variable: str) -> dict[str, str]:
+    """Map each patch named by the argument or the variable to the one that named it."""
+    sources = {f"the {argument} argument": ids, variable: os.environ.get(variable, "")}
+    return {id: source for source, named in sources.items() for id in _patch_ids(named, source)}
+
+
+def _patch_ids(ids: Ids, source: str) -> set[str]:
+    names = set(ids.replace(",", " ").split() if isinstance(ids, str) else ids)
+    if unknown := names - {"all", *PATCHES}:
+        raise ValueError(f"{source}: {unknown_name('patch', min(map(str, unknown)), PATCHES)}")
+    return set(PATCHES) if "all" in names else names

@@ -1,0 +1,1 @@
+"""What probes run mlx-lm on. A probe is a patch's own quick test for its fault."""

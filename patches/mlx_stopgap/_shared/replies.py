@@ -1,0 +1,79 @@
+"""Lets a patch rewrite the per-token responses on their way to the server's HTTP handler."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from .._core.edits import INNERMOST, OUTERMOST, Edits, Function
+from .server import Call, exchange_of, mlx_server, wrap_generation
+
+Responses = Iterator[Any]
+
+
+class Reply(NamedTuple):
+    """One reply in the making."""
+
+    handler: Any
+    arguments: Any
+    context: Any
+    tokenizer: Any
+    tokenized: Any  # What the server's `_tokenize` returned.
+
+    def filler(self, like: Any, text: str, *, flush: bool = False) -> Any:
+        """A response that carries text but no token, and is left out of usage and logprobs.
+
+        With `flush`, the handler lets go of any text that it holds back. It does that only at
+        the length limit, and the real finish reason comes later and overwrites this one.
+        """
+        exchange_of(self.handler).fillers += 1
+        reason = "length" if flush else None
+        return dataclasses.replace(like, text=text, token=None, finish_reason=reason)
+
+    def ends_sequence(self, response: Any) -> bool:
+        return response.token in self.tokenizer.eos_token_ids
+
+    def flushed(self, last: Any) -> Responses:
+        """Send the last text first: at a stop, the handler discards whatever text is left."""
+        if last.finish_reason == "stop":
+            yield self.filler(last, last.text, flush=True)
+            last.text = ""
+        yield last
+
+
+def rewrite_replies(edits: Edits, rewrite: Callable[[Reply, Responses], Responses]) -> None:
+    """Pass each reply's responses through `rewrite`, after those of patches earlier in order."""
+
+    def generate(original: Function, call: Call) -> tuple[Any, Responses]:
+        exchange = exchange_of(call.request)
+        exchange.is_rewritten, exchange.fillers = True, 0
+        context, responses = original(call)
+        reply = Reply(call.handler, call.arguments, context, exchange.tokenizer, exchange.tokenized)
+        return context, rewrite(reply, responses)
+
+    server = mlx_server()
+    wrap_generation(edits, generate)
+    edits.wrap_method(server.ResponseGenerator, "_tokenize", _note_tokenizer, INNERMOST)
+    for name in ("generate_response", "completion_usage_response"):
+        edits.wrap_method(server.APIHandler, name, _without_fillers, OUTERMOST)
+
+
+def _note_tokenizer(
+    original: Function, generator: Any, tokenizer: Any, request: Any, /, *args: Any
+) -> Any:
+    # Noted now, because the server may have loaded another model by the time the reply is read.
+    exchange = exchange_of(request)
+    exchange.tokenizer = tokenizer
+    exchange.tokenized = original(generator, tokenizer, request, *args)
+    return exchange.tokenized
+
+
+def _without_fillers(original: Function, handler: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if None in (tokens := kwargs.get("tokens") or ()):
+        for name in ("tokens", "token_logprobs", "top_tokens"):
+            pairs = zip(tokens, kwargs.get(name) or (), strict=False)
+            kwargs[name] = [value for token, value in pairs if token is not None]
+    packet = original(handler, *args, **kwargs)
+    if "usage" in packet:
+        for name in ("completion_tokens", "total_tokens"):
+            packet["usage"][name] -= exchange_of(handler).fillers
+    return packet

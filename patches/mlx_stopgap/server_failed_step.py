@@ -1,0 +1,83 @@
+"""Start generation again after a step that raises.
+
+An exception in the generation thread ends it, and the server then serves nobody. With this patch
+the requests under way get a 500, and later ones are served.
+"""
+
+import logging
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
+
+from packaging.specifiers import SpecifierSet
+
+from ._core.edits import Edits, Function
+from ._core.patch import Patch
+from ._shared.server import SERVER, HttpError, answer_errors, describe, mlx_server, wrap_generation
+
+# For each generator, the queues of the requests that it has taken and not yet finished.
+_under_way: WeakKeyDictionary[Any, WeakSet[Any]] = WeakKeyDictionary()
+
+
+def install(edits: Edits) -> None:
+    handler, generator = mlx_server().APIHandler, mlx_server().ResponseGenerator
+    answer_errors(edits)
+    wrap_generation(edits)
+    edits.wrap_method(handler, "handle_completion", _answer_failure)
+    edits.wrap_method(generator, "_next_request", _note_under_way)
+    edits.wrap_method(generator, "_generate", _start_again_after_failure)
+
+
+def _answer_failure(original: Function, /, *args: Any) -> Any:
+    try:
+        return original(*args)
+    except (ConnectionError, HttpError):
+        raise
+    except Exception as error:
+        logging.exception("mlx_stopgap: a reply failed")
+        raise HttpError(describe(error), 500) from error
+
+
+def _note_under_way(original: Function, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if taken := original(generator, *args, **kwargs):
+        _under_way.setdefault(generator, WeakSet()).add(taken[0])
+    return taken
+
+
+def _start_again_after_failure(original: Function, generator: Any) -> None:
+    while True:
+        try:
+            original(generator)
+            return
+        except Exception as error:
+            queues = _under_way.pop(generator, None)
+            # A failure before any request would only repeat. And one rank of a distributed server
+            # cannot start again without the others.
+            if queues is None or generator._is_distributed:
+                raise
+            logging.exception("mlx_stopgap: generation failed, and starts again")
+            for queue in queues:
+                queue.put(HttpError(f"generation failed: {describe(error)}", 500))
+
+
+def probe() -> bool:
+    from ._probes.server import NO_ANSWER, Server
+
+    server = Server()
+    server.model.logits = None  # Its next forward pass raises.
+    return server.ask("j").status == NO_ANSWER
+
+
+PATCH = Patch(
+    id="server-failed-step",
+    symptom="One forward pass that raises ends generation for everyone, until a restart.",
+    affects=SpecifierSet(">=0.30.7"),
+    upstream_status="proposed",
+    upstream_links=(
+        "https://github.com/ml-explore/mlx-lm/issues/1505",
+        "https://github.com/ml-explore/mlx-lm/pull/1513",
+    ),
+    scenarios=("server-survives-failed-step",),
+    install=install,
+    probe=probe,
+    waits_for=SERVER,
+)

@@ -1,0 +1,52 @@
+"""Give no text for a token that the tokenizer lacks.
+
+A model's output is often padded to more rows than its tokenizer has tokens, and a high temperature
+or a `logit_bias` can pick one. The SentencePiece detokenizer then raises in the generation thread.
+"""
+
+import importlib
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+
+from ._core.edits import Edits, Function
+from ._core.patch import Patch
+from ._shared.server import SERVER
+
+
+def install(edits: Edits) -> None:
+    edits.wrap_method(_detokenizer_class(), "add_token", _skip_padding)
+
+
+def _detokenizer_class() -> Any:
+    return importlib.import_module("mlx_lm.tokenizer_utils").SPMStreamingDetokenizer
+
+
+def _skip_padding(original: Function, detokenizer: Any, token: int) -> None:
+    if token < len(detokenizer.tokenmap):
+        original(detokenizer, token)
+
+
+def probe() -> bool:
+    from ._probes.server import Tokenizer
+
+    detokenizer = _detokenizer_class()(tokenizer := Tokenizer())
+    detokenizer.add_token(1)
+    try:
+        detokenizer.add_token(len(tokenizer))
+    except IndexError:
+        return True
+    return False
+
+
+PATCH = Patch(
+    id="server-padding-token",
+    symptom="Sampling a token beyond a SentencePiece vocabulary ends generation for everyone.",
+    affects=SpecifierSet(">=0.30.7"),
+    upstream_status="unreported",
+    upstream_links=(),
+    scenarios=("server-survives-padding-token",),
+    install=install,
+    probe=probe,
+    waits_for=SERVER,
+)

@@ -1,0 +1,27 @@
+"""The docs point at things that exist."""
+
+import re
+import runpy
+
+import pytest
+
+from helpers import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def test_the_readmes_table_of_patches_is_current():
+    with_current_table = runpy.run_path(ROOT / "scripts/patch_table.py")["with_current_table"]
+    readme = (ROOT / "README.md").read_text()
+    assert with_current_table(readme) == readme, "run `nox -s refresh-readme`"
+    assert with_current_table(readme.replace("| `seed-frozen`", "| `stale`")) == readme
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_to_a_file_and_a_heading(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
