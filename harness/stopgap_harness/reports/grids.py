@@ -18,6 +18,7 @@ _SHORT = {"not_applicable": "n/a"}
 class Grid:
     header: list[str]
     rows: list[list[str]]
+    ends_in_prose: bool = False  # The page wraps the last column.
 
 
 def verdicts(assessment: Assessment) -> Grid:

@@ -37,7 +37,8 @@ def new_findings(hunt: Hunt) -> Grid:
         ]
         for finding in hunt.new
     ]
-    return Grid(["new finding", "oracle", "script shows it", "apply() mends it", "fault"], rows)
+    header = ["new finding", "oracle", "script shows it", "apply() mends it", "fault"]
+    return Grid(header, rows, ends_in_prose=True)
 
 
 def lists(hunt: Hunt) -> dict[str, list[str]]:
