@@ -23,6 +23,7 @@ RUN_KEYS = (
     "supporting_results",
     "throughput",
     "throughput_comparisons",
+    "comparisons",
 )
 REHEARSE = ROOT / "tests" / "mac" / "rehearse.py"
 
@@ -65,7 +66,7 @@ def benchmarks(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run this project's tests. Takes the options of pytest."""
     # One more than CI has cores, since many tests wait for the package index or a time-out.
-    python(session, "pytest", "--numprocesses=3", "--dist=loadfile", *session.posargs)
+    python(session, "pytest", "--numprocesses=3", "--dist=loadgroup", *session.posargs)
 
 
 @nox.session(name="rehearse-mac", default=False)
@@ -77,6 +78,18 @@ def rehearse_mac(session: nox.Session) -> None:
         python(
             session, "pytest", "-v", "tests/mac/test_rehearsal.py", "tests/mac/whole_rehearsal.py"
         )
+
+
+@nox.session(default=False)
+def witnesses(session: nox.Session) -> None:
+    """Check that leaving out any one edit of a patch fails a scenario. Takes patches' ids."""
+    python(session, "scripts.witnesses", *session.posargs)
+
+
+@nox.session(name="upstream-tests", default=False)
+def upstream_tests(session: nox.Session) -> None:
+    """Check that mlx-lm's own tests end alike, stock and patched. Takes releases."""
+    python(session, "scripts.upstream_tests", *session.posargs)
 
 
 @nox.session(default=False)

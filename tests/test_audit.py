@@ -11,6 +11,8 @@ from stopgap_harness.audit.survey import audit
 from stopgap_harness.system.python_files import LARGEST_FILE
 from stopgap_harness.targets import sources
 
+pytestmark = pytest.mark.xdist_group("audit")  # One process, so that its fixtures are made once.
+
 FILTER = ("mlx_lm.generate.GenerationBatch.filter", "patch", "body")
 GONE = ("mlx_lm.generate.SequenceStateMachine", "import", "removed")
 GET = "import importlib\ng = importlib.import_module('mlx_lm.generate')\n"

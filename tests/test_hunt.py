@@ -5,14 +5,18 @@ import re
 import shutil
 import signal
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from helpers import Report, start_stopgap
 from stopgap_harness.hunt.architectures import architectures_in
+from stopgap_harness.hunt.known import candidates_for
+from stopgap_harness.records.hunts import Finding
 from stopgap_harness.targets import sources
 from stopgap_harness.targets.environments import Environment
+from stopgap_harness.wire.cases import Case
 
 
 def start_hunt(folder, target, archs, *options):
@@ -133,6 +137,8 @@ import os, signal, time
 from . import qwen3
 from .qwen3 import ModelArgs
 
+pytestmark = pytest.mark.xdist_group("hunt")  # One process, so that its fixtures are made once.
+
 class Model(qwen3.Model):
     def refuse(self):
         raise ValueError("too long for me")
@@ -224,3 +230,11 @@ def test_a_wrong_call_names_its_cause(tmp_path, options, config, cause):
         (tmp_path / "config.json").write_text(config)
     report = hunt(tmp_path, "0.32.2", [], *options)
     assert report.status == 2 and cause in report.document["error"]
+
+
+@pytest.mark.parametrize("needs_spare_room", [True, False])
+def test_only_the_fault_of_spare_room_is_known_on_a_chunked_cache(needs_spare_room):
+    case = Case("llama4", {}, 0, "cached", {}, differs="reply")
+    finding = Finding(case.id, "llama4", "uncached", case, "", ("ChunkedKVCache",))
+    candidates = candidates_for(replace(finding, needs_spare_room=needs_spare_room))
+    assert ("chunked-cache-live-tokens" in candidates) == needs_spare_room

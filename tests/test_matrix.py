@@ -8,6 +8,8 @@ import pytest
 from helpers import Report, start_stopgap
 from stopgap_harness.targets.releases import PINNED
 
+pytestmark = pytest.mark.xdist_group("matrix")  # One process, so that its fixtures are made once.
+
 D, N, X = "droppable", "needed", "not_applicable"
 RELEASES = ["0.30.7", "0.31.1", "0.31.2", "0.31.3", "0.32.0", "0.32.1", "0.32.2"]
 VERDICTS = {

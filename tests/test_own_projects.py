@@ -257,3 +257,18 @@ def test_a_users_words_print_in_any_locale(theirs):
     (theirs / "pyproject.toml").write_text(PAGE["toml"] + 'symptom = "café"')
     text, _ = start_stopgap(theirs, "list", PYTHONIOENCODING="ascii").communicate()
     assert "caf\\xe9" in text
+
+
+def test_a_users_patch_that_names_our_scenarios_is_compared_on_our_inputs(theirs):
+    harm = (
+        "from myserver.compat import *; install_slot_guard()\n"
+        "guarded = PromptProcessingBatch.extend\n"
+        "def extend(self, batch):\n"
+        "    guarded(self, batch)\n"
+        "    self.samplers = [None] * len(self.uids)\n"
+        "PromptProcessingBatch.extend = extend"
+    )
+    selection = add_patches(theirs, {"rough": (harm, 'scenarios = "mixed-processor-slots"')})
+    report = run(theirs, "-t", "0.31.3", *selection)
+    assert report.result("mixed-processor-slots", "forced")["outcome"] == "holds"
+    assert report.verdict("0.31.3", "rough") == ("harmful", True)

@@ -15,6 +15,8 @@ from stopgap_harness.reports import store
 from stopgap_harness.reports.junit import to_junit
 from stopgap_harness.reports.page import to_html
 
+pytestmark = pytest.mark.xdist_group("page")  # One process, so that its fixtures are made once.
+
 NEEDED = (True, "violated", "holds", "holds")
 HOSTILE = "</pre></div><img src=x onerror=alert(1)><script>alert(1)</script>\x1b[2J\x00\ud800"
 LAPTOP, PHONE = {"width": 1280, "height": 720}, {"width": 375, "height": 667}

@@ -7,6 +7,11 @@ from hypothesis import strategies as st
 from helpers import made_up_run
 from stopgap_harness.judging.assessment import OpenFault, assess
 from stopgap_harness.judging.verdicts import Verdict, drop_from, judge
+from stopgap_harness.records.comparisons import Difference, InputComparison
+from stopgap_harness.reports.answers import by_heading
+from stopgap_harness.reports.sentences import advice
+from stopgap_harness.tracking.upgrade import compare
+from stopgap_harness.tracking.watch import news_in
 
 H, V, N, E = "holds", "violated", "not_applicable", "error"
 
@@ -135,3 +140,54 @@ def test_a_fault_that_may_show_on_a_device_is_declared_and_never_lets_a_patch_go
         replace(run, scenarios=(replace(run.scenarios[0], may_fail_in={"metal": "<2"}),))
     )
     assert (assessment.verdicts["p"][0].verdict, assessment.exit_status) == (verdict, status)
+
+
+NEEDED, SOUND = (True, V, H, H), (False, H, None, H)
+
+
+def every_answer(run):
+    """Whether `run`, `watch`, `upgrade` and the page each let the patch go."""
+    assessment = assess(run)
+    return {
+        bool(assessment.drop_from["p"]),
+        bool(news_in(assessment).can_go),
+        bool(compare(assessment, run.targets[0], run.targets[-1]).drop),
+        bool(by_heading(assessment)["drop"]),
+    }
+
+
+def test_a_fault_that_is_known_to_return_in_a_release_that_was_not_run_keeps_the_patch():
+    releases = {"0.31.1": NEEDED, "0.31.3": SOUND}
+    assert every_answer(made_up_run(releases, "<0.31.2")) == {True}
+    assert every_answer(run := made_up_run(releases, "!=0.31.2,!=0.31.3")) == {False}
+    assert "keep it: 0.32.0 has its fault" in advice(assess(run), "p")
+
+
+def test_a_sibling_that_holds_does_not_speak_for_a_scenario_that_no_longer_applies():
+    run = made_up_run({"1": NEEDED, "2": (False, N, None, N)}, "<2")
+    run = replace(
+        run,
+        patches=(replace(run.patches[0], scenarios=("s", "sibling")),),
+        scenarios=(*run.scenarios, replace(run.scenarios[0], id="sibling", faulty_in=None)),
+        results=(*run.results, *(replace(r, scenario="sibling", outcome=H) for r in run.results)),
+    )
+    assert every_answer(run) == {False}
+    assert assess(run).verdicts["p"][1].verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("kind", "verdict", "status"),
+    [
+        ("mended", "needed", 1),
+        ("harmed", "harmful", 0),
+        ("undecided", "inconclusive", 3),
+        ("unchecked", "inconclusive", 3),
+    ],
+)
+def test_generated_inputs_overrule_scenarios_that_hold(kind, verdict, status):
+    difference = Difference(kind, 1, "family", {"top_k": 7}, "", "")
+    run = made_up_run({"1": NEEDED, "2": SOUND}, "<2")
+    run = replace(run, comparisons=(InputComparison("2", "p", ("family",), 9, (difference,)),))
+    _, found = assess(run).verdicts["p"]
+    assert (found.verdict, assess(run).exit_status) == (verdict, status)
+    assert '{"top_k": 7}' in found.reason and every_answer(run) == {kind == "harmed"}

@@ -5,6 +5,7 @@ slots are empty. The leftover slots then push every later request's slot onto an
 """
 
 import importlib
+from itertools import product
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
@@ -35,6 +36,17 @@ def probe() -> bool:
     def ban_3(_: Any, logits: Any) -> Any:
         return mx.where(mx.arange(8) == 3, -99, logits)
 
+    def tokens_after_a_leaver(option: dict[str, Any], is_cancelled: bool, stays: bool) -> list[int]:
+        with counting_batch() as batch:
+            leaver = batch.insert([1], 6 if is_cancelled else 1)
+            if stays:
+                batch.insert([1], 4)
+            batch.step()
+            batch.step()
+            if is_cancelled:
+                batch.cancel(leaver)
+            return batch.run(2, **option)
+
     options: list[dict[str, Any]] = [
         {"logits_processors": [ban_3]},
         {"samplers": lambda logprobs: mx.argmin(logprobs, axis=-1)},
@@ -42,9 +54,11 @@ def probe() -> bool:
     for option in options:
         with counting_batch() as batch:
             alone = batch.run(2, **option)
-            control(alone[1] != 3 and batch.run(2) == [2, 3], "the option changes the second token")
-            if batch.run(2, **option) != alone:
-                return True
+        control(alone[1] != 3, "the option changes the second token")
+        if any(
+            tokens_after_a_leaver(option, *how) != alone for how in product([False, True], repeat=2)
+        ):
+            return True
     return False
 
 

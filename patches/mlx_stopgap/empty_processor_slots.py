@@ -5,6 +5,7 @@ over every slot as soon as one request in the batch has a processor.
 """
 
 import importlib
+from itertools import product
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
@@ -25,18 +26,30 @@ def _extend_without_none(original: Function, prompts: Any, /, *args: Any, **kwar
 
 
 def probe() -> bool:
-    from ._probes.batches import control, counting_batch
+    from ._probes.batches import control, counting_batch, generate
 
-    with counting_batch() as batch:
-        batch.insert([1, 1], 2)
-        batch.step()
-        batch.insert([1], 2, logits_processors=[lambda _, logits: logits])
-        try:
-            control(len(batch.finish()) == 4, "both requests finish")
-        except TypeError as error:
-            if "'NoneType' object is not iterable" in str(error):
-                return True
-            raise
+    plain: dict[str, Any] = {}
+    processed = {"logits_processors": [lambda _, logits: logits]}
+    # Each request, with the length of its prompt.
+    orders = [
+        [(2, plain), (1, processed)],
+        [(2, processed), (1, plain)],
+        [(2, plain), (2, processed), (2, plain), (1, plain)],
+    ]
+    if hasattr(generate, "PromptProcessingBatch"):
+        orders.append([(2, {"logits_processors": None}), (2, processed)])
+    for order, is_apart in product(orders, [True, False]):
+        with counting_batch() as batch:
+            try:
+                for length, options in order:
+                    batch.insert([1] * length, 3, **options)
+                    if is_apart:
+                        batch.step()
+                control(len(batch.finish()) == 3 * len(order), "every request finishes")
+            except TypeError as error:
+                if "'NoneType' object is not iterable" in str(error):
+                    return True
+                raise
     return False
 
 

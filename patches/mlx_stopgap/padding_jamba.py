@@ -1,20 +1,31 @@
-"""Never pad the prompts of a model with recurrent layers: prefill each length on its own.
+"""Do not pad the prompts of a model whose recurrent layers may take that in: prefill by length.
 
 A batch pads shorter prompts. Attention masks the padding, but each recurrent layer must keep it
 out of its state by itself, and jamba's and many others' do not. Decoding stays batched.
 """
 
 import copy
+import functools
 import importlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from ._core.edits import Edits, Function
 from ._core.patch import Patch
+from ._core.versions import doubt_about, version_of
 from ._shared.caches import parts_of
+
+# The architectures that keep padding out by themselves, each from this release on.
+SOUND_FROM = {
+    **dict.fromkeys(["lfm2", "lfm2-vl", "lfm2_moe"], "0.30.7"),
+    **dict.fromkeys(["qwen3_5", "qwen3_5_moe", "qwen3_next", "kimi_k3", "kimi_linear"], "0.32.0"),
+    **dict.fromkeys(["bailing_hybrid", "bailing_moe_v3", "gear"], "0.32.0"),
+    **dict.fromkeys(["falcon_h1", "granitemoehybrid", "mamba2", "plamo2"], "0.32.2"),
+}
 
 
 def install(edits: Edits) -> None:
@@ -27,7 +38,11 @@ def install(edits: Edits) -> None:
 
 def _prefill_by_length(original: Function, batch: Any, /, tokens: list[list[int]]) -> Any:
     groups = _rows_by(map(len, tokens))
-    if len(groups) < 2 or len(tokens) != len(batch.uids) or not _is_recurrent(batch.prompt_cache):
+    if (
+        len(groups) < 2
+        or len(tokens) != len(batch.uids)
+        or not _may_take_in_padding(batch.model, batch.prompt_cache)
+    ):
         return original(batch, tokens)
     caches = []
     for rows in groups:
@@ -50,7 +65,7 @@ def _prefill_by_length(original: Function, batch: Any, /, tokens: list[list[int]
 def _start_by_length(original: Function, generator: Any, /, prompts: list[Any]) -> Any:
     """A prompt here is a tuple of its uid, tokens, limit, cache and more."""
     groups = _rows_by(len(prompt[1]) for prompt in prompts)
-    if len(groups) < 2 or not _is_recurrent(prompts[0][3]):
+    if len(groups) < 2 or not _may_take_in_padding(generator.model, prompts[0][3]):
         return original(generator, prompts)
     batch, *others = (original(generator, [prompts[row] for row in rows]) for rows in groups)
     for other in others:
@@ -65,25 +80,45 @@ def _rows_by(lengths: Iterable[int]) -> list[list[int]]:
     return list(rows.values())
 
 
-def _is_recurrent(cache: list[Any]) -> bool:
+def _may_take_in_padding(model: Any, cache: list[Any]) -> bool:
+    if _is_known_sound(type(model).__module__.removeprefix("mlx_lm.models.")):
+        return False
     state = importlib.import_module("mlx_lm.models.cache").ArraysCache
     return any(isinstance(part, state) for part in parts_of(cache))
 
 
+@functools.cache
+def _is_known_sound(architecture: str) -> bool:
+    if architecture not in SOUND_FROM:
+        return False
+    version, first = Version(version_of("mlx-lm")), Version(SOUND_FROM[architecture])
+    # A commit may call itself by a release's number before it has that release's fix.
+    return version > first if doubt_about("mlx-lm") else version >= first
+
+
 def probe() -> bool:
-    """Asks only whether such a model gets padding: no probe could try every architecture."""
+    from ._probes.architectures import CONFIGS, takes_in_padding
     from ._probes.batches import batch_on
     from ._probes.caches import Recurrent
+    from ._probes.sampling import sampling
 
-    def is_padded(shorter: int, caches: Sequence[Any] = (None, None), **options: Any) -> bool:
-        with batch_on(model := Recurrent(), **options) as batch:
-            for length, cache in enumerate(caches, start=shorter):
-                batch.insert([1] * length, 1, caches=cache)
+    def is_padded(lengths: list[int], is_warm: bool, attends_first: bool, step: int) -> bool:
+        model = Recurrent(attends_first)
+        with batch_on(model, prefill_step_size=step) as batch:
+            for length in lengths:
+                batch.insert([1] * length, 1, caches=model.warm_cache() if is_warm else None)
             batch.finish()
         return 0 in model.seen
 
-    warm = [Recurrent().warm_cache() for _ in range(2)]
-    return is_padded(2) or is_padded(4, prefill_step_size=2) or is_padded(2, warm)
+    cases = [
+        ([2, 3], False, False, 8),
+        ([3, 2, 3], False, True, 8),
+        ([4, 5, 6], False, False, 2),
+        ([3, 2], True, False, 8),
+    ]
+    if not any(is_padded(*case) for case in cases):
+        return False  # This is much quicker to see.
+    return sampling(lambda: any(map(takes_in_padding, CONFIGS)))
 
 
 PATCH = Patch(

@@ -21,11 +21,12 @@ def install(edits: Edits) -> None:
 
     def trim_if_exact(original: Function, /, cache: list[Any], num_tokens: int) -> Any:
         """Still trim by a few tokens where the cache has them, as speculation needs."""
-        slid = [c for c in cache if isinstance(c, caches.ChunkedKVCache) and c.start_position]
+        slid = [c for c in cache if isinstance(c, caches.ChunkedKVCache) and not c.is_trimmable()]
+        if not slid:
+            return original(cache, num_tokens)
         others_can = all(each.is_trimmable() for each in cache if each not in slid)
-        if slid and others_can and all(_holds_chunk_at(c, c.offset - num_tokens) for c in slid):
-            return min(each.trim(num_tokens) for each in cache)
-        return original(cache, num_tokens)
+        is_exact = others_can and all(_holds_chunk_at(c, c.offset - num_tokens) for c in slid)
+        return min(each.trim(num_tokens) for each in cache) if is_exact else 0
 
     edits.wrap_method(caches.ChunkedKVCache, "is_trimmable", _until_it_slides)
     edits.wrap_function(caches.trim_prompt_cache, trim_if_exact)
@@ -47,14 +48,15 @@ def probe() -> bool:
     mx = importlib.import_module("mlx.core")
     caches = importlib.import_module("mlx_lm.models.cache")
 
-    def is_spoiled_by_trimming(count: int) -> bool:
+    def is_spoiled_by_trimming(length: int, count: int) -> bool:
         cache = caches.ChunkedKVCache(4)
-        cache.update_and_fetch(mx.zeros((1, 1, 10, 1)), mx.zeros((1, 1, 10, 1)))
+        cache.update_and_fetch(mx.zeros((1, 1, length, 1)), mx.zeros((1, 1, length, 1)))
         cache.maybe_trim_front()
-        if not caches.can_trim_prompt_cache([cache]):
-            return False
+        is_promised = caches.can_trim_prompt_cache([cache])
         caches.trim_prompt_cache([cache], count)
-        return cache.offset != 10 - count or not _holds_chunk_at(cache, cache.offset)
+        if cache.offset == length and not is_promised:
+            return False
+        return cache.offset != length - count or not _holds_chunk_at(cache, cache.offset)
 
     def slid() -> Any:
         cache = caches.ChunkedKVCache(256)
@@ -62,9 +64,8 @@ def probe() -> bool:
         cache.maybe_trim_front()
         return cache
 
-    return (
-        is_spoiled_by_trimming(9) or is_spoiled_by_trimming(3) or is_refused(Constant(1), [slid()])
-    )
+    trims = [(length, count) for length in (5, 7, 8, 10) for count in range(1, length)]
+    return any(is_spoiled_by_trimming(*each) for each in trims) or is_refused(Constant(1), [slid()])
 
 
 PATCH = Patch(
@@ -76,7 +77,12 @@ PATCH = Patch(
         "https://github.com/ml-explore/mlx-lm/issues/1494",
         "https://github.com/ml-explore/mlx-lm/pull/1503",
     ),
-    scenarios=("prompt-cache-slid-chunk", "prompt-cache-slid-trim", "speculative-slid-chunk"),
+    scenarios=(
+        "prompt-cache-slid-chunk",
+        "prompt-cache-slid-trim",
+        "prompt-cache-exact-trim",
+        "speculative-slid-chunk",
+    ),
     install=install,
     probe=probe,
 )

@@ -46,20 +46,27 @@ def probe() -> bool:
     from ._probes.sampling import on_another_thread
 
     mx = importlib.import_module("mlx.core")
-    # An odd temperature, so that no real request meets what is compiled here.
-    sampler = importlib.import_module("mlx_lm.sample_utils").make_sampler(temp=0.98765)
+    sample_utils = importlib.import_module("mlx_lm.sample_utils")
+    # Odd settings, so that no real request meets what is compiled here.
+    draws = [
+        sample_utils.make_sampler(temp=0.98765),
+        sample_utils.make_sampler(temp=0.98765, top_p=0.98765, top_k=2),
+        lambda logits: sample_utils.categorical_sampling(logits, 0.98765),
+        lambda logits: sample_utils.apply_xtc(logits, 0.54321, 0.1, []),
+    ]
 
-    def number_after(samples: int) -> float:
+    def number_after(samples: int, draw: Function, rows: int) -> float:
         mx.random.seed(0)
         for _ in range(samples):
-            sampler(mx.zeros((1, 3)))  # Never evaluated, so no kernel is built.
+            draw(mx.zeros((rows, 3)))  # Never evaluated, so no kernel is built.
         return float(mx.random.uniform().item())
 
-    # A live sampler moves its thread's random state on. A frozen one does so only when traced.
-    _, after_none, after_one = on_another_thread(
-        lambda: [number_after(samples) for samples in (1, 0, 1)]
-    )
-    return after_none == after_one
+    def is_frozen(draw: Function, rows: int) -> bool:
+        # A live draw moves its thread's random state on. A frozen one does so only when traced.
+        _, after_none, after_one = (number_after(samples, draw, rows) for samples in (1, 0, 1))
+        return after_none == after_one
+
+    return on_another_thread(lambda: any(is_frozen(d, rows) for d in draws for rows in (1, 2)))
 
 
 PATCH = Patch(

@@ -30,8 +30,7 @@ def install(edits: Edits) -> None:
     answer_errors(edits)
     edits.wrap_method(handler, "do_POST", _blame_the_body)
     edits.wrap_method(handler, "validate_model_parameters", _check_fields)
-    edits.wrap_method(handler, "handle_text_completions", _blaming("prompt"))
-    edits.wrap_method(handler, "handle_chat_completions", _blaming("messages"))
+    edits.wrap_method(handler, "handle_chat_completions", _blame_the_messages)
     edits.wrap_method(handler, "handle_completion", _accept)
     wrap_generation(edits, _blame_the_model)
     edits.wrap_method(generator, "_next_request", _note_arguments)
@@ -52,18 +51,15 @@ def _blame_the_body(original: Function, handler: Any) -> None:
 def _check_fields(original: Function, handler: Any) -> None:
     checks.check_fields(handler.body)
     original(handler)
-    if handler.stream_options is not None:
-        handler.stream_options.setdefault("include_usage", False)
+    if handler.stream:
+        handler.stream_options = checks.stream_options(handler.stream_options)
 
 
-def _blaming(field: str) -> Function:
-    def read_request(original: Function, handler: Any) -> Any:
-        try:
-            return original(handler)
-        except Exception as error:
-            raise BadRequest(field, describe(error)) from error
-
-    return read_request
+def _blame_the_messages(original: Function, handler: Any) -> Any:
+    try:
+        return original(handler)
+    except Exception as error:
+        raise BadRequest("messages", describe(error)) from error
 
 
 def _accept(original: Function, handler: Any, request: Any, stop_words: list[str]) -> Any:
@@ -102,6 +98,9 @@ def _check_against_model(
     if not (isinstance(prompt, list) and prompt and isinstance(prompt[0], int)):
         trouble = "must come to one text of at least one token"
         raise BadRequest(_prompt_fields(request, arguments), trouble)
+    # 0.31.1 reads this outside `_tokenize`, and not every chat template does.
+    if request.request_type == "chat" and "role" not in request.messages[-1]:
+        raise BadRequest("messages", "the last one must have a role")
     vocabulary = checks.vocabulary_size(generator.model_provider.model, tokenizer)
     checks.check_against_model(arguments, vocabulary)
     if arguments.sampling.temperature:
@@ -132,16 +131,10 @@ def _try_sampler(arguments: Any, tokenizer: Any, vocabulary: int) -> None:
 
 
 def probe() -> bool:
-    from ._probes.server import Server
+    from ._probes.requests import is_harmed_by_one
+    from ._probes.server import on_a_server
 
-    server = Server()
-    wrong = {"prompt": "", "top_k": 10**6, "stop": 5, "logit_bias": {"1": None}, "seed": 2**70}
-    for field, value in wrong.items():
-        request: dict[str, Any] = {"prompt": "a", "temperature": 1, field: value}
-        answer = server.ask(**request)
-        if answer.status // 100 != 4 or field not in answer.text:
-            return True
-    return False
+    return on_a_server(is_harmed_by_one)
 
 
 PATCH = Patch(
@@ -156,8 +149,9 @@ PATCH = Patch(
         "https://github.com/ml-explore/mlx-lm/issues/1505",
         "https://github.com/ml-explore/mlx-lm/pull/1513",
     ),
-    scenarios=("server-survives-bad-request", "server-names-bad-field"),
+    scenarios=("server-survives-bad-request", "server-names-bad-field", "server-odd-requests"),
     install=install,
     probe=probe,
     waits_for=SERVER,
+    refuses=checks.REFUSED,
 )

@@ -4,6 +4,10 @@ When the cache holds exactly the prompt, nothing is left to compute the first lo
 generation thread dies.
 """
 
+import importlib
+import weakref
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
@@ -12,14 +16,23 @@ from ._core.edits import Edits, Function
 from ._core.patch import Patch
 from ._shared.server import SERVER, mlx_server
 
+# On a generation thread, its server's store. Any other caller gets mlx-lm's own answer.
+_served: ContextVar[Callable[[], Any]] = ContextVar("served", default=lambda: None)
+
 
 def install(edits: Edits) -> None:
+    edits.wrap_method(mlx_server().ResponseGenerator, "_tokenize", _note_store)
     edits.wrap_method(mlx_server().LRUPromptCache, "fetch_nearest_cache", _leave_a_token)
+
+
+def _note_store(original: Function, generator: Any, /, *args: Any) -> Any:
+    _served.set(weakref.ref(generator.prompt_cache))
+    return original(generator, *args)
 
 
 def _leave_a_token(original: Function, caches: Any, /, model: Any, tokens: list[int]) -> Any:
     cache, rest = original(caches, model, tokens)
-    if rest or not tokens:
+    if rest or not tokens or caches is not _served.get()():
         return cache, rest
     if len(tokens) == 1:
         return None, tokens
@@ -30,10 +43,19 @@ def _leave_a_token(original: Function, caches: Any, /, model: Any, tokens: list[
 
 
 def probe() -> bool:
-    from ._probes.server import Server
+    from ._probes.server import Server, on_a_server
 
-    # The server has just answered "a" with "c".
-    return Server().ask("ac", max_tokens=2).text.strip() != "END"
+    caches = importlib.import_module("mlx_lm.models.cache")
+
+    def fails_on_a_hit(server: Server) -> bool:
+        for prompt, way in (("!!!a", {}), ("ddda", {"seed": 1, "chat": True})):
+            reply = server.ask(prompt, max_tokens=1, **way).text
+            if server.ask(prompt + reply, max_tokens=1, **way).text.strip() != "E":
+                return True
+        return False
+
+    kinds = [caches.KVCache, lambda: caches.RotatingKVCache(4), lambda: caches.ArraysCache(1)]
+    return any(on_a_server(fails_on_a_hit, new_cache=kind) for kind in kinds)
 
 
 PATCH = Patch(

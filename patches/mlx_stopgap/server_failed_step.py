@@ -60,11 +60,34 @@ def _start_again_after_failure(original: Function, generator: Any) -> None:
 
 
 def probe() -> bool:
-    from ._probes.server import NO_ANSWER, Server
+    from ._probes.server import NO_ANSWER, WAYS, Server, on_a_server
+    from ._probes.vocabulary import IDS
 
-    server = Server()
-    server.model.logits = None  # Its next forward pass raises.
-    return server.ask("j").status == NO_ANSWER
+    def is_ended_by_a_step(server: Server) -> bool:
+        # "!" fails in prefill, "j" at the first token, and "k" in decoding.
+        cases = zip("!kjk", [RuntimeError, MemoryError, ValueError, IndexError], WAYS, strict=True)
+        for token, error, way in [*cases, ("k", TypeError, WAYS[0]), ("j", RuntimeError, WAYS[2])]:
+
+            def fail(inputs: Any, id: int = IDS[token], error: type[Exception] = error) -> None:
+                if id in inputs.flatten().tolist():
+                    raise error
+
+            server.model.on_input = fail
+            if server.ask("!j", **way).status in (NO_ANSWER, 200):
+                return True
+        # One neighbour shares the batch, and one waits for it to empty. Each must be told.
+        server.requests.followers = [{}, {"seed": 1}]
+        if server.ask("!j").status == NO_ANSWER:
+            return True
+        for replies in server.requests.their_queues:
+            if not any(isinstance(each, Exception) for each in replies.queue):
+                return True
+        server.requests.followers = []
+        # A step can also fail after its forward pass, as here with nothing to sample from.
+        server.model.on_input, server.model.logits = lambda _: None, server.model.logits[:, :0]
+        return server.ask("a").status == NO_ANSWER
+
+    return on_a_server(is_ended_by_a_step)
 
 
 PATCH = Patch(
@@ -76,7 +99,7 @@ PATCH = Patch(
         "https://github.com/ml-explore/mlx-lm/issues/1505",
         "https://github.com/ml-explore/mlx-lm/pull/1513",
     ),
-    scenarios=("server-survives-failed-step",),
+    scenarios=("server-survives-failed-step", "server-reports-failed-step"),
     install=install,
     probe=probe,
     waits_for=SERVER,

@@ -27,10 +27,23 @@ def _flush_before_the_end(reply: Reply, responses: Responses) -> Responses:
 
 
 def probe() -> bool:
-    from ._probes.server import Server
+    from ._probes.server import Server, on_a_server, two_ways
 
-    server = Server()
-    return server.ask("a", stop="x!", stream=True).text != "c ENDx" or server.ask("j").text != "k<"
+    endings = [
+        ("j", "k<!", "k<"),
+        ("j", "<!", "k<"),
+        ("j", None, "k<"),
+        ("n", "h!", "<th"),
+        ("a", "NDx!", "c ENDx"),
+    ]
+
+    def loses_an_ending(server: Server) -> bool:
+        for turn, (cue, stop, text) in enumerate(endings):
+            if any(server.ask(cue, stop=stop, **way).text != text for way in two_ways(turn)):
+                return True
+        return server.ask("<think>", chat=True).reasoning != "r</"
+
+    return on_a_server(loses_an_ending)
 
 
 PATCH = Patch(

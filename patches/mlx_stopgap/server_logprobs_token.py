@@ -3,6 +3,7 @@
 With `top_logprobs`, the server copies each entry from the first of the alternatives.
 """
 
+import math
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
@@ -47,10 +48,24 @@ def _name_sampled_tokens(original: Function, handler: Any, /, *args: Any, **kwar
 
 
 def probe() -> bool:
-    from ._probes.server import Server
+    from ._probes.server import WAYS, Server, on_a_server
 
-    answer = Server().ask("d", temperature=1, logprobs=True, top_logprobs=2)
-    return "".join(entry["token"] for entry in answer.logprobs["content"]) != answer.text
+    chances = {"d": 0.5, "e": 0.25, "f": 0.25}
+
+    def names_other_tokens(server: Server) -> bool:
+        for top, way in enumerate(WAYS):
+            way = way | {"stream": False}  # A stream has no logprobs.
+            answer = server.ask("d", temperature=1, logprobs=True, top_logprobs=1 + top % 3, **way)
+            entries = answer.logprobs["content"]
+            if "".join(entry["token"] for entry in entries) != answer.text:
+                return True
+            if any(
+                abs(math.exp(each["logprob"]) - chances[each["token"]]) > 0.02 for each in entries
+            ):
+                return True
+        return False
+
+    return on_a_server(names_other_tokens)
 
 
 PATCH = Patch(

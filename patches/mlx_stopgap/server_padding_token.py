@@ -5,6 +5,7 @@ or a `logit_bias` can pick one. The SentencePiece detokenizer then raises in the
 """
 
 import importlib
+from functools import partial
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
@@ -28,15 +29,15 @@ def _skip_padding(original: Function, detokenizer: Any, token: int) -> None:
 
 
 def probe() -> bool:
-    from ._probes.server import Tokenizer
+    from ._probes.server import Server, on_a_server
+    from ._probes.vocabulary import PADDING
 
-    detokenizer = _detokenizer_class()(tokenizer := Tokenizer())
-    detokenizer.add_token(1)
-    try:
-        detokenizer.add_token(len(tokenizer))
-    except IndexError:
-        return True
-    return False
+    def fails_on_padding(server: Server) -> bool:
+        cases = [("g", {}), ("h", {"max_tokens": 1}), ("h", {"seed": 1}), ("g", {"seed": 1})]
+        return any(server.ask(cue, **fields).status != 200 for cue, fields in cases)
+
+    kinds = [partial(_detokenizer_class(), trim_space=each) for each in (True, False)]
+    return any(on_a_server(fails_on_padding, padding=PADDING, detokenizer_class=k) for k in kinds)
 
 
 PATCH = Patch(

@@ -14,51 +14,38 @@ from weakref import WeakKeyDictionary
 
 from packaging.specifiers import SpecifierSet
 
-from ._core.edits import Edits, Function
+from ._core.edits import Edits
 from ._core.patch import Patch
+from ._shared.markers import VISIBLE, Transitions, transitions_of
+from ._shared.parts import find_markers
 from ._shared.replies import Reply, Responses, rewrite_replies
-from ._shared.server import SERVER, Overlay, exchange_of, mlx_server
+from ._shared.server import SERVER, mlx_server
 from ._shared.text_search import Needles
 
+_LONGEST_MARKER = 200
 # One for each tokenizer. Up to 0.31.3, making a new one rebuilds a table of the whole vocabulary.
 _detokenizers: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
 def install(edits: Edits) -> None:
-    server = mlx_server()
-    finds_markers = hasattr(getattr(server, "TextStateMachine", None), "split")
-    responses_have_states = "state" in server.Response.__dataclass_fields__
-
-    def rewrite(reply: Reply, responses: Responses) -> Responses:
-        stops = any(reply.arguments.stop_words)
-        if finds_markers and not stops:
-            return responses
-        responses = _with_whole_ending(reply, responses)
-        if stops:
-            _keep_stops_from_handler(reply)
-            responses = _cut_at_stop(reply, responses)
-        if not finds_markers:
-            responses = _markers_apart(reply, responses)
-        return _with_states(reply, responses) if responses_have_states else responses
-
-    rewrite_replies(edits, rewrite)
-    if responses_have_states:
-        edits.wrap_method(server.ResponseGenerator, "_next_request", _without_token_matches)
+    rewrite_replies(edits, _ending_at_stops, cuts_stops=True)
+    if not _finds_markers():
+        find_markers(edits)
 
 
-def _without_token_matches(original: Function, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """0.31.2 and 0.31.3 erase all the text of the tokens that match, and we need it."""
-    taken = original(generator, *args, **kwargs)
-    if taken is None or not exchange_of(taken[1]).is_rewritten:
-        return taken
-    queue = taken[0]
+def _finds_markers() -> bool:
+    return hasattr(getattr(mlx_server(), "TextStateMachine", None), "split")
 
-    def put(item: Any) -> None:
-        if getattr(item, "match", None):
-            item.match = None
-        queue.put(item)
 
-    return Overlay(queue, put=put), *taken[1:]
+def _ending_at_stops(reply: Reply, responses: Responses) -> Responses:
+    has_stops = any(reply.arguments.stop_words)
+    if _finds_markers() and not has_stops:
+        return responses
+    responses = _with_whole_ending(reply, responses)
+    if not has_stops:
+        return responses
+    _keep_stops_from_handler(reply)
+    return _cut_at_stop(reply, responses, getattr(reply.context, "initial_state", "normal"))
 
 
 def _keep_stops_from_handler(reply: Reply) -> None:
@@ -97,29 +84,27 @@ def _detokenize(tokenizer: Any, tokens: list[int]) -> str:
     text = ""
     for token in tokens:
         detokenizer.add_token(token)
-        text += (
-            detokenizer.last_segment
-        )  # Read at each step, as the server does: it alters the text.
+        # Read at each step, as the server does: reading alters the text.
+        text += detokenizer.last_segment
     detokenizer.finalize()
     return text + str(detokenizer.last_segment)
 
 
-def _cut_at_stop(reply: Reply, responses: Responses) -> Responses:
+def _cut_at_stop(reply: Reply, responses: Responses, first_part: str) -> Responses:
     """Hold a response back while a stop could begin in it. Part of a marker is never a stop."""
-    markers = _markers(reply.tokenizer)
+    transitions = transitions_of(reply.tokenizer, calls_in_reasoning=True)
+    markers = Needles(dict.fromkeys(marker for part in VISIBLE for marker in transitions[part]))
+    headers = _Headers(transitions, first_part)
     stops = Needles(map(markers.masked, reply.arguments.stop_words))
     held: deque[Any] = deque()
     text = ""
     for response in responses:
-        if (
-            not held
-            and stops.cannot_start_in(new := response.text)
-            and markers.cannot_start_in(new)
-        ):
+        new = headers.masked(response.text)
+        if not held and stops.cannot_start_in(new) and markers.cannot_start_in(new):
             yield response
             continue
         held.append(response)
-        text = markers.masked(text + response.text)
+        text = markers.masked(text + new)
         known = text if response.finish_reason else text[: markers.settled_length(text)]
         if found := stops.first_in(known):
             yield from _end_after(reply, held, found[0], responses)
@@ -146,55 +131,50 @@ def _end_after(reply: Reply, held: deque[Any], length: int, rest: Responses) -> 
         deque(rest, maxlen=0)
 
 
-def _markers_apart(reply: Reply, responses: Responses) -> Responses:
-    """Give each marker a response of its own."""
-    markers = _markers(reply.tokenizer)
-    text = ""
-    for response in responses:
-        if text or not markers.cannot_start_in(response.text):
-            text += response.text
-            while found := markers.first_in(text):
-                yield reply.filler(response, text[: found[0]], flush=True)
-                yield reply.filler(response, text[found[0] : found[1]])
-                text = text[found[1] :]
-            settled = len(text) if response.finish_reason else markers.settled_length(text)
-            response.text, text = text[:settled], text[settled:]
-        yield response
+class _Headers:
+    """Masks what a response format hides from the client, such as a message's header."""
 
+    def __init__(self, transitions: Transitions, part: str) -> None:
+        self._transitions, self._part, self._text = transitions, part, ""
+        self._are_absent = transitions.keys() <= set(VISIBLE)
 
-def _with_states(reply: Reply, responses: Responses) -> Responses:
-    """Label each response as reasoning, tool call or content. 0.31.2 and 0.31.3 go by that."""
-    transitions, state = _transitions(reply.tokenizer), reply.tokenized[3]
-    for response in responses:
-        if response.text in transitions[state]:
-            response.text, state = "", transitions[state][response.text]
-        response.state = state
-        yield response
+    def masked(self, text: str) -> str:
+        return text if self._are_absent else "".join(map(self._masked, text))
 
-
-def _markers(tokenizer: Any) -> Needles:
-    leading_on = [marker for edges in _transitions(tokenizer).values() for marker in edges]
-    return Needles([*leading_on, *getattr(tokenizer, "structural_markers", ())])
-
-
-def _transitions(tokenizer: Any) -> dict[str, dict[str, str]]:
-    """By state, the markers that leave it and where each leads."""
-    edges = {
-        "normal": {tokenizer.think_start: "reasoning", tokenizer.tool_call_start: "tool"},
-        "reasoning": {tokenizer.think_end: "normal"},
-        "tool": {tokenizer.tool_call_end: "normal"},
-    }
-    return {state: {m: to for m, to in out.items() if m} for state, out in edges.items()}
+    def _masked(self, character: str) -> str:
+        shown = character if self._part in VISIBLE else "\udfff"
+        self._text = self._text[-_LONGEST_MARKER:] + character
+        for marker, to in self._transitions.get(self._part, {}).items():
+            if self._text.endswith(marker):
+                self._part, self._text = to, ""
+        return shown
 
 
 def probe() -> bool:
-    from ._probes.server import Server
+    from ._probes.server import Server, on_a_server, two_ways
 
-    server = Server()
-    if server.ask("a", stop="END").text != "c " or server.ask("a", stop="N").text != "c E":
-        return True
+    # The model says c, " E", ND and x.
+    cases: list[tuple[str, dict[str, Any], str]] = [
+        ("a", {"stop": "END"}, "c "),
+        ("a", {"stop": ["D", "N"]}, "c E"),
+        ("a", {"stop": "Dx", "chat": True, "tools": [{"function": {"name": "f"}}]}, "c EN"),
+        ("a", {"stop": ["!", "c EN"]}, ""),
+        ("a", {"stop": "EN", "max_tokens": 3}, "c "),
+        ("a", {"stop": ["NDx!", "x"]}, "c END"),
+        ("l", {"max_tokens": 2}, "m "),
+    ]
     # Up to 0.31.1, the server leaves reasoning in the text unless the prompt opened it.
-    return not hasattr(mlx_server(), "stopping_criteria") and server.ask("s").text != "ut"
+    if not hasattr(mlx_server(), "stopping_criteria"):
+        cases += [("s", {}, "ut"), ("s", {"stop": "v"}, "u")]
+
+    def mistakes_the_text(server: Server) -> bool:
+        return any(
+            server.ask(cue, **way | fields).text != text
+            for turn, (cue, fields, text) in enumerate(cases)
+            for way in two_ways(turn)
+        )
+
+    return on_a_server(mistakes_the_text)
 
 
 PATCH = Patch(
@@ -214,6 +194,7 @@ PATCH = Patch(
         "server-stop-anywhere",
         "server-marker-retokenized",
         "server-trailing-space",
+        "server-usage-counts",
     ),
     install=install,
     probe=probe,

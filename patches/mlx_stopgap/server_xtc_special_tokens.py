@@ -31,9 +31,19 @@ def _with_a_flat_list(original: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def probe() -> bool:
-    from ._probes.server import Server
+    from ._probes.server import Server, on_a_server, two_ways
 
-    return Server().ask("a", temperature=1, xtc_probability=1.0, xtc_threshold=0.1).status != 200
+    xtc: dict[str, Any] = {"temperature": 0.01, "xtc_probability": 1.0, "xtc_threshold": 0.1}
+
+    def fails_to_spare(server: Server) -> bool:
+        # After these, the likeliest token is the newline, the end token and a second end token.
+        return any(
+            server.ask(cue, **xtc, **way)[:2] != (200, text)
+            for turn, (cue, text) in enumerate({"1": "\n", "2": "", "3": ""}.items())
+            for way in two_ways(turn)
+        )
+
+    return on_a_server(fails_to_spare)
 
 
 PATCH = Patch(

@@ -30,14 +30,31 @@ def _check_xtc_first(original: Function, handler: Any) -> Any:
 
 
 def probe() -> bool:
-    from ._probes.server import Server
+    from ._probes.server import NO_ANSWER, Server, on_a_server
 
-    server = Server()
-    return (
-        server.ask("a", xtc_threshold=0.7).status != 400
-        or server.ask("a", xtc_probability=1.5).status != 400
-        or server.ask("a", xtc_probability=1, max_tokens=1).status != 200
-    )
+    def misjudges_a_value(server: Server) -> bool:
+        def status(field: str, value: Any, **more: Any) -> int:
+            usual = {
+                "xtc_probability": 1.0,
+                "xtc_threshold": 0.1,
+                "temperature": 1,
+                "max_tokens": 1,
+            }
+            return server.ask("a", **usual | more | {field: value}).status
+
+        for field, highest in _HIGHEST.items():
+            beyond = [highest + 0.01, 1.5, -0.1]
+            odd = [float("nan"), float("inf"), highest + 1e-9, 2, *[1] * (highest < 1), None, "x"]
+            if any(status(field, value) // 100 != 4 for value in beyond):
+                return True
+            if any(status(field, value, seed=s) == NO_ANSWER for value in odd for s in (None, 1)):
+                return True
+            # At temperature 0, XTC's other faults stay out of this.
+            if any(status(field, value, temperature=0) != 200 for value in (0, highest)):
+                return True
+        return False
+
+    return on_a_server(misjudges_a_value)
 
 
 PATCH = Patch(
@@ -50,4 +67,5 @@ PATCH = Patch(
     install=install,
     probe=probe,
     waits_for=SERVER,
+    refuses=tuple(_HIGHEST),
 )

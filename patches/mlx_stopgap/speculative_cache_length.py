@@ -9,6 +9,7 @@ import importlib
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from itertools import product
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
@@ -71,13 +72,20 @@ def _feed(side: StandIn, tokens: list[int]) -> None:
 def probe() -> bool:
     from ._probes.caches import Constant, speculative
 
-    def is_short(layers: int, **options: Any) -> bool:
-        model, draft = Constant(1, layers), Constant(0)
+    def is_short(length: int, drafted: int = 0, layers: int = 1, **options: Any) -> bool:
+        model, draft = Constant(1, layers), Constant(drafted)
         cache = model.make_cache() + draft.make_cache()
-        speculative(model, draft, length=2, prompt_cache=cache, **options)
-        return bool(cache[0].offset != 3 or not cache[1].offset)
+        speculative(model, draft, length, prompt_cache=cache, **options)
+        return [each.offset for each in cache] != [1 + length] * 2
 
-    return is_short(1) or is_short(2) or is_short(1, kv_bits=8, quantized_kv_start=0)
+    # The draft is always wrong or always right, and the caller stops early or at the limit.
+    endings = product([1, 2, 3], [0, 1], [0, 3])
+    return (
+        any(is_short(length, drafted, spare=spare) for length, drafted, spare in endings)
+        or is_short(2, layers=2)
+        or is_short(2, num_draft_tokens=0)
+        or any(is_short(3, kv_bits=8, quantized_kv_start=start) for start in (0, 3))
+    )
 
 
 PATCH = Patch(

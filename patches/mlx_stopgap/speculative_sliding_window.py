@@ -37,12 +37,22 @@ def _speculate(
 def probe() -> bool:
     from ._probes.caches import Adder, Constant, is_refused, plain, speculative
 
-    def departs(model: Adder) -> bool:
-        return speculative(model, Constant(0), length=5) != plain(model, length=5)
+    def departs(model: Adder, draft: Any, drafts: int, prompt: list[int]) -> bool:
+        caches = model.make_cache() + draft.make_cache()
+        found = speculative(model, draft, 6, prompt, num_draft_tokens=drafts, prompt_cache=caches)
+        keeps_drafts = any(cache.offset > len(prompt) + 6 for cache in caches)
+        return keeps_drafts or found != plain(model, 6, prompt)
 
+    cases = [
+        (Adder(layers=2), Constant(0), 2, [1]),
+        (Adder(window=6), Constant(0), 5, [1, 2]),
+        (Adder(), Adder(errs=True), 1, [1, 2, 3, 4, 5]),
+        (Adder(), Adder(errs=True), 5, [2]),
+        (Adder(keep=1), Constant(0), 2, [1]),
+    ]
     full = Adder().make_cache()
     plain(Adder(), length=3, prompt_cache=full)
-    return departs(Adder()) or departs(Adder(keep=1)) or is_refused(Adder(), full)
+    return any(departs(*case) for case in cases) or is_refused(Adder(), full)
 
 
 PATCH = Patch(

@@ -2,7 +2,7 @@
 
 The stop matcher knows the sequence that matched but returns only a boolean. This adds
 `StopSequences.Matcher.matched` and `GenerationBatch.Response.match_sequence`, as upstream's open
-pull request proposes. Whichever of the two a release already has is left alone.
+pull request proposes. A name that a release already has stays its own.
 """
 
 import dataclasses
@@ -20,13 +20,15 @@ def install(edits: Edits) -> None:
     stops = getattr(generate, "StopSequences", None)
     if stops is not None and not hasattr(stops().matcher(), "matched"):
         edits.set(stops.Matcher, "matched", property(_matched))
-        _check_matcher(stops)
 
     batch = generate.GenerationBatch
-    if "match_sequence" not in {field.name for field in dataclasses.fields(batch.Response)}:
-        next_with_matches = _next_for(batch.empty(None, None))
+    has_field = "match_sequence" in {field.name for field in dataclasses.fields(batch.Response)}
+    if not has_field:
         edits.set(batch, "Response", _with_match_sequence(batch.Response))
-        edits.wrap_method(batch, "next", next_with_matches)
+    if stops is not None:
+        _check_matcher(stops)
+    if stops is not None or not has_field:  # A first fix may have the field, and fill it wrongly.
+        edits.wrap_method(batch, "next", _next_for(batch.empty(None, None)))
 
 
 def _matched(matcher: Any) -> tuple[int, ...] | None:
@@ -56,7 +58,7 @@ def _next_with_matches(original: Function, batch: Any, /, *args: Any, **kwargs: 
     responses = original(batch, *args, **kwargs)
     for response in responses:
         if response.finish_reason == "stop" and response.uid in matchers:
-            response.match_sequence = matchers[response.uid].matched
+            response.match_sequence = _matched(matchers[response.uid])
     return responses
 
 
@@ -77,7 +79,7 @@ def _next_with_stateless_matchers(original: Function, batch: Any, /, *args: Any)
 def _check_matcher(stop_sequences: Any) -> None:
     matcher = stop_sequences([[1]]).matcher()
     matcher.advance(1)
-    if matcher.matched != (1,):
+    if not hasattr(matcher, "_node") or _matched(matcher) != (1,):
         raise TypeError("StopSequences.Matcher no longer keeps its match where it did")
 
 
@@ -94,13 +96,30 @@ def probe() -> bool:
 
     if hasattr(generate, "Batch") and not hasattr(generate, "GenerationBatch"):
         return False  # The design of 0.31.1 and before, with no stops of several tokens.
-    with counting_batch(stop_tokens=[[3, 4]]) as batch:
-        batch.insert([1], 6)
-        last = batch.finish()[-1]
-    control((last.token, last.finish_reason) == (4, "stop"), "the request ends on its stop")
-    stops = getattr(generate, "StopSequences", None)
-    matcher_is_mute = stops is not None and not hasattr(stops().matcher(), "matched")
-    return matcher_is_mute or getattr(last, "match_sequence", None) != (3, 4)
+    # The stops, the length limit, and what ends a reply that counts from 2.
+    cases = [
+        ([[3]], 6, (3,)),
+        ([[3, 4]], 3, (3, 4)),
+        ([[7], [2, 3, 4, 7], [3, 4]], 6, (3, 4)),
+        ([[5], [2, 3, 4, 5], [4, 5]], 6, (2, 3, 4, 5)),
+        ([[3, 4], [7, 6, 4], [1, 2, 3, 4]], 6, (3, 4)),
+    ]
+    for stops, limit, match in cases:
+        with counting_batch(stop_tokens=stops) as batch:
+            batch.insert([1], 1)  # It leaves first, and the next row moves up.
+            uid = batch.insert([1], limit)
+            responses = [each for each in batch.finish() if each.uid == uid]
+        control(responses[-1].token == match[-1], "the request ends on its stop")
+        right = [None] * (len(responses) - 1) + [match]
+        if [getattr(each, "match_sequence", "absent") for each in responses] != right:
+            return True
+        if hasattr(generate, "StopSequences"):
+            matcher = generate.StopSequences(stops).matcher()
+            for token, expected in zip(range(2, 9), [*right, None], strict=False):
+                matcher.advance(token)
+                if getattr(matcher, "matched", "absent") != expected:
+                    return True
+    return False
 
 
 PATCH = Patch(

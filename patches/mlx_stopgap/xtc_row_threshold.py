@@ -5,6 +5,7 @@ request's distribution decides which tokens another request loses.
 """
 
 import importlib
+from itertools import product
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
@@ -43,15 +44,20 @@ def probe() -> bool:
     from ._probes.sampling import sampling
 
     mx = importlib.import_module("mlx.core")
-
-    def kept_in_first_row(*rows: list[float]) -> list[bool]:
-        xtc = importlib.import_module("mlx_lm.sample_utils").apply_xtc
-        return list(mx.isfinite(xtc(mx.log(mx.array(rows)), 1.0, 0.1, [])[0]).tolist())
-
     first, second = [0.5, 0.3, 0.2], [0.58, 0.3, 0.12]
-    alone, beside = sampling(lambda: (kept_in_first_row(first), kept_in_first_row(first, second)))
-    control(alone == [False, False, True], "alone, the least likely token is kept")
-    return beside != alone
+    batches = [[first, second], [[first, second]], [[first], [second]], [first] * 32 + [second]]
+
+    def kept_in_first_row(rows: Any, spared: list[int], dtype: Any = mx.float32) -> list[bool]:
+        xtc = importlib.import_module("mlx_lm.sample_utils").apply_xtc
+        kept = mx.isfinite(xtc(mx.log(mx.array(rows, dtype)), 1.0, 0.1, spared))
+        return list(kept.reshape(-1, 3)[0].tolist())
+
+    def shares_a_cut_off() -> bool:
+        control(kept_in_first_row([first], []) == [False, False, True], "alone, one token is kept")
+        cases = product(batches, [[], [0]], [mx.float32, mx.bfloat16])
+        return any(kept_in_first_row(*case) != [bool(case[1]), False, True] for case in cases)
+
+    return sampling(shares_a_cut_off)
 
 
 PATCH = Patch(

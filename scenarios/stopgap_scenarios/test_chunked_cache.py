@@ -6,6 +6,7 @@ import pytest
 from mlx_lm.models.cache import can_trim_prompt_cache, make_prompt_cache, trim_prompt_cache
 
 from stopgap_harness.kit import control_same, expect_same, scenario, small_model
+from stopgap_harness.kit.checks import NotApplicable
 from stopgap_harness.kit.greedy import Steps, decode, full_pass, new_store, tokens_of
 
 pytestmark = pytest.mark.usefixtures("uncompiled")
@@ -56,6 +57,17 @@ def test_a_cache_that_says_it_can_be_trimmed_can() -> None:
     control_same(*warm_and_cold(LONG[:20], shared=6), "after 20 stored tokens")
     # The cache still holds token 300, but no longer the start of its chunk.
     expect_same(*warm_and_cold(LONG, shared=300))
+
+
+@scenario("prompt-cache-exact-trim")
+def test_a_trim_within_the_chunk_is_made() -> None:
+    """After 520 tokens in chunks of 256, trimming the last 3 equals a cold run."""
+    model = small_model("llama4", attention_chunk_size=256)
+    cache = filled(model, LONG)
+
+    if not trim_prompt_cache(cache, 3):
+        raise NotApplicable("this mlx-lm trims no cache that has dropped tokens")
+    expect_same(decode(model, OTHER, 2, prompt_cache=cache), decode(model, LONG[:-3] + OTHER, 2))
 
 
 def cached_and_not(model: Any) -> tuple[Steps, Steps]:

@@ -4,6 +4,7 @@ import math
 
 from stopgap_harness.kit import Server, control, expect, scenario
 from stopgap_harness.kit.http.client import ROUTES
+from stopgap_harness.kit.uncompiled import control_compiling
 from stopgap_harness.served_model.script import DIE, FAIR, Cue
 
 # So many rolls of the fair die all show one face about once in 10**9.
@@ -13,6 +14,8 @@ LENGTH = 16
 @scenario("seed-frozen", faulty_in="mlx>=0.31.2,<0.32.1")
 def test_sampling_varies(server: Server) -> None:
     """At temperature 1 a reply's tokens vary, and seeds 1 and 2 give different replies."""
+    if server.is_ours:
+        control_compiling()
     control(server.ask(Cue.DIE, max_tokens=4).text == "AAAA", "greedy picks the likeliest")
 
     for route in ROUTES:

@@ -81,6 +81,28 @@ def test_a_bad_request_is_told_why(server: Server) -> None:
             expect(named, True, f"a 4xx names {field} in {fields}, given {refused or 'HTTP 200'}")
 
 
+@scenario("server-odd-requests", faulty_in=">=0.30.7", may_crash=True)
+def test_what_is_missing_or_unreadable_is_named(server: Server) -> None:
+    """A missing prompt, a body that is not text and an unknown model each get a clear 4xx."""
+    server.require(server.is_ours, "mlx-lm's own rules for models and stops")
+    cases: list[tuple[Route, Any, str]] = [
+        (COMPLETION, b"{}", "prompt"),
+        (CHAT, b"{}", "messages"),
+        (COMPLETION, b'{"prompt": "\xff"}', "body"),
+        (COMPLETION, {"draft_model": "/nowhere"}, "draft_model"),
+    ]
+    control(server.refusal(COMPLETION, {}) is None, "a good request is served")
+
+    for route, body, field in cases:
+        with server.must_survive(f"the request {body!r}"):
+            refused = send(server, route, body)
+        is_named = isinstance(refused, Refused) and refused.status // 100 == 4
+        # A message about the body need not use that word.
+        is_named &= field == "body" or field in str(refused)
+        expect(is_named, True, f"a 4xx names {field} in {body!r}, given {refused}")
+    expect(server.ask(Cue.P_OR_Q, max_tokens=4, stop=["", "z"]).text, "pppp", "with an empty stop")
+
+
 @scenario("server-survives-failed-step", faulty_in=">=0.30.7", may_crash=True)
 def test_a_step_that_raises(server: Server, tmp_path: Path) -> None:
     """After a request for a model that loads but cannot run, plain requests are served."""
@@ -132,7 +154,7 @@ def test_a_prompt_that_the_cache_holds_exactly(server: Server) -> None:
             expect(answer.text.lstrip(), "ENDx", f"the reply that continues it ({route})")
 
 
-def send(server: Server, route: Route, fields: dict[str, Any]) -> Exception | None:
+def send(server: Server, route: Route, fields: dict[str, Any] | bytes) -> Exception | None:
     """Return why the request was not served, if it was not."""
     try:
         return server.refusal(route, fields)

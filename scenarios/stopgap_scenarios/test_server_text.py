@@ -1,7 +1,9 @@
 """The server delivers all of a reply's text, and nothing of its stops and markers."""
 
+from typing import Any
+
 from stopgap_harness.kit import Server, control, expect, scenario
-from stopgap_harness.kit.http.client import CHAT, CHAT_ROUTES, RESPONSE_ROUTES
+from stopgap_harness.kit.http.client import CHAT, CHAT_ROUTES, RESPONSE_ROUTES, ROUTES
 from stopgap_harness.served_model.script import REASONING, Cue
 
 # Said as c, d, " E", ND, x, y, z. Alone, END tokenizes as E, N, D.
@@ -69,6 +71,17 @@ def test_markers_that_share_tokens_with_text(server: Server) -> None:
 
     parts = {route: (answer.text, answer.reasoning) for route, answer in answers.items()}
     server.expect_all(parts, ("ut", "vw"), "content and reasoning of u<think>vw</think>t")
+
+
+@scenario("server-usage-counts")
+def test_usage_counts_the_models_tokens(server: Server) -> None:
+    """A reply of seven tokens is counted as seven, or as eight with its end token."""
+    for route in ROUTES:
+        usage: dict[str, Any] = {"stream_options": {"include_usage": True}} if route.stream else {}
+        answer = server.ask(Cue.SAYS_END, route, stop="!", **usage)
+        control(answer.text == WHOLE, "the reply is whole")
+        server.require(answer.completion_tokens is not None, "usage", since="0.30.7")
+        expect(answer.completion_tokens in (7, 8), True, f"{answer.completion_tokens} is 7 or 8")
 
 
 @scenario("server-responses-text")

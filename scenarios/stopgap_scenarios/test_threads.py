@@ -7,6 +7,7 @@ import mlx.core as mx
 from mlx_lm import sample_utils
 
 from stopgap_harness.kit import control, expect, require, scenario, xtc
+from stopgap_harness.kit.uncompiled import control_compiling
 
 DIE = (0.5, 0.3, 0.15, 0.05)
 DRAWS = 64
@@ -30,6 +31,8 @@ def test_xtc_coin_off_the_main_thread() -> None:
 
 
 def expect_live_draws(draw: Callable[[mx.array], int]) -> None:
+    control_compiling()
+
     def draws(seed: int) -> list[int]:
         mx.random.seed(seed)
         return [draw(mx.log(mx.array([DIE]))) for _ in range(DRAWS)]

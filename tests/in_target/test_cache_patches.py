@@ -11,8 +11,10 @@ from mlx_lm.models import cache as caches
 from mlx_lm.utils import load_tokenizer
 
 import mlx_stopgap
+from mlx_stopgap.padding_jamba import SOUND_FROM
 from stopgap_harness.kit import small_model
-from stopgap_harness.kit.greedy import decode, difference, tokens_of
+from stopgap_harness.kit.greedy import decode, difference, new_store, tokens_of
+from stopgap_harness.kit.greedy_batches import decode_together
 from stopgap_harness.kit.trial_inputs import STRATEGIES
 from stopgap_harness.kit.trial_outcomes import outcome_of
 from stopgap_harness.served_model.folder import write_model
@@ -88,3 +90,27 @@ def test_a_generator_that_is_dropped_late_leaves_the_cache_alone():
         layer.trim(layer.offset - 3)
     steps.close()
     assert [layer.offset for layer in cache] == [3] * 4
+
+
+@pytest.mark.on(">=0.32")
+@pytest.mark.parametrize("arch", SOUND_FROM)
+def test_a_model_that_keeps_padding_out_is_still_prefilled_in_one_pass(arch, monkeypatch):
+    model, prompts = small_model(arch), [[1, 2, 3], [*range(10, 22)], [*range(30, 36)]]
+    alone, rows, call = [decode(model, each, 2) for each in prompts], [], type(model).__call__
+
+    def counted(self, inputs, *args, **options):
+        rows.append(len(inputs))
+        return call(self, inputs, *args, **options)
+
+    together = decode_together(model, prompts, 2, step=4)
+    assert [difference(reply, right) for (reply, _), right in zip(together, alone)] == [""] * 3  # noqa: B905
+    monkeypatch.setattr(type(model), "__call__", counted)
+    decode_together(model, prompts, 1)
+    assert set(rows) == {3}
+
+
+def test_the_public_store_still_answers_an_exact_hit_with_nothing_left():
+    store, cache = new_store(), caches.make_prompt_cache(model := small_model("qwen3"))
+    decode(model, [1, 2, 3], 0, prompt_cache=cache)
+    store.insert_cache("model", [1, 2, 3], cache)
+    assert store.fetch_nearest_cache("model", [1, 2, 3])[1] == []

@@ -16,6 +16,7 @@ import mlx_stopgap
 from mlx_stopgap._core.catalog import PATCHES
 from mlx_stopgap._core.releases import TESTED, Release
 from mlx_stopgap._core.versions import checksum, version_of
+from mlx_stopgap._probes import architectures
 
 PACKAGE = Path(mlx_lm.__file__).parent
 APPLY = "import mlx_stopgap\nfor each in mlx_stopgap.apply(): print(*each)"
@@ -102,3 +103,29 @@ def test_probes_work_off_the_main_thread():
     with ThreadPoolExecutor(1) as thread:
         for patch in PATCHES.values():
             assert thread.submit(patch.probe).result(timeout=120) == patch.probe(), patch.id
+
+
+@pytest.mark.on("==0.32.2")
+def test_the_servers_probes_build_its_objects_as_it_does(tmp_path):
+    source = (PACKAGE / "server.py").read_text()
+    changed = source.replace("self._stop = False", "self._stop = self._is_paused = False")
+    changed = changed.replace("while not self._stop:", "while not (self._stop or self._is_paused):")
+    assert changed.count("_is_paused") == 2
+    decisions, warnings = decisions_with(tmp_path, edit=("server.py", source, changed))
+    wanted = {id for id, patch in PATCHES.items() if patch.gate_is_on(version_of(patch.package))}
+    assert ({id for id in decisions if decisions[id].startswith("True")}, warnings) == (wanted, "")
+
+
+@pytest.mark.on("==0.32.2")
+def test_a_probe_of_the_server_that_cannot_run_names_the_cause(tmp_path):
+    edit = "server.py", "drain_batch = False\n        batch_results", "_ = self.nowhere\n        x"
+    decisions, warnings = decisions_with(tmp_path, edit=edit)
+    assert decisions["server-bad-requests"].startswith("False is left out")
+    assert "no attribute 'nowhere'" in warnings
+
+
+@pytest.mark.on("==0.32.2")
+def test_the_probe_for_padding_asks_about_replies_and_not_about_padding(monkeypatch):
+    sound = {arch: architectures.CONFIGS[arch] for arch in ("qwen3_next", "granitemoehybrid")}
+    monkeypatch.setattr(architectures, "CONFIGS", sound)
+    assert not PATCHES["padding-jamba"].probe()

@@ -11,12 +11,14 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from packaging.version import Version
 
+import mlx_stopgap
 from stopgap_harness.kit import Server
 from stopgap_harness.kit.http.client import CHAT_ROUTES, ROUTES
 from stopgap_harness.served_model.folder import write_model
 from stopgap_harness.served_model.script import END, says
 from stopgap_harness.served_model.tokenizer import SENTENCEPIECE_DECODER, vocabulary
 from stopgap_harness.wire.settings import ServerSettings
+from stopgap_scenarios.generated import reply_text
 
 CALL = '<tool_call>{"name":"f","arguments":{}}</tool_call>'
 WORDS = ["a", "aa", "b", " ", "<", "</", "é", "END", "<think>", "</think>"]
@@ -116,7 +118,7 @@ def test_stops_and_thinking(recite, pieces, stops, route, unbatched, at_the_limi
 def test_tool_calls(recite, pieces, route):
     text = b"".join(pieces).decode()
 
-    answer = recite(pieces, route, max_tokens=999)
+    answer = recite(pieces, route, max_tokens=999, tools=reply_text.TOOLS)
 
     assert answer.text == text.replace(CALL, "")
     assert answer.tool_calls == [{"name": "f", "arguments": "{}"}] * text.count(CALL)
@@ -148,3 +150,10 @@ def test_the_other_detokenizers(tmp_path, decoder):
             assert set(server.texts("a", **fields).values()) == {expected}
     finally:
         server.close()
+
+
+@pytest.mark.on("==0.32.2")
+def test_a_stop_inside_a_hidden_header_is_none():
+    mlx_stopgap.apply()
+    said = ["to=us", "|", "a", "^", "to=us", "|", "ab", "."]
+    reply_text.observe("batched", "chat/completions", said, ["us"], has_headers=True)

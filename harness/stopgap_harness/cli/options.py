@@ -20,6 +20,8 @@ def add_config(parser: ArgumentParser) -> None:
 def add_selection(parser: ArgumentParser) -> None:
     add_list(parser, ["-s", "--scenario"], "scenarios", "SCENARIO", "a scenario's id, or a glob")
     add_list(parser, ["-p", "--patch"], "patches", "PATCH", "a patch, with its scenarios")
+    text = "look for harm on generated inputs wherever a patch is needed (slow)"
+    parser.add_argument("--compare", action="store_true", help=text)
     add_out(parser)
 
 

@@ -119,17 +119,20 @@ async def _confirmed(
     scripts.write_files(findings, _origin(pool.describe(target)), folder)
     paths = [str(scripts.script_path(folder, finding)) for finding in findings]
 
-    async def endings(is_patched: bool) -> dict[str, str]:
-        worker = await _perform(pool, target, {"scripts": paths}, is_patched)
+    async def endings(is_patched: bool, **task: bool) -> dict[str, str]:
+        worker = await _perform(pool, target, {"scripts": paths, **task}, is_patched)
         return {event["script"]: event["shows"] for event in worker.having("script")}
 
     patched = await endings(is_patched=True)
     as_hunted = patched if was_patched else await endings(is_patched=False)
+    is_chunked = "ChunkedKVCache" in findings[0].caches
+    roomless = await endings(is_patched=True, no_spare_room=True) if is_chunked else {}
     return [
         replace(
             finding,
             confirmed=(is_seen := as_hunted.get(path) == (finding.case.raises or "differs")),
             mended=is_seen and patched.get(path) == "",
+            needs_spare_room=is_seen and patched.get(path) != "" and roomless.get(path) == "",
         )
         for finding, path in zip(findings, paths, strict=True)
     ]

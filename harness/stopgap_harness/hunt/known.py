@@ -52,12 +52,13 @@ def _patched(finding: Finding) -> Iterator[str]:
 
 
 def _unpatched(finding: Finding) -> Iterator[str]:
-    """Faults that we do not patch. Nothing can confirm a match, so only wrong replies count."""
+    """Faults that we do not patch. Only wrong replies count."""
     case = finding.case
     if case.trial == "checkpoint":
         if case.differs == "resumed" and len(case.arguments["prompts"]) > 1:
             yield "checkpoint-isolation"
         if case.differs == "reply" and case.arguments["tail"] > 1:
             yield "checkpoint-own-reply"
-    if case.differs and "ChunkedKVCache" in finding.caches:
+    # That fault takes a cache's spare room for tokens.
+    if case.differs and finding.needs_spare_room:
         yield "chunked-cache-live-tokens"

@@ -85,6 +85,7 @@ class Assessment:
         run = self.run
         return (
             any(each.arm == "stock" and each.outcome == "error" for each in run.all_results)
+            or any(each.no_answer for row in self.verdicts.values() for each in row)
             or any(side.error for side in (run.bench.sides if run.bench else ()))
             or any(each.error for each in run.throughput_comparisons)
             or any(hunt.incomplete for hunt in run.hunts)

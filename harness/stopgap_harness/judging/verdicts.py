@@ -1,9 +1,12 @@
-"""From outcomes to a verdict on each patch, and the release from which it can go."""
+"""From outcomes to a verdict on each patch. Every command and format asks here what can go."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from stopgap_harness.judging import doubts
+from stopgap_harness.judging.notes import is_unproven
+from stopgap_harness.records.comparisons import InputComparison
 from stopgap_harness.records.runs import STOCK, Arm, Outcome, PatchInfo, Result, Run, Target
 
 VerdictName = Literal[
@@ -20,6 +23,14 @@ class Verdict:
     gate: bool
     reason: str
     device: str | None = None
+    inputs: int = 0  # How many generated inputs were compared.
+    fault_gone: bool = False  # A harmful patch can go too, if stock is right without it.
+    kept_because: str | None = None  # Why it must stay all the same.
+    no_answer: bool = False  # The run tried to judge it, and could not.
+
+    @property
+    def can_go(self) -> bool:
+        return (self.verdict == "droppable" or self.fault_gone) and not self.kept_because
 
 
 def verdicts_on(run: Run, patch: PatchInfo) -> list[Verdict]:
@@ -50,14 +61,17 @@ def judge(scenarios: Sequence[str], stock: Outcomes, forced: Outcomes) -> tuple[
     if on_stock("holds") and failing:
         return "harmful", f"{failing[0]} does not apply on stock and fails with the patch"
     if on_stock("holds"):
-        return "droppable", "all of its scenarios that apply hold on stock"
+        return (
+            "droppable",
+            f"{len(on_stock('holds'))} of its scenarios apply, and all hold on stock",
+        )
     return "not_applicable", "none of its scenarios applies"
 
 
 def drop_from(verdicts: Sequence[Verdict]) -> str | None:
-    """The start of the last unbroken stretch of `droppable`, if `needed` came before it."""
+    """The start of the last unbroken stretch where it can go, if `needed` came before it."""
     start = len(verdicts)
-    while start and verdicts[start - 1].verdict == "droppable":
+    while start and verdicts[start - 1].can_go:
         start -= 1
     was_needed = any(verdict.verdict == "needed" for verdict in verdicts[:start])
     return verdicts[start].target if was_needed and start < len(verdicts) else None
@@ -72,7 +86,7 @@ def predates_the_fault(run: Run, patch: PatchInfo, target: Target) -> bool:
         stock = _outcomes(run.results_of(release, STOCK))
         if "violated" in map(stock.get, patch.scenarios):
             return releases.index(target) < releases.index(release)
-    declared = [each for each in run.scenarios if each.id in patch.scenarios and each.faulty_in]
+    declared = [each for each in run.scenarios_of(patch) if each.faulty_in]
     return bool(declared) and all(each.begins_after(target) for each in declared)
 
 
@@ -80,16 +94,59 @@ def _verdict(run: Run, patch: PatchInfo, target: Target) -> Verdict:
     stock = _outcomes(run.results_of(target, STOCK))
     forced = _outcomes(run.results_of(target, Arm("forced", patch.id)))
     name, reason = judge(patch.scenarios, stock, forced)
-    by_luck = [s.id for s in run.scenarios if s.id in patch.scenarios and s.may_fail_on(target)]
-    if name == "droppable" and by_luck:
-        name, reason = "inconclusive", f"{by_luck[0]} held, but may fail here on {target.device}"
+    comparison = run.comparison(target, patch)
+    is_sound = judge(patch.scenarios, stock, {})[0] == "droppable" and not patch.feature
+    doubt = doubts.unseen_fault(run, patch, target, comparison) if is_sound else None
+    if comparison and name in ("droppable", "needed"):
+        name, reason = _with_inputs(name, reason, comparison)
+    no_answer = name == "droppable" and bool(doubt)
+    by_luck = [each.id for each in run.scenarios_of(patch) if each.may_fail_on(target)]
+    if by_luck and not doubt:
+        doubt = f"{by_luck[0]} held, but may fail here on {target.device}"
+    if name == "droppable" and doubt:
+        name, reason = "inconclusive", doubt
     # No scenario can show that a feature is no longer wanted.
     if patch.feature and name != "harmful":
         failed = [id for id in patch.scenarios if "error" in (stock.get(id), forced.get(id))]
         name = "inconclusive" if failed else "feature"
         found = "it harms none of the scenarios that ran" if forced else "its gate is off"
         reason = f"{failed[0]} ended in an error" if failed else f"a feature, and {found}"
-    return Verdict(target.id, patch.id, name, patch.id in target.gates_on, reason, target.device)
+    is_gone = is_sound and not doubt and name in ("droppable", "harmful")
+    return Verdict(
+        target.id,
+        patch.id,
+        name,
+        patch.id in target.gates_on,
+        reason,
+        target.device,
+        inputs=comparison.inputs if comparison else 0,
+        fault_gone=is_gone,
+        kept_because=_kept_because(run, patch, target) if is_gone else None,
+        no_answer=no_answer,
+    )
+
+
+def _with_inputs(
+    name: VerdictName, reason: str, comparison: InputComparison
+) -> tuple[VerdictName, str]:
+    if harm := comparison.describe("harmed"):
+        return "harmful", harm
+    if name == "needed":
+        return name, reason
+    if mending := comparison.describe("mended"):
+        return "needed", mending
+    if comparison.uninstalled:
+        found = "it cannot be installed here, and stock is right on all"
+    else:
+        found = "it changes the answer to none of"
+    return name, f"{reason}; {found} {comparison.inputs} generated inputs"
+
+
+def _kept_because(run: Run, patch: PatchInfo, target: Target) -> str | None:
+    if is_unproven(run, patch.id):
+        return "none of its scenarios was seen to fail"
+    later = doubts.later_faults(run, patch, target)
+    return f"{later[0]} has its fault" if later else None
 
 
 def _outcomes(results: Mapping[str, Result]) -> Outcomes:

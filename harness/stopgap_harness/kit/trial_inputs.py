@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from hypothesis import HealthCheck, Phase, Verbosity, settings
 from hypothesis import strategies as st
 
 from stopgap_harness.kit.small_values import VOCABULARY
@@ -14,6 +15,18 @@ _SIZE_OR_LONG = st.sampled_from([*range(1, 21), 254, 260])
 _LENGTH = st.integers(1, 10)
 _STEP = st.sampled_from([2048, 8, 5, 3, 2])
 _TICK = st.just(0) | st.integers(0, 6)
+
+
+def settings_for(examples: int, *phases: Phase) -> settings:
+    return settings(
+        max_examples=examples,
+        phases=phases,
+        database=None,
+        deadline=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+        verbosity=Verbosity.quiet,
+    )
 
 
 def _tokens(count: int, row: int = 0) -> list[int]:

@@ -4,11 +4,13 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import mlx.core as mx
+from stopgap_harness.kit.checks import control
 
 
 @contextmanager
 def uncompiled_on_cpu() -> Iterator[None]:
+    import mlx.core as mx  # Late: a scenario against a URL has none.
+
     if mx.default_device() != mx.cpu or "MLX_DISABLE_COMPILE" in os.environ:
         yield
         return
@@ -17,3 +19,11 @@ def uncompiled_on_cpu() -> Iterator[None]:
         yield
     finally:
         mx.enable_compile()
+
+
+def control_compiling() -> None:
+    """For a fault that shows only in compiled code."""
+    control(
+        "MLX_DISABLE_COMPILE" not in os.environ,
+        "mx.compile is on, as this fault shows only then. On Linux that needs g++",
+    )

@@ -75,7 +75,14 @@ def load_catalog() -> Catalog:
             raise UsageError(f"patch {patch.id}: {unknown_name('scenario', unknown[0], known)}")
     patches = tuple(
         PatchInfo(
-            p.id, p.symptom, p.gate, p.upstream_status, p.upstream_links, p.scenarios, p.package
+            p.id,
+            p.symptom,
+            p.gate,
+            p.upstream_status,
+            p.upstream_links,
+            p.scenarios,
+            p.package,
+            refuses=p.refuses,
         )
         for p in PATCHES.values()
     )

@@ -30,7 +30,7 @@ from stopgap_harness.targets.servers import is_url
 ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 
 _KEYS = ("targets", "pythonpath", "scenarios", "requirements", "patch")
-_PATCH_KEYS = ("id", "install", "affects", "scenarios", "feature", "symptom")
+_PATCH_KEYS = ("id", "install", "affects", "scenarios", "feature", "symptom", "refuses")
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,10 @@ def _patch(table: Table, project: Project) -> PatchInfo:
         raise table.wrong("affects", unknown_name("package", package, packages))
     scenarios = _scenario_ids(table, project.catalog, is_feature)
     symptom = table.text("symptom") or f"Installed by {install}."
-    return PatchInfo(id, symptom, affects, "unknown", (), scenarios, package, install, is_feature)
+    refuses = tuple(table.texts("refuses"))
+    return PatchInfo(
+        id, symptom, affects, "unknown", (), scenarios, package, install, is_feature, refuses
+    )
 
 
 def _gate(table: Table) -> tuple[str, str]:

@@ -18,6 +18,8 @@ class Finding:
     known: str | None = None  # The scenario that covers it.
     confirmed: bool = False  # Whether its standalone script shows it in another process.
     mended: bool = False  # Whether that script runs clean after `mlx_stopgap.apply()`.
+    # Whether it then runs clean if a chunked cache keeps no spare room.
+    needs_spare_room: bool = False
 
 
 @dataclass(frozen=True)

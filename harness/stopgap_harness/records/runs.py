@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from stopgap_harness.records.benchmarks import Bench, Throughput, ThroughputComparison
+from stopgap_harness.records.comparisons import InputComparison
 from stopgap_harness.records.hunts import Hunt
 from stopgap_harness.wire.devices import DEVICES
 
@@ -98,6 +99,8 @@ class PatchInfo:
     package: str = "mlx-lm"  # Whose versions `affects` speaks of.
     install: str | None = None  # The import path of a project's own patch.
     feature: bool = False
+    # The request fields whose wrong values it sets out to refuse.
+    refuses: tuple[str, ...] = field(default=(), compare=False)
 
     def admits(self, target: "Target") -> bool:
         """By version alone, as a project's own gate would. With no gate, it is always on."""
@@ -181,6 +184,7 @@ class Run:
     throughput: tuple[Throughput, ...] = ()
     throughput_comparisons: tuple[ThroughputComparison, ...] = ()
     host: str | None = None  # The machine and the harness that made it.
+    comparisons: tuple[InputComparison, ...] = ()
 
     @property
     def all_results(self) -> tuple[Result, ...]:
@@ -194,6 +198,13 @@ class Run:
     def results_of(self, target: Target, arm: Arm) -> Mapping[str, Result]:
         """One arm's results, by scenario."""
         return self._by_arm.get((target.id, arm), {})
+
+    def comparison(self, target: Target, patch: PatchInfo) -> InputComparison | None:
+        key = target.id, patch.id
+        return next((each for each in self.comparisons if (each.target, each.patch) == key), None)
+
+    def scenarios_of(self, patch: PatchInfo) -> list[ScenarioInfo]:
+        return [each for each in self.scenarios if each.id in patch.scenarios]
 
     @cached_property
     def _by_arm(self) -> dict[tuple[str, Arm], dict[str, Result]]:

@@ -15,10 +15,10 @@ def by_heading(assessment: Assessment) -> dict[str, list[tuple[str, str]]]:
         names = {verdict.verdict for verdict in row}
         advice = advice.removeprefix(f"{patch.id}: ")
         is_troubled = any(v.verdict in ("harmful", "ineffective") and v.gate for v in row)
-        if is_troubled or "inconclusive" in names or is_unproven(assessment.run, patch.id):
+        if requirement := assessment.drop_when(patch.id):
+            answers["drop"].append((patch.id, f"once you require {requirement}"))
+        elif is_troubled or "inconclusive" in names or is_unproven(assessment.run, patch.id):
             answers["look"].append((patch.id, advice))
-        elif assessment.drop_from[patch.id] and "keep it" not in advice:
-            answers["drop"].append((patch.id, f"once you require {assessment.drop_when(patch.id)}"))
         elif row[-1].verdict == "needed":
             answers["keep"].append((patch.id, f"needed on {short(row[-1].target)}"))
         else:
@@ -36,6 +36,15 @@ def can_go(assessment: Assessment) -> Grid:
         for patch, _ in by_heading(assessment)["drop"]
     ]
     return Grid(["Can go", "once you require", "needed on", NOT_AFFECTED], rows)
+
+
+def grounds(assessment: Assessment) -> list[str]:
+    can_go = [patch for patch, release in assessment.drop_from.items() if release]
+    inputs = sum(v.inputs for patch in can_go for v in assessment.verdicts[patch] if v.can_go)
+    sentence = (
+        f"From there on, their scenarios hold and they mend none of {inputs} generated inputs."
+    )
+    return [sentence] if inputs else []
 
 
 def cannot_go(assessment: Assessment) -> list[str]:

@@ -22,6 +22,8 @@ def describe_upgrade(assessment: Assessment, upgrade: Upgrade, old: Target, new:
             note = f" This follows {patch.package}, which was {new.version_of(patch.package)} here."
         if assessment.verdict(id, new).verdict == "harmful":
             note += " It now does harm."
+        if (verdict := assessment.verdict(id, new)).verdict == "droppable":
+            note += f" On {short(new.id)}, {verdict.reason}."
         return f"`{id}`: {escape(patch.symptom + note)}"
 
     def broken_line(id: str) -> str:

@@ -33,6 +33,7 @@ class Section:
     # What is urgent heads the page and ends the terminal's output. A detail is folded on the
     # page, and left out on the terminal.
     weight: Literal["urgent", "normal", "detail"] = "normal"
+    is_long: bool = False  # Left out where the answer must fit one screen.
 
     @property
     def has_text(self) -> bool:
@@ -45,6 +46,10 @@ def sections_of(assessment: Assessment) -> list[Section]:
         Section("Needs action", _items(sentences.actions(assessment)), weight="urgent"),
         Section("Errors", _items(sentences.errors(run)), weight="urgent"),
         Section("Notes", _items(sentences.notes(run)), weight="urgent"),
+        Section("Found by generated inputs", _items(sentences.findings(assessment))),
+        Section(
+            "What each droppable rests on", _items(sentences.grounds(assessment)), is_long=True
+        ),
         Section(
             "By release",
             tables=[releases.table(run)],

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import TypeVar
 
 from stopgap_harness.judging.assessment import NOT_AFFECTED, Assessment
-from stopgap_harness.judging.notes import is_unproven, notes_on
+from stopgap_harness.judging.notes import notes_on
 from stopgap_harness.judging.verdicts import Verdict
 from stopgap_harness.records.runs import STOCK, Arm, Run, Target
 from stopgap_harness.system.text import short
@@ -76,8 +76,8 @@ def advice(assessment: Assessment, patch: str) -> str:
         clauses.append("keep it")
     elif on("droppable"):
         clauses.append(f"not needed on {on('droppable')}")
-        if is_unproven(assessment.run, patch):
-            clauses[-1] += ", but none of its scenarios was seen to fail"
+        if reasons := [v.kept_because for v in verdicts if v.kept_because]:
+            clauses[-1] += f", but keep it: {short(reasons[-1])}"
     elif on(NOT_AFFECTED):
         clauses.append(f"not affected on {on(NOT_AFFECTED)}, as the fault came later")
     if on("feature"):
@@ -120,6 +120,34 @@ def changes(run: Run) -> list[str]:
         if id in own and each.replaced
     )
     return [f"{id} on {_listed(targets)}: {names}" for (id, names), targets in groups.items()]
+
+
+def findings(assessment: Assessment) -> list[str]:
+    """The verdicts that generated inputs decided, with the smallest such input."""
+    run, lines = assessment.run, []
+    for comparison in run.comparisons:
+        (verdict,) = (
+            v for v in assessment.verdicts[comparison.patch] if v.target == comparison.target
+        )
+        is_told = any(verdict.reason in action.message for action in assessment.actions)
+        if (
+            verdict.reason in (comparison.describe("mended"), comparison.describe("harmed"))
+            and not is_told
+        ):
+            lines.append(f"{verdict.patch} on {short(verdict.target)}: {verdict.reason}.")
+    return lines
+
+
+def grounds(assessment: Assessment) -> list[str]:
+    """What each `droppable` rests on."""
+    groups = _grouped(
+        ((verdict.patch, verdict.reason), verdict.target)
+        for row in assessment.verdicts.values()
+        for verdict in row
+        if assessment.reading(verdict) == "droppable"
+    )
+    run = assessment.run
+    return [f"{id} on {stretches(run, on)}: {reason}." for (id, reason), on in groups.items()]
 
 
 def left_out(run: Run) -> list[str]:

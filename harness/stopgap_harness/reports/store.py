@@ -14,6 +14,7 @@ from stopgap_harness.files import write_whole
 from stopgap_harness.hunt.scripts import write_files
 from stopgap_harness.judging.assessment import Assessment
 from stopgap_harness.records.benchmarks import Throughput, ThroughputComparison
+from stopgap_harness.records.comparisons import InputComparison
 from stopgap_harness.records.runs import PatchInfo, Result, Run, ScenarioInfo
 from stopgap_harness.reports.document import from_json, to_json
 from stopgap_harness.reports.junit import to_junit
@@ -23,7 +24,7 @@ from stopgap_harness.reports.sentences import conditions
 DEFAULT_FOLDER = Path("reports", "runs")
 
 Declared = TypeVar("Declared", PatchInfo, ScenarioInfo)
-OfTarget = TypeVar("OfTarget", Result, Throughput, ThroughputComparison)
+OfTarget = TypeVar("OfTarget", Result, Throughput, ThroughputComparison, InputComparison)
 
 
 def check_writable(folder: Path) -> None:
@@ -168,6 +169,7 @@ def merge(runs: Sequence[Run]) -> Run:
         throughput=current(lambda run: run.throughput),
         throughput_comparisons=current(lambda run: run.throughput_comparisons),
         host=used[-1].host,
+        comparisons=current(lambda run: run.comparisons),
     )
 
 

@@ -32,12 +32,17 @@ def show_assessment(assessment: Assessment, on_one_screen: bool = False) -> None
     console, run = Console(soft_wrap=True), assessment.run
     if is_brief := on_one_screen and len(run.patches) > _FEW_PATCHES:
         _show_grid(console, answers.can_go(assessment))
+        _show_paragraphs(console, answers.grounds(assessment), apart=False)
         _show_paragraphs(console, answers.cannot_go(assessment))
     else:
         _show_grid(console, grids.verdicts(assessment))
     spelled_out = [patch.id for patch in run.patches if patch.install or not is_brief]
     _show_lines(console, "", [sentences.advice(assessment, patch) for patch in spelled_out])
-    sections = [each for each in sections_of(assessment) if each.has_text]
+    sections = [
+        each
+        for each in sections_of(assessment)
+        if each.has_text and not (is_brief and each.is_long)
+    ]
     urgent = [each for each in reversed(sections) if each.weight == "urgent"]
     for section in [*(each for each in sections if each.weight == "normal"), *urgent]:
         _show_lines(console, section.title, [item.text for item in section.items])

@@ -80,11 +80,11 @@ def _fates(worker: Worker, asked: list[str]) -> Fates:
     lost = [id for id in worker.latest.get("at_stake", asked) if id in missing]
     if not lost and (worker.is_done or not results):
         lost = missing  # Another worker would get no further.
-    failure = {"outcome": "error", "detail": _ending(worker), "log": worker.log()}
+    failure = {"outcome": "error", "detail": ending_of(worker), "log": worker.log()}
     return results | {id: {"scenario": id, **failure} for id in lost}
 
 
-def _ending(worker: Worker) -> str:
+def ending_of(worker: Worker) -> str:
     ending, last_words = worker.trouble or "pytest did not run it", worker.last_words()
     if installing := worker.latest.get("installing"):
         ending += f" while installing {installing}: {last_words}".removesuffix(": ")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from stopgap_harness.project.catalog import Catalog
+from stopgap_harness.records.comparisons import InputComparison
 from stopgap_harness.records.runs import (
     GATED,
     STOCK,
@@ -18,11 +19,16 @@ from stopgap_harness.records.runs import (
     Target,
 )
 from stopgap_harness.running.arms import run_arm
+from stopgap_harness.running.comparing import compare_patches
+from stopgap_harness.running.plan import Plan
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.targets.environments import Testable
+from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.targets.servers import RemoteServer, without_api_key
 
 _NOT_ASKED = "not run, as it may end the server: ask for it with --may-crash"
+# On up to this many targets, there is time to look for harm where a patch is needed too.
+_FEW_TARGETS = 2
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,7 @@ class _Tested:
     target: Target
     results: Sequence[Result]
     supporting: Sequence[Result] = ()
+    comparisons: Sequence[InputComparison] = ()
 
 
 async def run_matrix(pool: Pool, targets: Sequence[Testable], unbuilt: dict[str, str]) -> Run:
@@ -48,7 +55,7 @@ async def run_matrix(pool: Pool, targets: Sequence[Testable], unbuilt: dict[str,
             began = time.monotonic()
             under_way.append(target.id)
             show_bar()
-            tested = await _test(pool, target, unbuilt.get(target.id))
+            tested = await _test(pool, target, unbuilt.get(target.id), len(targets))
         under_way.remove(target.id)
         done += 1
         show_bar()
@@ -65,6 +72,7 @@ async def run_matrix(pool: Pool, targets: Sequence[Testable], unbuilt: dict[str,
         scenarios=tuple(each for each in pool.plan.project.catalog.scenarios if each.id in ran),
         results=tuple(result for each in tested for result in each.results),
         supporting_results=tuple(result for each in tested for result in each.supporting),
+        comparisons=tuple(comparison for each in tested for comparison in each.comparisons),
     )
 
 
@@ -74,7 +82,7 @@ def _tally(tested: _Tested) -> str:
     return f"{stock.count('violated')} of {len(stock)} scenarios show a fault{errors}"
 
 
-async def _test(pool: Pool, target: Testable, unbuilt: str | None) -> _Tested:
+async def _test(pool: Pool, target: Testable, unbuilt: str | None, among: int) -> _Tested:
     selection = pool.plan.selection
     if unbuilt:
         errors = _all_alike(target, selection.scenarios, "error", unbuilt)
@@ -87,7 +95,28 @@ async def _test(pool: Pool, target: Testable, unbuilt: str | None) -> _Tested:
     own = [patch.id for patch in selection.patches if patch.install and patch.admits(described)]
     changes = dict(sorted(described.changes.items()))
     described = replace(described, gates_on=(*described.gates_on, *own), changes=changes)
-    return _Tested(described, results, supporting)
+    stock = {r.scenario: r.outcome for r in [*results, *supporting] if r.arm == "stock"}
+    compared = [p for p in selection.patches if _is_compared(pool.plan, p, described, stock, among)]
+    return _Tested(described, results, supporting, await compare_patches(pool, target, compared))
+
+
+def _is_compared(
+    plan: Plan, patch: PatchInfo, target: Target, stock: dict[str, Outcome], targets: int
+) -> bool:
+    """Generated inputs take time, so they run where they can decide something."""
+    is_pinned = target.kind == "release" and target.id in PINNED
+    outcomes = {stock[id] for id in patch.scenarios if id in stock}
+    if "error" in outcomes or not outcomes & {"holds", "violated"}:
+        return False
+    if patch.feature or "violated" in outcomes:  # It stays, so only harm could change its verdict.
+        has_time = targets <= _FEW_TARGETS or bool(patch.install) or not is_pinned
+        is_on = patch.id in target.gates_on or not patch.feature
+        return is_on and (plan.options.compare or (has_time and not plan.options.scenarios))
+    declared = [
+        s for s in plan.project.catalog.scenarios if s.id in patch.scenarios and s.faulty_in
+    ]
+    comes_later = bool(declared) and all(each.begins_after(target) for each in declared)
+    return not (is_pinned and comes_later)
 
 
 async def _run_at_url(pool: Pool, server: Testable) -> list[Result]:

@@ -25,3 +25,4 @@ class Options:
     jobs: int | None = None
     resume: bool = False
     isolate: bool = False
+    compare: bool = False

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from stopgap_harness.judging.assessment import Assessment
-from stopgap_harness.judging.notes import is_unproven
 from stopgap_harness.judging.verdicts import Verdict
 from stopgap_harness.records.runs import STOCK, PatchInfo, Run, Target
 
@@ -24,7 +23,7 @@ def compare(assessment: Assessment, old: Target, new: Target) -> Upgrade:
     for patch in run.patches:
         before, after = (assessment.verdict(patch.id, target) for target in (old, new))
         is_carried = before.gate or before.verdict == "needed"
-        if can_go(run, patch, old, new, after):
+        if after.can_go:
             if is_carried:
                 upgrade.drop.append(patch.id)
             continue
@@ -36,24 +35,13 @@ def compare(assessment: Assessment, old: Target, new: Target) -> Upgrade:
             is_carried or after.verdict != "not_applicable"
         ):
             why = f"{after.verdict.replace('_', ' ')}: {after.reason}"
-            is_doubtful = after.verdict == "droppable"
-            upgrade.unsettled[patch.id] = (
-                "no scenario is seen to fail before and to hold after" if is_doubtful else why
-            )
+            upgrade.unsettled[patch.id] = after.kept_because or why
     return upgrade
 
 
 def can_go(run: Run, patch: PatchInfo, old: Target, new: Target, verdict: Verdict) -> bool:
-    """Only if what showed its fault is seen to hold. That goes for a harmful patch too."""
-    before, stock = run.results_of(old, STOCK), run.results_of(new, STOCK)
-    showed = [id for id in patch.scenarios if id in before and before[id].outcome == "violated"]
-    if any(id not in stock or stock[id].outcome != "holds" for id in showed):
-        return False
-    outcomes = {stock[id].outcome if id in stock else None for id in patch.scenarios}
-    is_sound = outcomes <= {"holds", "not_applicable"}
-    if patch.feature or is_unproven(run, patch.id):
-        return False
-    return verdict.verdict == "droppable" or (verdict.verdict == "harmful" and is_sound)
+    """The earlier form of `Verdict.can_go`."""
+    return verdict.can_go
 
 
 def newly_violated(run: Run, old: Target, new: Target) -> list[str]:

@@ -6,6 +6,8 @@
 {"changes": {...}}                  what the arm's one patch changed in mlx-lm
 {"at_stake": [ids], "log_at": n}    the scenarios that a crash or a hang would now cost
 {"result": {...}}                   one scenario's outcome
+{"inputs": [...]}                   the generated inputs that it is about to run
+{"observation": {...}}              what came of the next of them
 {"turn": [case, round]}             a benchmark waits until the host lets it go on
 {"failure": text}                   a benchmark has failed
 {"done": true}                      the worker ended by itself

@@ -36,10 +36,11 @@ class Job:
     installers: Mapping[str, str] = field(default_factory=dict)  # Its patches for this arm, by id.
     watch_changes: bool = False
     on_one_core: bool = False
-    # The work is one of these three.
+    # The work is one of these four.
     scenario_files: Mapping[str, str] = field(default_factory=dict)  # By id.
     is_benchmark: bool = False
     hunt: dict[str, Any] | None = None
+    generated: dict[str, Any] | None = None  # A `family`, and its `inputs` or null.
     http_only: bool = False  # Whether the scenarios need mlx-lm only in the server.
 
     def write(self, folder: Path) -> None:

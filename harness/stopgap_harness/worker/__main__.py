@@ -37,12 +37,16 @@ def main() -> None:
         events.send(starting=job.device)
         events.send(facts={"device_name": use_device(job.device)}, starting=None)
         _set_up_arm(job, events)
-    if job.hunt is None:
-        _run_scenarios(job, events, folder, guard)
-    else:
+    if job.hunt:
         from stopgap_harness.worker.hunt_tasks import perform
 
         perform(job.hunt, events)
+    elif job.generated:
+        from stopgap_harness.worker.observing import observe_family
+
+        observe_family(events, **job.generated)
+    else:
+        _run_scenarios(job, events, folder, guard)
     events.send(done=True)
 
 

@@ -11,7 +11,7 @@ import hypothesis
 from hypothesis import Phase
 
 from stopgap_harness.kit.random_weights import build
-from stopgap_harness.kit.trial_inputs import STRATEGIES, Arguments
+from stopgap_harness.kit.trial_inputs import STRATEGIES, Arguments, settings_for
 from stopgap_harness.kit.trial_outcomes import Outcome, outcome_of
 from stopgap_harness.wire.cases import Case
 
@@ -84,15 +84,7 @@ class Search:
 
     def _explore(self, check: Callable[[Arguments], object], *phases: Phase) -> None:
         @hypothesis.seed(f"{self.seed} {self.arch} {self.trial}")
-        @hypothesis.settings(
-            max_examples=self.examples,
-            phases=phases,
-            database=None,
-            deadline=None,
-            report_multiple_bugs=False,
-            suppress_health_check=list(hypothesis.HealthCheck),
-            verbosity=hypothesis.Verbosity.quiet,
-        )
+        @settings_for(self.examples, *phases)
         @hypothesis.given(STRATEGIES[self.trial])
         def explore(arguments: Arguments) -> None:
             check(arguments)

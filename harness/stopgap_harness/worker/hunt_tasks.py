@@ -36,6 +36,8 @@ def perform(task: dict[str, Any], events: Events) -> None:
     importlib.import_module("mlx_lm")
     events.send(ready=True)
     threading.Thread(target=_end_if_too_large, args=[events], daemon=True).start()
+    if task.get("no_spare_room"):
+        importlib.import_module("mlx_lm.models.cache").ChunkedKVCache.step = 1
     for script in task.get("scripts", ()):
         events.send(script=script, shows=_run(script))
     if "arch" in task:

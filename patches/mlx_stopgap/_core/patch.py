@@ -24,6 +24,8 @@ class Patch(NamedTuple):
     waits_for: str | None = None
     # Tests for the fault where the version cannot be trusted. It raises if it cannot tell.
     probe: Callable[[], bool] | None = None
+    # The request fields whose wrong values it sets out to refuse, even where stock serves them.
+    refuses: tuple[str, ...] = ()
 
     @property
     def gate(self) -> str:

@@ -1,13 +1,13 @@
 """A real `BatchGenerator` for probes, over a table in a model's place."""
 
 import importlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import mlx.core as mx
 from mlx import nn
-from mlx_lm.models.cache import KVCache
+from mlx_lm.models.cache import ArraysCache, KVCache
 
 # `import mlx_lm.generate` would give the function of that name.
 generate: Any = importlib.import_module("mlx_lm.generate")
@@ -23,20 +23,29 @@ def control(condition: bool, what: str) -> None:
 
 
 class Table(nn.Module):  # type: ignore[misc]
-    """Stands where a model would. After each token, its successors are equally likely."""
+    """Stands where a model would. A successor that is listed twice is twice as likely."""
 
     def __init__(self, size: int, successors: Mapping[int, Sequence[int]]) -> None:
         super().__init__()
-        rows = [successors.get(last, [0]) for last in range(size)]
-        self.logits = mx.array([[0.0 if t in row else -40.0 for t in range(size)] for row in rows])
+        rows = [successors.get(last, [0]) for last in range(max(successors) + 2)]
+        self.logits = mx.log(
+            mx.array([[row.count(t) + 1e-18 for t in range(size)] for row in rows])
+        )
+        self.layers = [nn.Identity()]
+        self.new_cache: Callable[[], Any] = KVCache
+        self.on_input: Callable[[Any], None] = lambda inputs: None
 
     def make_cache(self) -> list[Any]:
-        return [KVCache()]
+        return [self.new_cache()]
 
     def __call__(self, inputs: Any, cache: Any = None, **_: Any) -> Any:
-        nothing = mx.zeros((inputs.shape[0], 1, inputs.shape[1], 1))
-        cache[0].update_and_fetch(nothing, nothing)
-        return self.logits[inputs]
+        self.on_input(inputs)
+        if isinstance(cache[0], ArraysCache):
+            cache[0][0] = inputs[:, -1:]
+        else:
+            nothing = mx.zeros((inputs.shape[0], 1, inputs.shape[1], 1))
+            cache[0].update_and_fetch(nothing, nothing)
+        return self.logits[mx.minimum(inputs, len(self.logits) - 1)]
 
 
 class Batch:
@@ -47,9 +56,15 @@ class Batch:
         self._live: set[int] = set()
         self._responses: list[Any] = []
 
-    def insert(self, prompt: list[int], length: int, **options: Any) -> None:
+    def insert(self, prompt: list[int], length: int, **options: Any) -> int:
         rows = {name: [value] for name, value in options.items()}
-        self._live.update(self._generator.insert([prompt], max_tokens=[length], **rows))
+        (uid,) = self._generator.insert([list(prompt)], max_tokens=[length], **rows)
+        self._live.add(uid)
+        return int(uid)
+
+    def cancel(self, uid: int) -> None:
+        self._generator.remove([uid])
+        self._live.remove(uid)
 
     def step(self) -> None:
         responses = self._generator.next()
@@ -68,8 +83,8 @@ class Batch:
         raise CannotTell("a request does not end")
 
     def run(self, length: int, **options: Any) -> list[int]:
-        self.insert([1], length, **options)
-        return [response.token for response in self.finish()]
+        uid = self.insert([1], length, **options)
+        return [response.token for response in self.finish() if response.uid == uid]
 
 
 def counting_batch(**options: Any) -> AbstractContextManager[Batch]:

@@ -1,5 +1,8 @@
 """Models for probes that are about what a cache holds."""
 
+from collections.abc import Sequence
+from contextlib import closing
+from itertools import islice
 from typing import Any
 
 import mlx.core as mx
@@ -28,31 +31,36 @@ class Constant:
 
 
 class Adder:
-    """Its next token, never 0, follows from the sum of the tokens in a sliding window."""
+    """Its next token follows from the sum of the tokens in a sliding window.
 
-    def __init__(self, keep: int = 0) -> None:
-        self.window, self.keep, self.layers = 3, keep, [None]
+    It is never 0, except in one that `errs`, which as a draft is right only now and then.
+    """
+
+    def __init__(self, window: int = 3, keep: int = 0, errs: bool = False, layers: int = 1) -> None:
+        """Only the last of its layers slides."""
+        self.window, self.keep, self.errs, self.layers = window, keep, errs, [None] * layers
 
     def make_cache(self) -> list[Any]:
-        return [RotatingKVCache(self.window, self.keep)]
+        return [*(KVCache() for _ in self.layers[1:]), RotatingKVCache(self.window, self.keep)]
 
     def __call__(self, inputs: Any, cache: list[Any]) -> Any:
-        mask = create_attention_mask(inputs, cache[0], self.window, return_array=True)
+        mask = create_attention_mask(inputs, cache[-1], self.window, return_array=True)
         new = inputs.reshape(1, 1, -1, 1)
-        seen = cache[0].update_and_fetch(new, new)[0].reshape(1, -1)
+        seen = [each.update_and_fetch(new, new)[0] for each in cache][-1].reshape(1, -1)
         sums = (seen if mask is None else seen * mask).sum(axis=-1)
-        return _logits_for(1 + sums[None] % (_TOKENS - 1))
+        tokens = 1 + sums[None] % (_TOKENS - 1)
+        return _logits_for(tokens * (tokens % 3 > 0) if self.errs else tokens)
 
 
 class Recurrent:
     """Notes each token that reaches its state."""
 
-    def __init__(self) -> None:
-        self.layers = [None]
+    def __init__(self, attends_first: bool) -> None:
+        self.layers = [None] * (1 + attends_first)
         self.seen: set[int] = set()
 
     def make_cache(self) -> list[Any]:
-        return [ArraysCache(1)]
+        return [*(KVCache() for _ in self.layers[1:]), ArraysCache(1)]
 
     def warm_cache(self) -> list[Any]:
         self(mx.array([[1]]), cache := self.make_cache())
@@ -60,7 +68,9 @@ class Recurrent:
 
     def __call__(self, inputs: Any, cache: list[Any]) -> Any:
         self.seen.update(inputs.flatten().tolist())
-        cache[0][0] = inputs[:, -1:]
+        for each in cache[:-1]:
+            each.update_and_fetch(inputs[:, None, :, None], inputs[:, None, :, None])
+        cache[-1][0] = inputs[:, -1:]
         return _logits_for(mx.ones_like(inputs))
 
 
@@ -68,16 +78,25 @@ def _logits_for(tokens: Any) -> Any:
     return mx.where(tokens[..., None] == mx.arange(_TOKENS), 0.0, -40.0)
 
 
-def plain(model: Any, length: int, **options: Any) -> list[int]:
-    steps = generate.generate_step(mx.array([1]), model, max_tokens=length, **options)
+def plain(model: Any, length: int, prompt: Sequence[int] = (1,), **options: Any) -> list[int]:
+    steps = generate.generate_step(mx.array(prompt), model, max_tokens=length, **options)
     return [token for token, _ in steps]
 
 
-def speculative(model: Any, draft: Any, length: int, **options: Any) -> list[int]:
+def speculative(
+    model: Any,
+    draft: Any,
+    length: int,
+    prompt: Sequence[int] = (1,),
+    spare: int = 0,
+    **options: Any,
+) -> list[int]:
+    """With `spare`, stop early, as a stop word does."""
     steps = generate.speculative_generate_step(
-        mx.array([1]), model, draft, max_tokens=length, **options
+        mx.array(prompt), model, draft, max_tokens=length + spare, **options
     )
-    return [token for token, *_ in steps]
+    with closing(steps):
+        return [token for token, *_ in islice(steps, length if spare else None)]
 
 
 def is_refused(model: Any, cache: list[Any]) -> bool:

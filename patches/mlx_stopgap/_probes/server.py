@@ -1,97 +1,113 @@
-"""Runs one request through mlx-lm's real server code, with no socket and no lasting thread."""
+"""Runs requests through mlx-lm's real server code, with no socket and no lasting thread.
 
+Its objects are built as its `main` builds them. Only what would reach outside the probe is
+replaced, and only for the probing thread: loading, threads and the distributed group.
+"""
+
+import argparse
+import copy
+import dataclasses
+import functools
+import gc
 import io
+import itertools
 import json
 import logging
 import queue
+import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+import mlx.core as mx
 from mlx_lm import server
 from mlx_lm.tokenizer_utils import TokenizerWrapper
 
+from .._core.edits import OUTERMOST, Edits, Function
 from .batches import Table, control
 from .sampling import sampling
-
-# A prompt's last character picks the reply. After `d` come `d`, `e` and `f` at random.
-_REPLIES = [["a", "c", " E", "ND", "x"], ["j", "k", "<"], ["s", "u<", "think>", "v</think>t"]]
-_MARKERS = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
-_TOKENS = ["<end>", *"defEND!\n", *(token for reply in _REPLIES for token in reply), *_MARKERS]
-_IDS = {token: id for id, token in enumerate(_TOKENS)}
-_SUCCESSORS = {_IDS[a]: [_IDS[b]] for reply in _REPLIES for a, b in pairwise(reply)}
-_SUCCESSORS |= {_IDS[face]: [_IDS[each] for each in "def"] for face in "def"}
+from .vocabulary import IDS, MARKERS, OTHER_END, SUCCESSORS, TOKENS, Tokenizer
 
 NO_ANSWER = 0
+# Between them: both routes, whole and streamed, in the batch and, with a seed, outside it.
+WAYS: list[dict[str, Any]] = [
+    {},
+    {"seed": 1, "stream": True, "chat": True},
+    {"stream": True, "chat": True},
+    {"seed": 1},
+]
 
 
 class Answer(NamedTuple):
     status: int
-    text: str = ""
+    text: str = ""  # With no answer, the cause.
+    reasoning: str = ""
     logprobs: Any = None
 
 
-class Tokenizer:
-    vocab = _IDS
-    eos_token_id, bos_token, chat_template, clean_up_tokenization_spaces = 0, None, None, False
+def on_a_server(is_faulty: Callable[["Server"], bool], **settings: Any) -> bool:
+    def probe() -> bool:
+        with _no_logging() as errors:
+            return is_faulty(Server(errors, **settings))
 
-    def __len__(self) -> int:
-        return len(_TOKENS)
-
-    def get_vocab(self) -> dict[str, int]:
-        return _IDS
-
-    def encode(self, text: str, **_: Any) -> list[int]:
-        return [_IDS[text]] if text in _MARKERS else [_IDS.get(each, 1) for each in text]
-
-    def decode(self, ids: list[int], **_: Any) -> str:
-        return "".join(self.convert_ids_to_tokens(ids))
-
-    def convert_ids_to_tokens(self, ids: Any) -> Any:
-        return _TOKENS[ids] if isinstance(ids, int) else [_TOKENS[id] for id in ids]
-
-    def apply_chat_template(self) -> None:
-        """mlx-lm looks at this method, and no probe calls it."""
+    return sampling(probe)
 
 
-class _Options(SimpleNamespace):
-    def __getattr__(self, name: str) -> None:
-        """An option that is not listed is unset."""
+def two_ways(turn: int) -> list[dict[str, Any]]:
+    """One in the batch and one outside it. Cases take turns, as all four for each would be slow."""
+    return WAYS[2:] if turn % 2 else WAYS[:2]
 
 
-class _Ended(BaseException):
-    """Leaves the server's loops, past everything that catches an `Exception`."""
+class _Leave(BaseException):
+    """Leaves mlx-lm's code, past everything that catches an `Exception`."""
 
 
-class _Requests:
-    """A queue that runs the generation loop as soon as a request is put on it."""
+class _Stuck(BaseException):
+    """The generation loop goes round and takes no request."""
 
-    def __init__(self, generator: Any) -> None:
-        self._generator = generator
-        self._waiting: list[Any] = []
 
-    def put(self, request: Any) -> None:
-        self._waiting = [request]
+class _Requests(queue.Queue[Any]):
+    """Runs the generation loop as soon as a request is put on it, until that has nothing to do."""
+
+    def __init__(self, loop: Callable[[], None]) -> None:
+        super().__init__()
+        self._loop = loop
+        self.followers: list[dict[str, Any]] = []  # A copy of each request, with these arguments.
+        self.their_queues: list[queue.Queue[Any]] = []
+
+    def put(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
+        super().put(item)
+        self.their_queues = [queue.Queue() for _ in self.followers]
+        for changes, replies in zip(self.followers, self.their_queues, strict=True):
+            super().put((replies, copy.copy(item[1]), dataclasses.replace(item[2], **changes)))
         try:
-            self._generator._generate()
-        except (_Ended, Exception) as ending:
+            self._loop()
+        except (_Leave, _Stuck, Exception) as ending:
             # Closes the loop's BatchGenerator now, which on Metal holds the wired memory limit.
             traceback.clear_frames(ending.__traceback__)
-            if isinstance(ending, Exception):
-                raise _Ended from ending
+            if isinstance(ending, _Leave):
+                return
+            raise _Leave(ending) from ending
+        raise _Leave("the generation loop has ended")
 
-    def get_nowait(self) -> Any:
-        if not self._waiting:
-            raise queue.Empty
-        return self._waiting.pop()
+    def get(self, block: bool = True, timeout: float | None = None) -> Any:
+        if block and self.empty():
+            raise _Leave
+        return super().get(block=False)
 
-    def get(self, timeout: float) -> Any:
-        if not self._waiting:
-            raise _Ended  # It waits only when it has nothing to do.
-        return self._waiting.pop()
+
+class _Patience:
+    """Stands in for the loop's flag to stop, so that a loop that goes nowhere ends."""
+
+    def __init__(self) -> None:
+        self._rounds = itertools.count()
+
+    def __bool__(self) -> bool:
+        if next(self._rounds) > 1000:
+            raise _Stuck
+        return False
 
 
 class _Handler(server.APIHandler):  # type: ignore[misc]
@@ -100,47 +116,92 @@ class _Handler(server.APIHandler):  # type: ignore[misc]
 
 
 class Server:
-    def __init__(self) -> None:
-        model = self.model = Table(len(_TOKENS), _SUCCESSORS)
-        tool_markers = {"tool_call_start": _MARKERS[2], "tool_call_end": _MARKERS[3]}
-        tokenizer = TokenizerWrapper(Tokenizer(), **tool_markers)
-        options = _Options(max_tokens=8, temp=0.0, top_p=1.0, top_k=0, min_p=0.0)
-        vars(options).update(num_draft_tokens=0, allowed_origins="*", chat_template_args={})
-        vars(options).update(decode_concurrency=4, prompt_concurrency=4, prefill_step_size=64)
-        provider = _Options(model=model, tokenizer=tokenizer, cli_args=options, is_batchable=True)
-        vars(provider).update(load=lambda *_: (model, tokenizer), load_default=lambda: None)
-        # Not through __init__, which would start a thread and join a distributed group.
-        self._generator = object.__new__(server.ResponseGenerator)
-        vars(self._generator).update(
-            model_provider=provider,
-            prompt_cache=server.LRUPromptCache(),
-            requests=_Requests(self._generator),
-            generation_available=lambda: True,
-            _state_machine_cache={},
-            _time_budget=range(64),
-            _is_distributed=False,
-            _stop=False,
+    def __init__(
+        self, errors: list[str], padding: int = 0, new_cache: Any = None, **tokenizing: Any
+    ) -> None:
+        self._errors = errors
+        self.model = Table(len(TOKENS) + padding, SUCCESSORS)
+        self.model.new_cache = new_cache or self.model.new_cache
+        tokenizing |= {"tool_call_start": MARKERS[2], "tool_call_end": MARKERS[3]}
+        self._tokenizer = TokenizerWrapper(
+            Tokenizer(), eos_token_ids=[0, IDS[OTHER_END]], **tokenizing
         )
-        control(self.ask("a", max_tokens=1).text == "c", "the server answers a plain request")
+        options, threads = copy.copy(_default_options()), list[threading.Thread]()
+        options.model, options.max_tokens = "probe", 8
+        with self._apart(), _instead((threading.Thread, "start", threads.append)):
+            provider = server.ModelProvider(options)
+            self._generator = server.ResponseGenerator(provider, server.LRUPromptCache())
+        for thread in threads:
+            vars(thread)["is_alive"] = lambda: True
+        # Thread.run would work only once.
+        loop = vars(self._generator._generation_thread)["_target"]
+        self.requests = self._generator.requests = _Requests(loop)
+        answer = self.ask("a", max_tokens=1)
+        control(answer.text == "c", f"the server answers a plain request, but: {answer.text!r}")
 
-    def ask(self, prompt: str, **fields: Any) -> Answer:
-        body = json.dumps({"prompt": prompt, **fields})
-        request = f"POST /v1/completions HTTP/1.0\r\nContent-Length: {len(body)}\r\n\r\n{body}"
+    def ask(self, cue: Any, /, **fields: Any) -> Answer:
+        """`chat=True` chooses that route. The other fields go into the request."""
+        chat = fields.pop("chat", False)
+        prompt = {"messages": [{"role": "user", "content": cue}]} if chat else {"prompt": cue}
+        body, route = json.dumps(prompt | fields), "chat/completions" if chat else "completions"
+        request = f"POST /v1/{route} HTTP/1.0\r\nContent-Length: {len(body)}\r\n\r\n{body}"
         sent = io.BytesIO()
         socket = SimpleNamespace(
             makefile=lambda *_: io.BytesIO(request.encode()), sendall=sent.write
         )
-
-        def serve() -> bool:
-            try:
+        self._errors.clear()
+        self._generator._stop = _Patience()
+        try:
+            with self._apart():
                 _Handler(self._generator, socket, ("", 0), None, system_fingerprint="probe")
-            except (_Ended, Exception):
-                return False
-            return True
+        except (_Leave, Exception) as error:
+            return Answer(NO_ANSWER, self._errors[0] if self._errors else repr(error))
+        return _read(sent.getvalue().decode())
 
-        with _no_logging():
-            is_answered = sampling(serve) if fields.get("temperature") else serve()
-        return _read(sent.getvalue().decode()) if is_answered else Answer(NO_ANSWER)
+    def _apart(self) -> Any:
+        def load(*_: Any, return_config: bool = False, **__: Any) -> tuple[Any, ...]:
+            return (self.model, self._tokenizer, *([{}] if return_config else []))
+
+        alone = SimpleNamespace(size=lambda: 1, rank=lambda: 0)
+        return _instead(
+            (server, "load", load),
+            (mx.distributed, "init", lambda *_, **__: alone),
+            (gc, "collect", lambda *_: 0),  # After a load. It would take most of the probes' time.
+        )
+
+
+@functools.cache
+def _default_options() -> argparse.Namespace:
+    """`main` parses its options before it does anything else."""
+
+    parse = argparse.ArgumentParser.parse_known_args
+
+    def stop_at_parsing(parser: argparse.ArgumentParser, *_: Any) -> None:
+        raise _Leave(parse(parser, [])[0])
+
+    try:
+        # This is what parse_args calls in turn, so neither of the two can get past.
+        with _instead((argparse.ArgumentParser, "parse_known_args", stop_at_parsing)):
+            server.main()
+    except _Leave as left:
+        return argparse.Namespace(**vars(left.args[0]))
+    raise TypeError("mlx_lm.server.main no longer parses its options with argparse")
+
+
+@contextmanager
+def _instead(*replacements: tuple[object, str, Function]) -> Iterator[None]:
+    """Replace these functions for this thread alone."""
+    edits, prober = Edits(), threading.get_ident()
+
+    def choose(replacement: Function, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        return (replacement if threading.get_ident() == prober else original)(*args, **kwargs)
+
+    try:
+        for owner, name, replacement in replacements:
+            edits.wrap_method(owner, name, functools.partial(choose, replacement), OUTERMOST)
+        yield
+    finally:
+        edits.undo()
 
 
 def _read(reply: str) -> Answer:
@@ -148,18 +209,32 @@ def _read(reply: str) -> Answer:
     if (status := int(head.split()[1])) != 200:
         return Answer(status, body)
     lines = [line.removeprefix("data: ") for line in body.splitlines()]
-    choices = [json.loads(line)["choices"][0] for line in lines if line.startswith("{")]
-    return Answer(status, "".join(each["text"] for each in choices), choices[-1].get("logprobs"))
+    packets = [json.loads(line) for line in lines if line.startswith("{")]
+    if any("error" in packet for packet in packets):
+        return Answer(500, body)
+    choices = [choice for packet in packets for choice in packet["choices"]]
+    parts = [each.get("message") or each.get("delta") or each for each in choices]
+    text = "".join(part.get("text") or part.get("content") or "" for part in parts)
+    reasoning = "".join(part.get("reasoning") or "" for part in parts)
+    return Answer(status, text, reasoning, choices[-1].get("logprobs"))
 
 
 @contextmanager
-def _no_logging() -> Iterator[None]:
+def _no_logging() -> Iterator[list[str]]:
+    """Yields the errors that the server would have logged."""
+    errors, prober = list[str](), threading.get_ident()
+
+    def is_for_others(record: logging.LogRecord) -> bool:
+        if record.thread == prober and record.levelno >= logging.ERROR:
+            errors.append(record.getMessage())
+        return record.thread != prober
+
     # With no handler, the server's first message would configure logging for the whole program.
-    handler, silence = logging.NullHandler(), logging.Filter("no logger")
+    handler = logging.NullHandler()
     logging.root.addHandler(handler)
-    logging.root.addFilter(silence)
+    logging.root.addFilter(is_for_others)
     try:
-        yield
+        yield errors
     finally:
-        logging.root.removeFilter(silence)
+        logging.root.removeFilter(is_for_others)
         logging.root.removeHandler(handler)

@@ -1,6 +1,7 @@
 """Lets a patch rewrite the per-token responses on their way to the server's HTTP handler."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -40,21 +41,32 @@ class Reply(NamedTuple):
         yield last
 
 
-def rewrite_replies(edits: Edits, rewrite: Callable[[Reply, Responses], Responses]) -> None:
-    """Pass each reply's responses through `rewrite`, after those of patches earlier in order."""
+Rewrite = Callable[[Reply, Responses], Responses]
 
+
+def rewrite_replies(
+    edits: Edits, rewrite: Rewrite, place: float | None = None, cuts_stops: bool = False
+) -> None:
+    """Pass each reply's responses through `rewrite`, after those of patches earlier in order."""
+    server = mlx_server()
+    wrap_generation(edits, _rewriting(rewrite, cuts_stops), place)
+    edits.wrap_method(server.ResponseGenerator, "_tokenize", _note_tokenizer, INNERMOST)
+    for name in ("generate_response", "completion_usage_response"):
+        edits.wrap_method(server.APIHandler, name, _without_fillers, OUTERMOST)
+
+
+@functools.cache  # The same rewrite gives the same wrapper, which then runs only once.
+def _rewriting(rewrite: Rewrite, cuts_stops: bool) -> Function:
+    @functools.wraps(rewrite)
     def generate(original: Function, call: Call) -> tuple[Any, Responses]:
         exchange = exchange_of(call.request)
         exchange.is_rewritten, exchange.fillers = True, 0
+        exchange.cuts_stops |= cuts_stops
         context, responses = original(call)
         reply = Reply(call.handler, call.arguments, context, exchange.tokenizer, exchange.tokenized)
         return context, rewrite(reply, responses)
 
-    server = mlx_server()
-    wrap_generation(edits, generate)
-    edits.wrap_method(server.ResponseGenerator, "_tokenize", _note_tokenizer, INNERMOST)
-    for name in ("generate_response", "completion_usage_response"):
-        edits.wrap_method(server.APIHandler, name, _without_fillers, OUTERMOST)
+    return generate
 
 
 def _note_tokenizer(

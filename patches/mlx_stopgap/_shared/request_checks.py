@@ -29,10 +29,6 @@ def _whole(least: int, most: int) -> tuple[Callable[[Any], bool], str]:
     return test, f"a whole number from {least} to {most}"
 
 
-def _of_type(kind: type, name: str) -> tuple[Callable[[Any], bool], str]:
-    return lambda value: isinstance(value, kind), name
-
-
 def _are_stops(value: Any) -> bool:
     stops = value if isinstance(value, list) else [value or ""]
     # A lone surrogate is valid JSON, and no tokenizer takes it.
@@ -48,8 +44,7 @@ def _is_bias(value: Any) -> bool:
 
 
 _NUMBER = _is_number, f"a number of size {_LARGEST_NUMBER:g} at most"
-_OBJECT = (lambda value: not value or isinstance(value, dict)), "an object"
-_TEXT = _of_type(str, "a string")
+_TEXT = (lambda value: isinstance(value, str)), "a string"
 # Only what the server's own validation misses, or reports under another name.
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "temperature": (_is_temperature, f"0, or from {1 / _LARGEST_NUMBER:g} to {_LARGEST_NUMBER:g}"),
@@ -63,10 +58,6 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "seed": _whole(0, 2**64 - 1),
     "stop": (_are_stops, f"a string or a list of them, of up to {_LONGEST_STOPS} valid characters"),
     "logit_bias": (_is_bias, "an object from token ids to numbers"),
-    "stream_options": _of_type(dict, "an object"),
-    # Some languages write an empty list and an empty object alike.
-    "tools": (lambda value: not value or isinstance(value, list), "a list"),
-    **dict.fromkeys(["role_mapping", "chat_template_kwargs"], _OBJECT),
     **dict.fromkeys(["model", "draft_model", "adapters"], _TEXT),
 }
 
@@ -78,6 +69,15 @@ def check_fields(body: dict[str, Any]) -> None:
     for field, value in body.items():
         if value is not None and field in _RULES and not _RULES[field][0](value):
             raise BadRequest(field, f"must be {_RULES[field][1]}")
+
+
+def stream_options(options: Any) -> dict[str, Any] | None:
+    """In the form that the handler needs at the end of a stream."""
+    if not options:  # Some languages write an empty list and an empty object alike.
+        return None
+    if not isinstance(options, dict):
+        raise BadRequest("stream_options", "must be an object")
+    return {"include_usage": False} | options
 
 
 def check_against_model(arguments: Any, vocabulary: int) -> None:
@@ -98,3 +98,7 @@ def vocabulary_size(model: Any, tokenizer: Any) -> int:
     if tokenizer not in _counted:  # Counting is slow.
         _counted[tokenizer] = len(tokenizer._tokenizer)
     return _counted[tokenizer]
+
+
+# Stock serves some wrong values of these, where they happen to have no effect.
+REFUSED = (*_RULES, "top_k", "top_logprobs", "prompt", "messages")

@@ -54,6 +54,7 @@ class Exchange:
     is_accepted = False  # Its body has been read and checked.
     has_sent_headers = False
     is_rewritten = False  # A patch rewrites its reply.
+    cuts_stops = False  # A patch ends that reply at its stop, so the handler need not.
     fillers = 0  # Responses in that reply that stand for no token.
     arguments: Any = None
     tokenizer: Any = None
@@ -118,14 +119,16 @@ _steps = SimpleNamespace(
 )
 
 
-def wrap_generation(edits: Edits, around: Function | None = None) -> None:
+def wrap_generation(
+    edits: Edits, around: Function | None = None, place: float | None = None
+) -> None:
     """Route the handler's call through `around(original, call) -> (context, responses)`.
 
     An `HttpError` from that call keeps its status. Other callers of `generate` are not affected.
     """
     edits.wrap_method(mlx_server().APIHandler, "handle_completion", _route_generation, INNERMOST)
     if around:
-        edits.wrap_method(_steps, "generate", around)
+        edits.wrap_method(_steps, "generate", around, place)
 
 
 class _PastTheHandler(BaseException):

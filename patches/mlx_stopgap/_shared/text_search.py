@@ -1,5 +1,6 @@
 """Finds strings in text that arrives in pieces."""
 
+import re
 from collections.abc import Iterable
 
 _LONE_SURROGATES = 0xD800
@@ -26,6 +27,11 @@ class Needles:
         """
         spans = [(at, at + len(each)) for each in self._needles if (at := text.find(each)) >= 0]
         return min(spans, key=lambda span: span[::-1], default=None)
+
+    def all_in(self, text: str) -> list[tuple[int, int]]:
+        return sorted(
+            m.span() for each in self._needles for m in re.finditer(re.escape(each), text)
+        )
 
     def settled_length(self, text: str) -> int:
         """How much of the text can be no part of a needle, whatever follows."""

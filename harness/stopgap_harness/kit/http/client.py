@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import httpx2
 import openai
@@ -18,30 +18,16 @@ from stopgap_harness.kit.http.failures import (
     TimedOut,
     excerpt,
 )
+from stopgap_harness.kit.http.routes import (
+    CHAT,
+    CHAT_ROUTES,
+    COMPLETION,
+    RESPONSE_ROUTES,
+    ROUTES,
+    Route,
+)
 
-
-class Route(NamedTuple):
-    endpoint: str
-    stream: bool = False
-
-    def __str__(self) -> str:
-        return f"{self.endpoint}, streamed" if self.stream else self.endpoint
-
-    @property
-    def length_field(self) -> str:
-        return "max_output_tokens" if self.endpoint == "responses" else "max_tokens"
-
-    def body(self, prompt: str) -> Json:
-        """The prompt, in the field that this endpoint takes it in."""
-        if self.endpoint == "chat/completions":
-            return {"messages": [{"role": "user", "content": prompt}]}
-        return {"input" if self.endpoint == "responses" else "prompt": prompt}
-
-
-COMPLETION, CHAT = Route("completions"), Route("chat/completions")
-CHAT_ROUTES = (CHAT, Route("chat/completions", stream=True))
-ROUTES = (COMPLETION, Route("completions", stream=True), *CHAT_ROUTES)
-RESPONSE_ROUTES = (Route("responses"), Route("responses", stream=True))
+__all__ = ["CHAT", "CHAT_ROUTES", "COMPLETION", "RESPONSE_ROUTES", "ROUTES", "Client", "Route"]
 
 
 class Client:

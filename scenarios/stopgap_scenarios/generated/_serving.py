@@ -1,0 +1,61 @@
+"""What the families for the server share."""
+
+import math
+from collections.abc import Iterator
+from random import Random
+from typing import Any
+
+from stopgap_harness.kit import expect
+from stopgap_harness.kit.http.answers import Answer, Json
+from stopgap_harness.kit.http.failures import Refused
+from stopgap_harness.kit.http.reciter import PATHS, reciter
+from stopgap_harness.kit.http.routes import COMPLETION, ROUTES
+from stopgap_harness.wire.observations import refusal_of
+
+ROUTE = {str(route): route for route in ROUTES}
+
+
+def ways(chance: Random, paths: tuple[str, ...] = PATHS) -> Iterator[dict[str, Any]]:
+    """Each path, on one of the routes."""
+    for path in paths:
+        yield {"path": path, "route": chance.choice(list(ROUTE))}
+
+
+def as_json(value: Any) -> Any:
+    """Reports are strict JSON, so an input names the numbers that JSON lacks."""
+    return f"<{value}>" if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def from_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: from_json(each) for key, each in value.items()}
+    return float(value[1:-1]) if value in ("<nan>", "<inf>", "<-inf>") else value
+
+
+def try_fields(path: str, route: str, fields: Json, must_be: str = "", beside: bool = False) -> Any:
+    """Send a request whose first field may be wrong. Whatever it gets, the others are served.
+
+    `must_be` is "served", "refused", or empty if either will do. `beside` gives it a neighbour.
+    """
+    server = reciter(path)
+    body = server.body(server.prompt("ab"), ROUTE[route], max_tokens=3) | from_json(fields)
+    if beside:
+        neighbour, answer = server.together(
+            (COMPLETION, server.body(server.prompt("xyz"))), (ROUTE[route], body)
+        )
+        expect(getattr(neighbour, "text", type(neighbour).__name__), "xyz", "its neighbour's reply")
+    else:
+        try:
+            answer = server.complete("", ROUTE[route], **body)
+        except Refused as refused:
+            answer = refused
+    server.check_serving()
+    if isinstance(answer, Refused) and answer.status < 500:
+        expect(must_be != "served", True, "the request is served")
+        return refusal_of(next(iter(fields)))
+    if not isinstance(answer, Answer):
+        raise answer
+    expect(must_be != "refused", True, "the request is refused")
+    if must_be == "served":
+        expect("ab".startswith(answer.text) and bool(answer.text), True, "the reply is the model's")
+    return "served"

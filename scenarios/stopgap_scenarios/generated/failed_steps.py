@@ -1,0 +1,50 @@
+"""A forward pass that raises costs its own requests an error, and the server goes on."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from random import Random
+from typing import Any
+
+from stopgap_harness.kit import expect
+from stopgap_harness.kit.http.answers import Json
+from stopgap_harness.kit.http.failures import NoReply, Refused
+from stopgap_harness.kit.http.reciter import Said, reciter
+from stopgap_harness.kit.http.routes import COMPLETION
+from stopgap_harness.kit.reciting_model import NoLogits
+from stopgap_scenarios.generated._serving import ROUTE, ways
+
+ERRORS = {
+    error.__name__: error
+    for error in (RuntimeError, ValueError, IndexError, TypeError, MemoryError, NoLogits)
+}
+PROMPT_TAIL = "pq"
+# The fields of other requests. With a seed, one waits for the batch to empty.
+NEIGHBOURS: list[list[Json]] = [[{}], [{}, {}], [{"seed": 1}]]
+
+
+def inputs(chance: Random) -> Iterator[dict[str, Any]]:
+    # Step 0 is in prefill, step 2 gives the first token, and step 4 is in decoding.
+    for error, step in product(ERRORS, [0, 2, 4]):
+        for way in ways(chance, ("batched", chance.choice(["seeded", "speculative"]))):
+            if step or ERRORS[error] is not NoLogits:
+                yield way | {"error": error, "step": step, "times": chance.choice([1, 1, 4])}
+    for neighbours in NEIGHBOURS:
+        way = {"path": "batched", "route": chance.choice(list(ROUTE)), "neighbours": neighbours}
+        yield way | {"error": "RuntimeError", "step": 4, "times": 1}
+
+
+def observe(
+    path: str, route: str, error: str, step: int, times: int, neighbours: Sequence[Json] = ()
+) -> None:
+    server = reciter(path)
+    said: list[Said] = [*f"{PROMPT_TAIL}abc"[:step], ERRORS[error]("planted")]
+    for _ in range(times):
+        failing = ROUTE[route], server.body(server.prompt(said) + PROMPT_TAIL, ROUTE[route])
+        others = [(COMPLETION, server.body(server.prompt("xyz" * 4), **n)) for n in neighbours]
+        answer, *beside = server.together(failing, *others)
+        for each in (answer, *beside):
+            if isinstance(each, NoReply):
+                raise each
+        expect(isinstance(answer, Refused), True, "the request ends in an error")
+        server.check_serving()
+        expect(server.say("xyz").text, "xyz", "the next reply")
