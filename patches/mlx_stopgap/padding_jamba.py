@@ -116,9 +116,9 @@ def probe() -> bool:
         ([4, 5, 6], False, False, 2),
         ([3, 2], True, False, 8),
     ]
-    if not any(is_padded(*case) for case in cases):
-        return False  # This is much quicker to see.
-    return sampling(lambda: any(map(takes_in_padding, CONFIGS)))
+    # Padding is much quicker to see, and without it nothing can be wrong.
+    shapes = ([3 * length for length in case[0]] for case in cases if is_padded(*case))
+    return sampling(lambda: any(takes_in_padding(a, each) for each in shapes for a in CONFIGS))
 
 
 PATCH = Patch(

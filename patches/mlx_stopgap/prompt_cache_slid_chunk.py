@@ -43,7 +43,7 @@ def _holds_chunk_at(cache: Any, position: int) -> bool:
 
 
 def probe() -> bool:
-    from ._probes.caches import Constant, is_refused
+    from ._probes.caches import Constant, is_refused, speculative
 
     mx = importlib.import_module("mlx.core")
     caches = importlib.import_module("mlx_lm.models.cache")
@@ -64,8 +64,18 @@ def probe() -> bool:
         cache.maybe_trim_front()
         return cache
 
+    def keeps_rejected_drafts() -> bool:
+        cache = caches.ChunkedKVCache(4)
+        cache.step = 1
+        speculative(Constant(1), Constant(0), 6, prompt_cache=[cache, caches.KVCache()])
+        return bool(cache.offset > 7)
+
     trims = [(length, count) for length in (5, 7, 8, 10) for count in range(1, length)]
-    return any(is_spoiled_by_trimming(*each) for each in trims) or is_refused(Constant(1), [slid()])
+    return (
+        any(is_spoiled_by_trimming(*each) for each in trims)
+        or is_refused(Constant(1), [slid()])
+        or keeps_rejected_drafts()
+    )
 
 
 PATCH = Patch(

@@ -4,6 +4,7 @@ An exception in the generation thread ends it, and the server then serves nobody
 the requests under way get a 500, and later ones are served.
 """
 
+import importlib
 import logging
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
@@ -61,7 +62,7 @@ def _start_again_after_failure(original: Function, generator: Any) -> None:
 
 def probe() -> bool:
     from ._probes.server import NO_ANSWER, WAYS, Server, on_a_server
-    from ._probes.vocabulary import IDS
+    from ._probes.vocabulary import IDS, PADDING
 
     def is_ended_by_a_step(server: Server) -> bool:
         # "!" fails in prefill, "j" at the first token, and "k" in decoding.
@@ -83,11 +84,14 @@ def probe() -> bool:
             if not any(isinstance(each, Exception) for each in replies.queue):
                 return True
         server.requests.followers = []
-        # A step can also fail after its forward pass, as here with nothing to sample from.
-        server.model.on_input, server.model.logits = lambda _: None, server.model.logits[:, :0]
+        # A step can also fail after its forward pass: in the detokenizer, and in the sampler.
+        if server.ask("h").status == NO_ANSWER:
+            return True
+        server.model.logits = server.model.logits[:, :0]
         return server.ask("a").status == NO_ANSWER
 
-    return on_a_server(is_ended_by_a_step)
+    detokenizer = importlib.import_module("mlx_lm.tokenizer_utils").SPMStreamingDetokenizer
+    return on_a_server(is_ended_by_a_step, padding=PADDING, detokenizer_class=detokenizer)
 
 
 PATCH = Patch(

@@ -157,7 +157,8 @@ def probe() -> bool:
     cases: list[tuple[str, dict[str, Any], str]] = [
         ("a", {"stop": "END"}, "c "),
         ("a", {"stop": ["D", "N"]}, "c E"),
-        ("a", {"stop": "Dx", "chat": True, "tools": [{"function": {"name": "f"}}]}, "c EN"),
+        ("a", {"stop": "N", "chat": True, "tools": [{"function": {"name": "f"}}]}, "c E"),
+        ("w", {"stop": "oooP"}, "o"),
         ("a", {"stop": ["!", "c EN"]}, ""),
         ("a", {"stop": "EN", "max_tokens": 3}, "c "),
         ("a", {"stop": ["NDx!", "x"]}, "c END"),

@@ -4,34 +4,43 @@ The server nests the newline's tokens inside that list, which the sampler cannot
 also names one end-of-sequence token where a model may have several.
 """
 
+from contextvars import ContextVar
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
 from ._core.edits import Edits, Function
 from ._core.patch import Patch
-from ._shared.server import SERVER, Overlay, mlx_server
+from ._shared.server import SERVER, mlx_server
+
+# While the server makes a sampler, its model's tokenizer.
+_tokenizer: ContextVar[Any] = ContextVar("tokenizer", default=None)
 
 
 def install(edits: Edits) -> None:
     server = mlx_server()
-    edits.wrap_function(server._make_sampler, _with_every_end_token)
-    edits.wrap_function(server.make_sampler, _with_a_flat_list)
+    edits.wrap_function(server._make_sampler, _note_tokenizer)
+    edits.wrap_function(server.make_sampler, _spare_newline_and_ends)
 
 
-def _with_every_end_token(original: Function, arguments: Any, tokenizer: Any) -> Any:
-    return original(arguments, Overlay(tokenizer, eos_token_id=list(tokenizer.eos_token_ids)))
+def _note_tokenizer(
+    original: Function, /, arguments: Any, tokenizer: Any, *args: Any, **kwargs: Any
+) -> Any:
+    token = _tokenizer.set(tokenizer)
+    try:
+        return original(arguments, tokenizer, *args, **kwargs)
+    finally:
+        _tokenizer.reset(token)
 
 
-def _with_a_flat_list(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    if spared := kwargs.get("xtc_special_tokens"):
-        groups = [each if isinstance(each, list) else [each] for each in spared]
-        kwargs["xtc_special_tokens"] = [token for group in groups for token in group]
+def _spare_newline_and_ends(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    if (tokenizer := _tokenizer.get()) is not None:
+        kwargs["xtc_special_tokens"] = [*tokenizer.encode("\n"), *tokenizer.eos_token_ids]
     return original(*args, **kwargs)
 
 
 def probe() -> bool:
-    from ._probes.server import Server, on_a_server, two_ways
+    from ._probes.server import WAYS, Server, on_a_server
 
     xtc: dict[str, Any] = {"temperature": 0.01, "xtc_probability": 1.0, "xtc_threshold": 0.1}
 
@@ -39,8 +48,8 @@ def probe() -> bool:
         # After these, the likeliest token is the newline, the end token and a second end token.
         return any(
             server.ask(cue, **xtc, **way)[:2] != (200, text)
-            for turn, (cue, text) in enumerate({"1": "\n", "2": "", "3": ""}.items())
-            for way in two_ways(turn)
+            for cue, text in {"1": "\n", "2": "", "3": ""}.items()
+            for way in WAYS[:2]
         )
 
     return on_a_server(fails_to_spare)

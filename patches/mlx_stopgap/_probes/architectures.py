@@ -60,7 +60,7 @@ CONFIGS: dict[str, dict[str, Any]] = {
 }
 
 
-def takes_in_padding(arch: str) -> bool:
+def takes_in_padding(arch: str, lengths: list[int]) -> bool:
     """Call it through `sampling`, as it draws the weights."""
     if not importlib.util.find_spec(name := f"mlx_lm.models.{arch}"):
         return False
@@ -69,7 +69,7 @@ def takes_in_padding(arch: str) -> bool:
     model.update(tree_map(_random_like, model.parameters()))
     model.eval()
     with _uncompiled_layers():
-        alone, beside = _two_turns(model, [6]), _two_turns(model, [12, 6, 9, 12])
+        alone, beside = _two_turns(model, [min(lengths)]), _two_turns(model, lengths)
         return not mx.allclose(alone, beside, rtol=0, atol=2e-3).item()
 
 

@@ -26,6 +26,7 @@ class Constant:
     def __call__(self, inputs: Any, cache: list[Any]) -> Any:
         nothing = mx.zeros((1, 1, inputs.shape[1], 64))
         for each in cache[:1]:
+            getattr(each, "maybe_trim_front", bool)()
             each.update_and_fetch(nothing, nothing)
         return _logits_for(mx.full(inputs.shape, self.token))
 

@@ -75,6 +75,7 @@ class _Requests(queue.Queue[Any]):
         super().__init__()
         self._loop = loop
         self.followers: list[dict[str, Any]] = []  # A copy of each request, with these arguments.
+        self.last_replies: queue.Queue[Any] | None = None
         self.their_queues: list[queue.Queue[Any]] = []
 
     def put(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
@@ -88,6 +89,9 @@ class _Requests(queue.Queue[Any]):
             # Closes the loop's BatchGenerator now, which on Metal holds the wired memory limit.
             traceback.clear_frames(ending.__traceback__)
             if isinstance(ending, _Leave):
+                # The handler reads this only if its answer never came. It would wait for ever.
+                self.last_replies = item[0]
+                item[0].put(TimeoutError("the request is never answered"))
                 return
             raise _Leave(ending) from ending
         raise _Leave("the generation loop has ended")
@@ -150,12 +154,14 @@ class Server:
             makefile=lambda *_: io.BytesIO(request.encode()), sendall=sent.write
         )
         self._errors.clear()
-        self._generator._stop = _Patience()
+        self._generator._stop, self.requests.last_replies = _Patience(), None
         try:
             with self._apart():
                 _Handler(self._generator, socket, ("", 0), None, system_fingerprint="probe")
         except (_Leave, Exception) as error:
             return Answer(NO_ANSWER, self._errors[0] if self._errors else repr(error))
+        if self.requests.last_replies and self.requests.last_replies.empty():
+            return Answer(NO_ANSWER, "the request is never answered")
         return _read(sent.getvalue().decode())
 
     def _apart(self) -> Any:

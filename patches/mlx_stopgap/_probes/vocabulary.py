@@ -11,6 +11,7 @@ _REPLIES = [
     ["a", "c", " E", "ND", "x"],
     ["j", "k", "<"],
     ["n", "<th", OTHER_END],
+    ["w", "o", "oo", "oP", "x"],
     ["l", "m", " "],
     ["s", "u<", "think>", "v</think>t"],
     ["<think>", "r", "</"],

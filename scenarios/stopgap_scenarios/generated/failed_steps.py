@@ -1,6 +1,7 @@
-"""A forward pass that raises costs its own requests an error, and the server goes on."""
+"""A step that raises costs its own requests an error, and the server goes on."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import product
 from random import Random
 from typing import Any
@@ -11,6 +12,7 @@ from stopgap_harness.kit.http.failures import NoReply, Refused
 from stopgap_harness.kit.http.reciter import Said, reciter
 from stopgap_harness.kit.http.routes import COMPLETION
 from stopgap_harness.kit.reciting_model import NoLogits
+from stopgap_scenarios.generated import padding_tokens
 from stopgap_scenarios.generated._serving import ROUTE, ways
 
 ERRORS = {
@@ -31,11 +33,19 @@ def inputs(chance: Random) -> Iterator[dict[str, Any]]:
     for neighbours in NEIGHBOURS:
         way = {"path": "batched", "route": chance.choice(list(ROUTE)), "neighbours": neighbours}
         yield way | {"error": "RuntimeError", "step": 4, "times": 1}
+    for way in ways(chance, ("batched", "seeded")):
+        yield way | {"error": None, "step": 0, "times": 1}
 
 
 def observe(
-    path: str, route: str, error: str, step: int, times: int, neighbours: Sequence[Json] = ()
+    path: str, route: str, error: str | None, step: int, times: int, neighbours: Sequence[Json] = ()
 ) -> None:
+    """With no `error`, it is the detokenizer that may raise, outside the model's step."""
+    if error is None:
+        with suppress(Refused):
+            padding_tokens.observe(path, route, "sentencepiece", 0, 1, {})
+        padding_tokens.server_for(path, "sentencepiece").check_serving()
+        return
     server = reciter(path)
     said: list[Said] = [*f"{PROMPT_TAIL}abc"[:step], ERRORS[error]("planted")]
     for _ in range(times):

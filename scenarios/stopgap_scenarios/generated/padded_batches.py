@@ -28,6 +28,7 @@ def inputs(chance: Random) -> Iterator[dict[str, Any]]:
             requests = [{"prompt": each, "length": 2, "arrives": 0} for each in prompts]
             yield model | {"trial": "churn", "arguments": {"requests": requests, "step": step}}
         for case in cases(chance, "turns", 3)[1:]:
+            case["prompts"] = [[*each, 61, 62, 63] for each in case["prompts"]]
             yield model | {"trial": "turns", "arguments": case}
 
 

@@ -6,7 +6,7 @@ from random import Random
 from typing import Any
 
 from stopgap_harness.kit import expect
-from stopgap_harness.kit.http.reciter import IDS, Said, reciter
+from stopgap_harness.kit.http.reciter import IDS, Reciter, Said, reciter
 from stopgap_harness.served_model.tokenizer import SENTENCEPIECE_DECODER
 from stopgap_scenarios.generated._serving import ROUTE, ways
 
@@ -32,8 +32,11 @@ def inputs(chance: Random) -> Iterator[dict[str, Any]]:
 def observe(
     path: str, route: str, decoder: str, beyond: int, place: int, fields: dict[str, Any]
 ) -> None:
-    config = {"vocab_size": len(IDS) + PADDING}
-    server = reciter(path, config=config, tokenizer={"decoder": DECODERS[decoder]})
     said: list[Said] = [*"ab"[:place], len(IDS) + beyond, *"ab"[place:]]
-    text = server.say(said, ROUTE[route], **fields).text
+    text = server_for(path, decoder).say(said, ROUTE[route], **fields).text
     expect("".join(filter("ab".__contains__, text)), "ab", "the text of the other tokens")
+
+
+def server_for(path: str, decoder: str) -> Reciter:
+    config = {"vocab_size": len(IDS) + PADDING}
+    return reciter(path, config=config, tokenizer={"decoder": DECODERS[decoder]})

@@ -17,6 +17,7 @@ def inputs(chance: Random) -> Iterator[dict[str, Any]]:
         stops = [says[max(0, end - chance.randint(1, 5)) : end] for end in ends]
         # One that ends alike but never comes, and one that would need the prompt's last token.
         others = [[4, 4, 4, says[-1]], [counter().prompt[-1], *says[: min(ends, default=1)]]]
+        stops += [stop[1:] for stop in stops if len(stop) > 1 and chance.random() < 0.5]
         stops += [chance.choices([1, 2, 3], k=3), *chance.sample(others, chance.randint(0, 2))]
         return {"says": says, "stops": chance.sample(stops, len(stops))}
 

@@ -14,7 +14,7 @@ from stopgap_scenarios.generated._trials import cases, expect_agreement, model_o
 
 MODELS: list[dict[str, Any]] = [
     {"arch": "gemma3_text"},
-    {"arch": "olmo3", "layer_types": ["full_attention", "sliding_attention"]},
+    {"arch": "olmo3", "layer_types": ["full_attention", "sliding_attention"] * 2},
     {"arch": "qwen3", "max_kv_size": 8},
 ]
 
