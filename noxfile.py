@@ -24,6 +24,7 @@ RUN_KEYS = (
     "throughput",
     "throughput_comparisons",
     "comparisons",
+    "tests",
 )
 REHEARSE = ROOT / "tests" / "mac" / "rehearse.py"
 

@@ -191,3 +191,42 @@ def test_the_command_on_a_messy_project(tmp_path):
 @pytest.mark.parametrize(("files", "status"), [({"a.py": ""}, 0), ({"a.py": "("}, 3), ({}, 2)])
 def test_exit_status_without_findings(tmp_path, files, status):
     assert start_stopgap(write(tmp_path, files), "audit", ".", "0.31.3", "0.32.2").wait() == status
+
+
+USES = "from mlx_lm import load\nfrom mlx_lm.generate import *\nfrom mlx_lm.models.cache import *\n"
+
+
+@pytest.mark.parametrize(
+    ("code", "symbol", "severity"),
+    [
+        ("g = BatchGenerator(m)\ng.insert(p, state_machines=s)", "insert", "breaks"),
+        ("g = BatchGenerator(m)\ng.insert(p, max_tokens=s)", "insert", "compatible"),
+        (
+            "class S:\n def go(self): self.g.insert(p, state_machines=s)\n"
+            " def __init__(self): self.g: 'BatchGenerator | None' = None",
+            "insert",
+            "breaks",
+        ),
+        ("BatchGenerator(m)\ndef f(any): any.insert(p, state_machines=s)", "insert", "review"),
+        ("def f(c: Optional[KVCache]): return c.meta_state", "meta_state", "breaks"),
+        ("def f(c):\n if isinstance(c, KVCache): return c.meta_state", "meta_state", "breaks"),
+        ("def f(c: KVCache):\n if hasattr(c, 'meta_state'): c.meta_state", "meta_state", "review"),
+        ("class C(KVCache):\n def f(self): return super().meta_state", "meta_state", "breaks"),
+        ("def f(b): b.state_machines\nGenerationBatch.filter = f", "state_machines", "breaks"),
+        ("def f(b): pass\nGenerationBatch.filter = f", "filter", "review"),
+        ("k, v = KVCache().state", "state", "breaks"),
+        ("c = KVCache()\ndef f(any): k, v = any.state", "state", "review"),
+        ("try: SequenceStateMachine.match\nexcept AttributeError: pass", "match", "review"),
+        ("load('a')", "load", "compatible"),
+    ],
+)
+def test_severity(tmp_path, releases, code, symbol, severity):
+    result = audit(write(tmp_path, {"a.py": USES + code}), *releases, False)
+    named = [each for each in result.findings if each.symbol.endswith(f".{symbol}")]
+    assert named[0].severity == severity
+
+
+def test_a_class_names_its_changed_members_and_compatible_uses_are_only_counted(tmp_path):
+    write(tmp_path, {"a.py": USES + "class C(KVCache): pass"})
+    text, _ = start_stopgap(tmp_path, "audit", ".", "0.31.3", "0.32.2").communicate()
+    assert "meta_state" in text and "1 compatible" in text and "mlx_lm.load" not in text

@@ -88,12 +88,13 @@ def test_a_whole_fix_lets_the_patch_go_and_says_on_what_grounds(tmp_path):
 def test_harm_that_no_scenario_shows_is_found(project):
     project.edit("mlx_stopgap/_shared/parts.py", "is_certain = ", "is_certain = True or ")
     project.edit("mlx_stopgap/_shared/request_checks.py", "if not options:", "if options is None:")
+    project.edit("mlx_stopgap/server_bad_requests.py", "if handler.stream:", "if True:")
     patches = ["server-text-matching", "server-bad-requests"]
 
     report = project.run("-t", "0.31.3", *(f"--patch={patch}" for patch in patches))
 
     assert {report.verdict("0.31.3", patch) for patch in patches} == {("harmful", True)}
-    assert "</tool_call>" in smallest(report, patches[0], "harmed")["arguments"][0]["v"]
+    assert "tool_call>" in "".join(smallest(report, patches[0], "harmed")["said"])
     assert "stream_options" in smallest(report, patches[1], "harmed")["fields"]
     assert report.status == 1
 

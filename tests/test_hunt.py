@@ -18,6 +18,8 @@ from stopgap_harness.targets import sources
 from stopgap_harness.targets.environments import Environment
 from stopgap_harness.wire.cases import Case
 
+pytestmark = pytest.mark.xdist_group("hunt")  # One process, so that its fixtures are made once.
+
 
 def start_hunt(folder, target, archs, *options):
     named = [f"--arch={arch}" for arch in archs]
@@ -136,8 +138,6 @@ NEW_ARCHITECTURE = """
 import os, signal, time
 from . import qwen3
 from .qwen3 import ModelArgs
-
-pytestmark = pytest.mark.xdist_group("hunt")  # One process, so that its fixtures are made once.
 
 class Model(qwen3.Model):
     def refuse(self):

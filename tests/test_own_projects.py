@@ -12,9 +12,8 @@ from stopgap_harness.project.config import load_project
 from stopgap_harness.targets import sources
 from stopgap_harness.targets.environments import Environment
 
-PAGE = dict(
-    re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/your-patches.md").read_text(), re.S)[:4]
-)
+BLOCKS = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/your-patches.md").read_text(), re.S)
+PAGE = dict(reversed(BLOCKS))  # The first of each language.
 
 
 @pytest.fixture
@@ -45,11 +44,20 @@ def notes(report):
 
 
 def test_the_docs_page(theirs):
-    saved_on_windows = b"\xef\xbb\xbf" + PAGE["toml"].replace("\n", "\r\n").encode()
-    (theirs / "pyproject.toml").write_bytes(saved_on_windows)
-    process = start_stopgap(theirs / "src", *PAGE["sh"].split()[1:])
+    _, test, *steps = (text for _, text in BLOCKS[:6])
+    (theirs / "tests").mkdir()
+    (theirs / "tests/test_compat.py").write_text(test)
+    (theirs / "pyproject.toml").write_text('[project]\ndependencies = ["mlx-lm==0.31.3"]\n')
+    for command, printed in zip(steps[::2], steps[1::2], strict=True):
+        assert printed in start_stopgap(theirs, *command.split()[1:]).communicate()[0]
+
+
+def test_a_table_saved_on_windows(theirs):
+    saved = b"\xef\xbb\xbf" + PAGE["toml"].replace("\n", "\r\n").encode()
+    (theirs / "pyproject.toml").write_bytes(saved)
+    process = start_stopgap(theirs / "src", "run", "-p", "slot-guard")
     text, _ = process.communicate()
-    assert process.returncode == 0 and PAGE["text"] in text
+    assert process.returncode == 0 and "drop it once you require 0.32.2" in text
     assert "tokens" not in text and "send us" not in text
     assert "slot-guard on 0.31.3: mlx_lm.generate.PromptProcessingBatch.extend\n" in text
 
@@ -72,7 +80,7 @@ def test_a_bad_installer_spoils_only_its_own_verdict(theirs):
         "exits": "exited",
         "hangs": "timed out",
     }.items():
-        assert report.verdict("0.31.3", id) == ("ineffective", True)
+        assert report.verdict("0.31.3", id) == ("inconclusive", True)
         detail = report.result("mixed-processor-slots", "forced", patch=id)["detail"]
         assert cause in detail and f"while installing {id}" in detail
 
@@ -108,7 +116,8 @@ def test_a_feature_is_checked_for_harm_in_the_server_too_and_is_never_droppable(
     assert report.verdict("0.32.2", "kind") == ("feature", True)
     assert report.verdict("0.32.2", "unkind") == ("harmful", True)
     changes = report.document["targets"][0]["changes"]
-    assert changes["kind"] == {"replaced": ["mlx_lm.utils.MODEL_REMAPPING"], "added": []}
+    assert changes["kind"]["replaced"] == ["mlx_lm.utils.MODEL_REMAPPING"]
+    assert changes["kind"]["added"] == []
 
 
 def test_a_patch_that_upstream_has_caught_up_with_can_turn_harmful(theirs):
@@ -272,3 +281,15 @@ def test_a_users_patch_that_names_our_scenarios_is_compared_on_our_inputs(theirs
     report = run(theirs, "-t", "0.31.3", *selection)
     assert report.result("mixed-processor-slots", "forced")["outcome"] == "holds"
     assert report.verdict("0.31.3", "rough") == ("harmful", True)
+
+
+def test_a_parametrised_scenario_is_violated_if_one_case_is(theirs):
+    (theirs / "test_mine.py").write_text(
+        "import pytest\nfrom stopgap_harness import kit\n@pytest.mark.parametrize('n', [1, 2, 3])\n"
+        "@kit.scenario('mine')\ndef test_mine(n): kit.expect(n % 2, 1)"
+    )
+    config = theirs / "pyproject.toml"
+    config.write_text(PAGE["toml"].replace("pythonpath", 'scenarios = "test_mine.py"\npythonpath'))
+    report = run(theirs, "-t", "0.32.2", "-s", "mine")
+    assert report.result("mine")["detail"] == "[2] value: expected 1, observed 0"
+    assert "faulty_in, in test_mine.py" in report.document["actions"][0]["message"]

@@ -76,6 +76,9 @@ class Api:
                 lineage += self.ancestry(found, depth + 1)
         return lineage
 
+    def members(self, cls: Symbol) -> set[str]:
+        return {name for each in self.ancestry(cls) for name in self._names_in(each)}
+
     def public_names(self, module: str) -> list[str]:
         names = self._names_in(Symbol(module)) if self.file(module) else {}
         return [name for name in names if not name.startswith(("_", "*"))]

@@ -61,3 +61,15 @@ def _essence(node: object, in_class: bool = True) -> object:
             fields = [v for name, v in ast.iter_fields(node) if name not in _IGNORED_FIELDS]
             return type(node), [_essence(value, inside) for value in fields]
     return node
+
+
+def changed_members(old: Api, was: Symbol, new: Api, now: Symbol) -> tuple[str, ...]:
+    """Of a class: those that are gone or differ, inherited ones included."""
+    if not (isinstance(was.node, ast.ClassDef) and isinstance(now.node, ast.ClassDef)):
+        return ()
+    pairs = {name: (old.member(was, name), new.member(now, name)) for name in old.members(was)}
+    return tuple(
+        name
+        for name, (before, after) in sorted(pairs.items())
+        if before and (after is None or change_between(old, before, new, after))
+    )

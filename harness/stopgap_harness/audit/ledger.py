@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 from stopgap_harness.audit.api import is_mlx_lm
 from stopgap_harness.audit.values import (
@@ -26,11 +27,22 @@ class Ledger:
     # Strings that name something of mlx-lm, and those of them that are accounted for.
     mentions: set[tuple[int, str]] = field(default_factory=set)
     explained: set[str] = field(default_factory=set)
+    # Attributes of objects of unknown type that are unpacked, or are called with keywords.
+    untyped: list[Use] = field(default_factory=list)
+    guards: int = 0  # How many enclose what is being read.
 
     def note(
-        self, node: Node, kind: UseKind, refs: Iterable[Ref], is_optional: bool = False
+        self, node: Node, kind: UseKind, refs: Iterable[Ref], is_optional: bool = False, **how: Any
     ) -> None:
-        self.uses += [Use(node.lineno, kind, r, is_optional) for r in refs if is_mlx_lm(r.dotted)]
+        self.uses += [
+            Use(node.lineno, kind, ref, is_optional, is_guarded=self.guards > 0, **how)
+            for ref in refs
+            if is_mlx_lm(ref.dotted)
+        ]
+
+    def note_untyped(self, node: ast.expr, **how: Any) -> None:
+        if isinstance(node, ast.Attribute):
+            self.untyped.append(Use(node.lineno, "attribute", Ref(node.attr), True, **how))
 
     def note_modules(self, node: Node, kind: UseKind, names: Values) -> Values:
         """Return the modules that these strings name."""

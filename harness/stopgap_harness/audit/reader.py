@@ -7,52 +7,33 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from importlib.util import resolve_name
 
-from stopgap_harness.audit.api import Function, is_mlx_lm
+from stopgap_harness.audit.api import Function
+from stopgap_harness.audit.expressions import MODULES, SELF, Expressions, Scope
 from stopgap_harness.audit.ledger import Ledger
 from stopgap_harness.audit.values import (
     NOTHING,
     Ref,
-    Use,
-    UseKind,
     Values,
-    concerns_mlx_lm,
-    is_class_name,
     refs_in,
-    texts_in,
     upstream_first,
     upstream_in,
 )
 
-Scope = ChainMap[str, Values]
-
-_IMPORTERS = ("importlib.import_module", "__import__", "sys.modules.get", "pytest.importorskip")
-_SETTERS = ("setattr", "delattr", "patch.object", "patch.dict", "setitem")
-_MUTATORS = ("update", "setdefault", "append", "extend", "pop", "add")
-_ON_ANYTHING = ("__dict__", "__doc__", "__file__", "__module__", "__name__", "__new__")
-_NAME = re.compile(r"[\w.]+|mlx_lm\.[\w.%{}]+")
-_MODULES = Ref("sys.modules")
+_CAUGHT = re.compile(r"\b(Import|ModuleNotFound|Attribute|Type)Error\b|\b(Base)?Exception\b")
 
 
-class Reader(ast.NodeVisitor):
-    """Each `visit` of an expression returns what that expression may stand for."""
-
+class Reader(Expressions):
     def __init__(
         self,
         package: str,
         exported: Callable[[str], Values],
         public_names: Callable[[str], Iterable[str]],
     ) -> None:
-        """`exported` says what a dotted name in the project's other files stands for."""
-        self.found = Ledger()
-        self.globals: dict[str, Values] = {}
-        self._package, self._exported, self._public_names = package, exported, public_names
-        self._scope: Scope = ChainMap(self.globals)
+        super().__init__(exported)
+        self._package, self._public_names = package, public_names
         self._declared_global: set[str] = set()
         self._waiting: list[tuple[Function | ast.Lambda, Scope, Values]] = []
-        self._functions: set[str] = set()
         self._reading = ""
-        # What the file's own functions are given, by place or keyword, and what they return.
-        self._flows: dict[tuple[str, int | str | None], Values] = {}
 
     def read(self, module: ast.Module) -> None:
         """Repeats while a pass finds more of mlx-lm flowing through the file's own functions."""
@@ -76,21 +57,22 @@ class Reader(ast.NodeVisitor):
 
     def _parameters(self, arguments: ast.arguments, selves: Values) -> dict[str, Values]:
         places = {each.arg: at for at, each in enumerate(arguments.posonlyargs + arguments.args)}
-        bound = {"super": selves}
-        for name in (node.arg for node in ast.walk(arguments) if isinstance(node, ast.arg)):
-            keys = [(self._reading, key) for key in (name, places.get(name, name))]
-            given = NOTHING.union(*(self._flows.get(key, NOTHING) for key in keys))
-            bound[name] = selves | given if name in ("self", "cls") else given
-        return bound
-
-    def generic_visit(self, node: ast.AST) -> Values:
-        super().generic_visit(node)
-        return NOTHING
+        bound: dict[str, Values] = {
+            "super": frozenset(Ref(r.dotted, is_instance=True) for r in upstream_in(selves))
+        }
+        every = [*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs]
+        for each in every:
+            keys = [(self._reading, key) for key in (each.arg, places.get(each.arg, each.arg))]
+            flows = (self._flows.get(key, NOTHING) for key in keys)
+            given = self._annotated(each.annotation).union(*flows)
+            bound[each.arg] = selves | given if each.arg in ("self", "cls") else given
+        return bound | {each.arg: NOTHING for each in (arguments.vararg, arguments.kwarg) if each}
 
     def visit_FunctionDef(self, node: Function, selves: Values = NOTHING) -> None:
         self._visit_all([*node.decorator_list, *node.args.defaults])
         self._bind(node.name, NOTHING)
         self._functions.add(node.name)
+        self._flow(node.name, None, self._annotated(node.returns))
         self._waiting.append((node, self._scope, selves))
 
     def visit_AsyncFunctionDef(self, node: ast.AsyncFunctionDef) -> None:
@@ -103,16 +85,22 @@ class Reader(ast.NodeVisitor):
     def visit_ClassDef(self, node: ast.ClassDef) -> None:
         bases = upstream_in(self._visit_all(node.bases))
         self.found.note(node, "subclass", bases)
-        selves: Values = frozenset(Ref(base.dotted, is_instance=True) for base in bases)
+        own = {getattr(each, "name", "") for each in node.body}
+        selves: Values = frozenset(
+            Ref(base.dotted, is_instance=True, hidden=base.hidden | own) for base in bases
+        )
         enclosing, self._scope = self._scope, self._scope.new_child()
         for statement in node.body:
             if isinstance(statement, Function):
                 overridden = [base.child(statement.name) for base in bases]
                 self.found.note(statement, "subclass", overridden, is_optional=True)
                 self._visit_all(statement.decorator_list)
-                self._waiting.append((statement, enclosing, selves))
+                self._waiting.append((statement, enclosing, selves | {Ref(SELF + node.name)}))
             else:
                 self.visit(statement)
+                if isinstance(statement, ast.AnnAssign) and isinstance(statement.target, ast.Name):
+                    kinds = self._annotated(statement.annotation)
+                    self._flow(SELF + node.name, statement.target.id, kinds)
                 names = [
                     each.id for each in getattr(statement, "targets", ()) if hasattr(each, "id")
                 ]
@@ -154,9 +142,48 @@ class Reader(ast.NodeVisitor):
                 stored = self.visit(node.value)
                 for target in node.targets:
                     self._store(target, stored)
+                    self._note_packing(target, node.value, stored)
+
+    def _note_packing(self, target: ast.expr, value: ast.expr, stored: Values) -> None:
+        match target, value:
+            case ast.Tuple(parts), ast.Attribute() | ast.Call():
+                if not any(isinstance(part, ast.Starred) for part in parts):
+                    is_call = isinstance(value, ast.Call)
+                    refs = (
+                        self._owners(value.func) if isinstance(value, ast.Call) else refs_in(stored)
+                    )
+                    self.found.note(value, "attribute", refs, unpacked=len(parts))
+                    if not (is_call or upstream_in(stored)):
+                        self.found.note_untyped(value, unpacked=len(parts))
+            case ast.Attribute(), ast.Tuple(parts):
+                self.found.note(target, "attribute", self._owners(target), unpacked=len(parts))
+            case ast.Attribute(), ast.Name():
+                self._becomes_method(value, frozenset(self._owners(target.value)))
+
+    def visit_If(self, node: ast.If) -> None:
+        with self._guarded_by([node.test]):
+            self.visit(node.test)
+            names = self._scope.maps[0]
+            match node.test:
+                case ast.Call(ast.Name("isinstance"), [ast.Name(name), kinds]) if (
+                    narrowed := self._annotated(kinds)
+                ):
+                    before, names[name] = self._scope.get(name, NOTHING), narrowed
+                    self._visit_all(node.body)
+                    names[name] = before | (names[name] - narrowed)
+                case _:
+                    self._visit_all(node.body)
+            self._visit_all(node.orelse)
+
+    def visit_Try(self, node: ast.Try) -> None:
+        is_caught = any(not h.type or _CAUGHT.search(ast.unparse(h.type)) for h in node.handlers)
+        with self._guarded_by([], anyway=is_caught and _is_a_fallback(node)):
+            self._visit_all(node.body)
+        self._visit_all([*node.handlers, *node.orelse, *node.finalbody])
 
     def visit_AnnAssign(self, node: ast.AnnAssign | ast.AugAssign | ast.NamedExpr) -> Values:
         values: Values = self.visit(node.value) if node.value else NOTHING
+        values |= self._annotated(getattr(node, "annotation", None))
         self._store(node.target, values)
         return values
 
@@ -181,127 +208,22 @@ class Reader(ast.NodeVisitor):
         )
         self.found.note_escape(node, values)
 
-    def visit_Constant(self, node: ast.Constant) -> Values:
-        if not (isinstance(text := node.value, str) and _NAME.fullmatch(text)):
-            return NOTHING
-        if text.startswith("mlx_lm."):
-            self.found.mentions.add((node.lineno, text))
-        return frozenset([text])
-
-    def visit_BinOp(self, node: ast.BinOp) -> Values:
-        left, right = texts_in(self.visit(node.left)), texts_in(self.visit(node.right))
-        starts = [text for text in left if is_mlx_lm(text) and isinstance(node.op, ast.Add)]
-        self.found.explained.update(starts)
-        return frozenset(start + end for start in starts for end in right or ["{}"])
-
-    def visit_JoinedStr(self, node: ast.JoinedStr) -> Values:
-        texts = {""}
-        for part in node.values:
-            inner = self.visit(part.value) if isinstance(part, ast.FormattedValue) else NOTHING
-            pieces = [str(part.value)] if isinstance(part, ast.Constant) else texts_in(inner)[:20]
-            texts = {text + piece for text in sorted(texts)[:20] for piece in pieces or ["{}"]}
-        return frozenset(text for text in texts if is_mlx_lm(text))
-
-    def visit_Name(self, node: ast.Name) -> Values:
-        return self._scope.get(node.id, NOTHING)
-
-    def visit_Tuple(self, node: ast.Tuple | ast.List | ast.Set) -> Values:
-        return self._visit_all(node.elts)
-
-    visit_List = visit_Set = visit_Tuple
-
-    def visit_IfExp(self, node: ast.IfExp) -> Values:
-        self.visit(node.test)
-        return self._visit_all([node.body, node.orelse])
-
-    def visit_BoolOp(self, node: ast.BoolOp) -> Values:
-        return self._visit_all(node.values)
-
-    def visit_Attribute(self, node: ast.Attribute) -> Values:
-        owners = self._owners(node.value)
-        if node.attr in _ON_ANYTHING:
-            self.found.note_escape(node, frozenset(owners if node.attr == "__dict__" else ()))
-            return NOTHING
-        values = NOTHING.union(*(self._member(owner, node.attr) for owner in owners))
-        self.found.note(node, "attribute", upstream_in(values))
-        return values
-
-    def visit_Subscript(self, node: ast.Subscript) -> Values:
-        container, key = self.visit(node.value), self.visit(node.slice)
-        return self.found.note_modules(node, "import", key) if _MODULES in container else NOTHING
-
-    def visit_Call(self, node: ast.Call) -> Values:
-        called = self.visit(node.func)
-        names = [ref.dotted for ref in refs_in(called)] or [_written(node.func)]
-        first, second, *_ = arguments = [*map(self.visit, node.args), NOTHING, NOTHING]
-        keywords = {keyword.arg: self.visit(keyword.value) for keyword in node.keywords}
-        if names[0] in self._functions:
-            given: list[tuple[int | str, Values]] = [*enumerate(arguments)]
-            given += [(name, values) for name, values in keywords.items() if name]
-            if any(map(concerns_mlx_lm, [*arguments, *keywords.values()])):
-                for key, values in given:
-                    self._flow(names[0], key, values)
-            return self._flows.get((names[0], None), NOTHING)
-        if any(name in _IMPORTERS for name in names):
-            homes = texts_in(second | keywords.get("package", NOTHING))
-            relative = {home + name for home in homes for name in texts_in(first) if name[0] == "."}
-            return self.found.note_modules(node, "import", frozenset(relative) or first)
-        if names == ["sys.modules.setdefault"]:
-            return self.found.note_modules(node, "inject", first)
-        if names == ["sys.modules.update"]:
-            keys = [key for each in node.args for key in getattr(each, "keys", ()) if key]
-            return self.found.note_modules(node, "inject", self._visit_all(keys))
-        if names in (["getattr"], ["hasattr"]):
-            return self._by_name(node, "attribute", first, second)
-        if f".{names[0]}".endswith(tuple(f".{each}" for each in (*_SETTERS, "patch"))):
-            self.found.note(node, "patch", [Ref(text) for text in texts_in(first)])
-            return self._by_name(node, "patch", first, second)
-        mutated = [
-            ref.dotted.rpartition(".") for ref in upstream_in(called) if not ref.via_instance
-        ]
-        for owner in (owner for owner, _, method in mutated if method in _MUTATORS):
-            self.found.uses.append(Use(node.lineno, "patch", Ref(owner), True, is_mutation=True))
-        handed = NOTHING.union(*arguments, *keywords.values())
-        # A class with the name of one of its attributes is what a patching helper takes.
-        self.found.note_escape(node, handed, classes_too=bool(texts_in(handed)))
-        classes = [ref for ref in upstream_in(called) if ref.is_instance or is_class_name(ref)]
-        return frozenset(Ref(ref.dotted, is_instance=True) for ref in classes)
-
-    def _flow(self, function: str, key: int | str | None, values: Values) -> None:
-        if values:
-            self._flows[function, key] = self._flows.get((function, key), NOTHING) | values
-
-    def _owners(self, node: ast.expr) -> list[Ref]:
-        """As `visit`, but a chain of attributes is one use, of its last link."""
-        if isinstance(node, ast.Attribute) and node.attr not in _ON_ANYTHING:
-            members = (self._member(owner, node.attr) for owner in self._owners(node.value))
-            return refs_in(NOTHING.union(*members))
-        return refs_in(self.visit(node))
-
-    def _member(self, owner: Ref, name: str) -> Values:
-        child = owner.child(name)
-        return self._exported(child.dotted) or frozenset([child])
-
-    def _by_name(self, node: ast.Call, kind: UseKind, owners: Values, names: Values) -> Values:
-        known = [owner for owner in upstream_in(owners) if not owner.is_instance]
-        if known and not texts_in(names):
-            self.found.doubts.add((node.lineno, f"{kind} of {known[0].dotted} by a computed name"))
-        values = NOTHING.union(
-            *(self._member(o, n) for o in refs_in(owners) for n in texts_in(names))
-        )
-        self.found.note(node, kind, upstream_in(values), is_optional=True)
-        return values
-
     def _store(self, target: ast.expr, values: Values) -> None:
         if isinstance(target, ast.Name):
             self._bind(target.id, values)
         elif isinstance(target, ast.Attribute):
-            members = [self._member(owner, target.attr) for owner in self._owners(target.value)]
+            owners = self._owners(target.value)
+            for owner in (each for each in owners if each.dotted.startswith(SELF)):
+                kept = frozenset(ref for ref in upstream_in(values) if ref.is_instance)
+                self._flow(owner.dotted, target.attr, kept)
+            members = [
+                self._member(o, target.attr) for o in owners if not o.dotted.startswith(SELF)
+            ]
             self.found.note(target, "patch", upstream_in(NOTHING.union(*members)), is_optional=True)
             self.found.note_escape(target, values)
         elif isinstance(target, ast.Subscript):
             container, key = self.visit(target.value), self.visit(target.slice)
-            if _MODULES in container:
+            if MODULES in container:
                 self.found.note_modules(target, "inject", key)
             self.found.note(target, "patch", upstream_in(container))
         else:
@@ -313,11 +235,9 @@ class Reader(ast.NodeVisitor):
         # Added to, not replaced: `except ImportError: X = None` must not hide what X was.
         names[name] = frozenset(sorted(names.get(name, NOTHING) | values, key=upstream_first)[:40])
 
-    def _visit_all(self, nodes: Iterable[ast.AST]) -> Values:
-        return NOTHING.union(*(self.visit(node) or NOTHING for node in nodes))
 
-
-def _written(node: ast.expr) -> str:
-    if isinstance(node, ast.Attribute):
-        return f"{_written(node.value)}.{node.attr}"
-    return getattr(node, "id", "")
+def _is_a_fallback(node: ast.Try) -> bool:
+    """Unlike a handler that raises again, or one around a whole step of the program."""
+    raises = any(isinstance(each.body[-1], ast.Raise) for each in node.handlers)
+    is_broad = all("Exception" in ast.unparse(each.type or each) for each in node.handlers)
+    return not raises and not (is_broad and len(node.body) > 5)

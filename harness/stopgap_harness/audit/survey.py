@@ -1,21 +1,21 @@
-"""Reads a whole project, and says which of its uses of mlx-lm have changed."""
+"""Says which of a project's uses of mlx-lm have changed, and how much that matters."""
 
 import ast
 import difflib
-import re
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import islice
 from pathlib import Path
+from typing import get_args
 
-from stopgap_harness.audit.api import Api, Function, is_mlx_lm
-from stopgap_harness.audit.changes import Change, change_between
-from stopgap_harness.audit.reader import Reader
-from stopgap_harness.audit.values import NOTHING, Ref, Unresolved, Use, UseKind, Values
-from stopgap_harness.system import python_files as files
+from stopgap_harness.audit.api import Api, Function
+from stopgap_harness.audit.changes import Change, change_between, changed_members
+from stopgap_harness.audit.ledger import Ledger
+from stopgap_harness.audit.project import Project
+from stopgap_harness.audit.severity import Severity, severity_of, stops_fitting
+from stopgap_harness.audit.values import Ref, Unresolved, Use, UseKind, is_class_name
 
-_IMPORT = re.compile(r"(?:from [\w.]+ +)?import [^(\n]*(?:\([^)]*)?")
 _KINDS = ["patch", "inject", "subclass", "import", "attribute"]
 
 
@@ -27,11 +27,13 @@ class ChangedUse:
     use: UseKind
     change: Change
     diff: str | None = None
+    severity: Severity = "review"
+    why: str | None = None
+    members: tuple[str, ...] = ()  # Of a class, those that are gone or have changed.
 
     @property
     def rank(self) -> int:
-        """0: it is gone. 1: what is patched or overridden has changed. 2: anything else."""
-        return 0 if self.change == "removed" else 1 if self.use in _KINDS[:3] else 2
+        return get_args(Severity).index(self.severity)
 
 
 @dataclass
@@ -43,24 +45,44 @@ class Audit:
 
 
 def audit(top: Path, old: Api, new: Api, with_diffs: bool) -> Audit:
-    result = Audit()
-    project = _Project(top, old, result)
+    project = Project(top, old)
+    readers = project.read()
+    result = Audit(project.files, unparsed=project.unparsed)
     judge = cache(lambda ref: _judge(ref, old, new))
-    for file, reader in project.read():
-        name = project.name_of(file)
+    details = cache(lambda ref: _details(ref, old, new, with_diffs))
+    for file, reader in readers:
+        name, found = project.name_of(file), []
         result.unresolved += [Unresolved(name, *each) for each in reader.found.unresolved()]
-        for use in _strongest([each for each in reader.found.uses if _is_real(each, old)]):
+        for use in _uses_in(reader.found, old, new):
             change, is_known = judge(use.ref)
             if change and _counts(use, change):
-                diff = _diff(use.ref, old, new) if with_diffs else None
-                result.findings.append(
-                    ChangedUse(name, use.line, use.ref.dotted, use.kind, change, diff)
-                )
+                severity, why = severity_of(use, change, old, new)
+                diff, members = details(use.ref)
+                what = use.ref.dotted, use.kind, change, diff
+                found.append(ChangedUse(name, use.line, *what, severity, why, members))
             elif not (is_known or use.is_optional or use.ref.via_instance or use.kind == "inject"):
                 why = f"{use.ref.dotted} is in the source of neither target"
                 result.unresolved.append(Unresolved(name, use.line, why))
+        result.findings += _strongest(found)
+    result.unresolved = list(dict.fromkeys(result.unresolved))
     result.findings.sort(key=lambda each: (each.rank, each.file, each.line, each.symbol))
     return result
+
+
+def _uses_in(found: Ledger, old: Api, new: Api) -> Iterator[Use]:
+    # What the file has set on an object is there, whatever upstream has done.
+    stores = [use for use in found.uses if use.kind == "patch" and use.ref.via_instance]
+    first_set = {use.ref.dotted: use.line for use in sorted(stores, key=lambda use: -use.line)}
+    for use in (each for each in found.uses if _is_real(each, old)):
+        is_own = first_set.get(use.ref.dotted, use.line) < use.line and not use.unpacked
+        yield replace(use, is_optional=True) if is_own else use
+    # An object of unknown type may be of any class that the file names.
+    classes = sorted({use.ref.dotted for use in found.uses if is_class_name(use.ref)})
+    owners = cache(lambda name: [each for each in classes if old.find(f"{each}.{name}")])
+    for use in found.untyped:
+        refs = (Ref(c, is_instance=True).child(use.ref.dotted) for c in owners(use.ref.dotted))
+        guesses = (replace(use, ref=ref) for ref in refs)
+        yield from islice((each for each in guesses if stops_fitting(each, old, new)), 1)
 
 
 def _judge(ref: Ref, old: Api, new: Api) -> tuple[Change | None, bool]:
@@ -84,120 +106,16 @@ def _counts(use: Use, change: Change) -> bool:
     return change != "added" or use.kind in _KINDS[:3]
 
 
-def _strongest(uses: list[Use]) -> Iterator[Use]:
+def _strongest(findings: list[ChangedUse]) -> Iterable[ChangedUse]:
     """For each name on a line, the use that matters most."""
-    seen = set()
-    for use in sorted(uses, key=lambda each: _KINDS.index(each.kind)):
-        if (use.line, use.ref.dotted) not in seen:
-            seen.add((use.line, use.ref.dotted))
-            yield use
+    ordered = sorted(findings, key=lambda each: (each.rank, not each.why, _KINDS.index(each.use)))
+    return {(each.line, each.symbol): each for each in reversed(ordered)}.values()
 
 
-def _diff(ref: Ref, old: Api, new: Api) -> str:
-    was, now = (api.source(api.find(ref.dotted, ref.is_module)) for api in (old, new))
-    return "\n".join(difflib.unified_diff(was, now, "FROM", "TO", lineterm=""))
-
-
-class _Project:
-    """Every file is parsed. Only those that mlx-lm's names can reach are followed."""
-
-    def __init__(self, top: Path, api: Api, result: Audit) -> None:
-        self._top, self._api, self._result = top, api, result
-        self._readers: dict[Path, Reader] = {}
-        self._trees: dict[Path, ast.Module] = {}
-        self._importers: defaultdict[str, list[tuple[Path, str]]] = defaultdict(list)
-        self._exports: dict[str, dict[str, Values]] = {}
-        self._by_last_name: defaultdict[str, set[str]] = defaultdict(set)
-
-    def name_of(self, file: Path) -> str:
-        return str(file.relative_to(self._top) if file != self._top else file.name)
-
-    def read(self) -> list[tuple[Path, Reader]]:
-        waiting = self._parse_all()
-        while waiting:
-            # By the last part of a module's name, the names of mlx-lm that it has newly taken in.
-            gained: defaultdict[str, set[str]] = defaultdict(set)
-            for file in waiting:
-                module = files.module_name(file)
-                before = self._exports.get(module, {})
-                self._follow(file, module)
-                gained[module.rpartition(".")[2]] |= self._exports[module].keys() - before.keys()
-            waiting = sorted({*self._that_may_use(gained)})
-        return sorted(self._readers.items())
-
-    def _that_may_use(self, gained: dict[str, set[str]]) -> Iterator[Path]:
-        for module, names in gained.items():
-            for file, statement in self._importers[module] if names else ():
-                words = set(re.findall(r"\w+|\*", statement))
-                if words & {"*", *names}:
-                    yield file
-                elif module in re.findall(r"\w+", statement.partition("import")[2]):
-                    source = file.read_bytes()  # It imports the module whole.
-                    if any(f".{name}".encode() in source for name in names):
-                        yield file
-
-    def _parse_all(self) -> list[Path]:
-        """Return the files that name mlx-lm."""
-        naming: list[Path] = []
-        unreadable: list[OSError] = []
-        for file in files.python_files(self._top, unreadable):
-            self._result.files += 1
-            try:
-                source = files.read(file)
-                tree = files.parse(source)
-            except (MemoryError, OSError, RecursionError, SyntaxError, ValueError) as error:
-                self._give_up(file, error)
-                continue
-            if b"mlx_lm" in source:
-                naming.append(file)
-                self._trees[file] = tree
-            for statement in set(_IMPORT.findall(source.decode(errors="replace"))):
-                for word in set(re.findall(r"\w+", statement)):
-                    self._importers[word].append((file, statement))
-        for each in unreadable:
-            self._give_up(Path(each.filename), each)
-        return naming
-
-    def _follow(self, file: Path, module: str) -> None:
-        package = module if file.stem == "__init__" else module.rpartition(".")[0]
-        reader = Reader(package, self._exported, self._public_names)
-        try:
-            is_kept = file in self._trees
-            reader.read(self._trees.pop(file) if is_kept else files.parse(files.read(file)))
-        except RecursionError as error:
-            self._give_up(file, error)
-        self._readers[file] = reader
-        exports = self._exports.setdefault(module, {})
-        self._by_last_name[module.rpartition(".")[2]].add(module)
-        self._exports[module] = exports | {
-            name: upstream
-            for name, values in reader.globals.items()
-            if (
-                upstream := frozenset(
-                    v for v in values if isinstance(v, Ref) and is_mlx_lm(v.dotted)
-                )
-            )
-        }
-
-    def _exported(self, dotted: str) -> Values:
-        module, _, name = dotted.rpartition(".")
-        return NOTHING if is_mlx_lm(module) else self._exports_of(module).get(name, NOTHING)
-
-    def _exports_of(self, module: str) -> dict[str, Values]:
-        """We know modules by their full paths, so an import matches the end of one."""
-        fitting = [
-            m
-            for m in self._by_last_name[module.rpartition(".")[2]]
-            if f".{m}".endswith(f".{module}")
-        ]
-        return {name: values for each in fitting for name, values in self._exports[each].items()}
-
-    def _public_names(self, module: str) -> list[str]:
-        if is_mlx_lm(module):
-            return self._api.public_names(module)
-        return list(self._exports_of(module))
-
-    def _give_up(self, file: Path, error: BaseException) -> None:
-        why = getattr(error, "msg", None) or getattr(error, "strerror", None) or str(error)
-        entry = Unresolved(self.name_of(file), getattr(error, "lineno", None), why)
-        self._result.unparsed.append(entry)
+def _details(ref: Ref, old: Api, new: Api, with_diff: bool) -> tuple[str | None, tuple[str, ...]]:
+    was, now = (api.find(ref.dotted, ref.is_module) for api in (old, new))
+    members = changed_members(old, was, new, now) if was and now else ()
+    if not with_diff:
+        return None, members
+    lines = difflib.unified_diff(old.source(was), new.source(now), "FROM", "TO", lineterm="")
+    return "\n".join(lines), members

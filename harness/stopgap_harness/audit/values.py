@@ -17,6 +17,7 @@ class Ref:
     # An object of that class, which may have attributes that the class does not show.
     is_instance: bool = False
     via_instance: bool = False
+    hidden: frozenset[str] = frozenset()  # Names that a subclass of the project's defines itself.
 
     def child(self, name: str) -> "Ref":
         return Ref(f"{self.dotted}.{name}", via_instance=self.is_instance or self.via_instance)
@@ -28,6 +29,13 @@ NOTHING: Values = frozenset()
 
 
 @dataclass(frozen=True)
+class Arguments:
+    positional: int
+    keywords: tuple[str, ...]
+    is_open: bool  # With * or **, more may come.
+
+
+@dataclass(frozen=True)
 class Use:
     line: int
     kind: UseKind
@@ -36,6 +44,10 @@ class Use:
     is_optional: bool = False
     # A call such as `.update()`, which is a patch only of a dict or a list.
     is_mutation: bool = False
+    # Under a `try` that catches the failure, a `hasattr` or `TYPE_CHECKING`.
+    is_guarded: bool = False
+    arguments: Arguments | None = None  # If it is called.
+    unpacked: int | None = None  # Into, or packed from, this many values.
 
 
 @dataclass(frozen=True)
@@ -72,3 +84,8 @@ def texts_in(values: Values) -> list[str]:
 
 def is_class_name(ref: Ref) -> bool:
     return ref.dotted.rpartition(".")[2].lstrip("_")[:1].isupper()
+
+
+def instances_of(values: Values) -> Values:
+    classes = [ref for ref in upstream_in(values) if ref.is_instance or is_class_name(ref)]
+    return frozenset(Ref(ref.dotted, is_instance=True, hidden=ref.hidden) for ref in classes)

@@ -16,7 +16,10 @@ from stopgap_harness.system.credentials import without_credentials
 from stopgap_harness.system.text import printable
 
 # Each is a module here, with `add_options` and `main`. Its docstring is its help.
-_COMMANDS = "run list upgrade bisect watch bench hunt audit new report model cache".split()  # noqa: SIM905
+_COMMANDS = [
+    *("run", "list", "init", "upgrade", "bisect", "watch", "bench", "hunt", "audit", "new"),
+    *("report", "model", "cache"),
+]
 _STATUSES = (
     "Exit status: 0, everything is as declared; 1, something needs action; 2, wrong call; "
     "3, no answer."

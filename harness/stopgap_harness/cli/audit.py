@@ -19,6 +19,7 @@ def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("old", metavar="FROM", help=options.TARGET)
     parser.add_argument("new", metavar="TO", help="the same")
     parser.add_argument("--diff", action="store_true", help="show upstream's diff of each symbol")
+    parser.add_argument("--all", action="store_true", help="list the compatible findings too")
     options.add_repo(parser)
 
 
@@ -31,8 +32,8 @@ def main(arguments: Namespace) -> Exit:
         found = survey.audit(arguments.path, Api(old.code()), Api(new.code()), arguments.diff)
     if not (found.files or found.unparsed):
         raise UsageError(f"there is no Python file in {arguments.path}")
-    text = describe_audit(found, short(old.id), short(new.id))
+    text = describe_audit(found, short(old.id), short(new.id), arguments.all)
     output.answer(arguments, text, {"from": old.id, "to": new.id}, found)
-    if found.findings:
+    if any(each.severity != "compatible" for each in found.findings):
         return Exit.ACTION_NEEDED
     return Exit.NO_ANSWER if found.unparsed else Exit.AS_DECLARED

@@ -8,8 +8,8 @@ from dataclasses import fields
 from typing import Any
 
 from stopgap_harness.bench.throughput import with_throughput
-from stopgap_harness.errors import UsageError
 from stopgap_harness.judging.assessment import Assessment, assess
+from stopgap_harness.project.config import Project
 from stopgap_harness.reports import store
 from stopgap_harness.running import cache
 from stopgap_harness.running.matrix import run_matrix
@@ -21,10 +21,12 @@ from stopgap_harness.targets.releases import PINNED
 
 
 @contextmanager
-def workers_for(arguments: Namespace, **overrides: Any) -> Iterator[Pool]:
+def workers_for(
+    arguments: Namespace, project: Project | None = None, **overrides: Any
+) -> Iterator[Pool]:
     names = {field.name for field in fields(Options)}
     given = {name: value for name, value in vars(arguments).items() if name in names}
-    plan = Plan.of(Options(**given | overrides))
+    plan = Plan.of(Options(**given | overrides), project)
     with cache.in_use(), show_progress() as progress, open_pool(plan, progress) as pool:
         yield pool
 
@@ -32,13 +34,10 @@ def workers_for(arguments: Namespace, **overrides: Any) -> Iterator[Pool]:
 def assess_targets(
     arguments: Namespace,
     names: Sequence[str],
-    distinct: bool = False,
     measures_throughput: bool = False,
 ) -> Assessment:
     with workers_for(arguments) as pool:
         targets = pool.plan.targets(names or pool.plan.project.targets or PINNED)
-        if distinct and len(targets) < len(names):
-            raise UsageError(f"both ends are {targets[0].id}")
         store.check_writable(arguments.out)
         run = asyncio.run(run_matrix(pool, targets, pool.prepare(targets)))
         if measures_throughput:

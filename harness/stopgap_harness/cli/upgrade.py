@@ -1,33 +1,70 @@
-"""Say which patches to drop, keep and add."""
+"""Say which patches to drop, keep and add, and what of your project breaks."""
 
+import asyncio
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 from stopgap_harness.cli import options, output, steps
 from stopgap_harness.errors import Exit, UsageError
-from stopgap_harness.records.runs import GATED
+from stopgap_harness.judging.assessment import assess
+from stopgap_harness.project.config import find_config
+from stopgap_harness.project.pins import pins_since
+from stopgap_harness.records.runs import GATED, Run
 from stopgap_harness.reports import changes, document, store
+from stopgap_harness.running.matrix import run_matrix
+from stopgap_harness.running.pool import Pool
+from stopgap_harness.system.credentials import without_credentials
 from stopgap_harness.targets.servers import is_url
+from stopgap_harness.tracking.fallout import Fallout, fallout_of
 from stopgap_harness.tracking.upgrade import compare
 
 
 def add_options(parser: ArgumentParser) -> None:
-    parser.add_argument("old", metavar="FROM", help=options.TARGET)
-    parser.add_argument("new", metavar="TO", help="the same")
+    parser.add_argument("old", metavar="FROM", nargs="?", help=options.TARGET)
+    parser.add_argument("new", metavar="TO", nargs="?", help="the same")
+    text = "in their place, read the project's pin of mlx-lm at this commit and now"
+    parser.add_argument("--base", metavar="REF", help=text)
     options.add_selection(parser)
     options.add_conditions(parser)
 
 
 def main(arguments: Namespace) -> Exit:
-    if is_url(arguments.old) or is_url(arguments.new):
-        raise UsageError("a server at a URL has no patches to compare")
-    assessment = steps.assess_targets(arguments, [arguments.old, arguments.new], distinct=True)
-    old, new = assessment.run.targets
+    ends = _ends(arguments)
+    if arguments.base and ends[0] == ends[1]:
+        pin = without_credentials(ends[0])
+        output.answer(arguments, f"The pin of mlx-lm is still {pin}.\n", {"from": pin, "to": pin})
+        return Exit.AS_DECLARED
+    with steps.workers_for(arguments) as pool:
+        store.check_writable(arguments.out)
+        run, fallout = asyncio.run(_run_both(pool, ends))
+    assessment, (old, new) = assess(run), run.targets
     change = compare(assessment, old, new)
     output.name_report(assessment, store.save(assessment, arguments.out), aside=True)
-    text = changes.describe_upgrade(assessment, change, old, new)
-    output.answer(
-        arguments, text, {"from": old.id, "to": new.id}, change, document.content(assessment)
-    )
-    patched = assessment.run.results_of(new, GATED)
+    text = changes.describe_upgrade(assessment, change, old, new, fallout)
+    about = {"from": old.id, "to": new.id, "project": fallout}
+    output.answer(arguments, text, about, change, document.content(assessment))
+    patched = run.results_of(new, GATED)
     is_unmended = any(patched[id].outcome != "holds" for id in change.broke)
-    return Exit.ACTION_NEEDED if is_unmended else assessment.exit_status
+    is_bad = is_unmended or (fallout and fallout.is_bad)
+    return Exit.ACTION_NEEDED if is_bad else assessment.exit_status
+
+
+def _ends(arguments: Namespace) -> tuple[str, str]:
+    if bool(arguments.base) == bool(arguments.old) or (arguments.old and not arguments.new):
+        raise UsageError("give either FROM and TO, or --base")
+    if arguments.base:
+        config = find_config(arguments.config)
+        return pins_since(arguments.base, config.parent if config else Path.cwd())
+    if is_url(arguments.old) or is_url(arguments.new):
+        raise UsageError("a server at a URL has no patches to compare")
+    return arguments.old, arguments.new
+
+
+async def _run_both(pool: Pool, ends: tuple[str, str]) -> tuple[Run, Fallout | None]:
+    if len(targets := pool.plan.targets(ends)) < 2:
+        raise UsageError(f"both ends are {targets[0].id}")
+    run = await run_matrix(pool, targets, unbuilt := pool.prepare(targets))
+    if unbuilt or not pool.plan.project.pythonpath:
+        return run, None
+    pool.progress.doing("checking your project")
+    return run, await fallout_of(pool, targets[0], targets[1], run)

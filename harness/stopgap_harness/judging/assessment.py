@@ -1,6 +1,6 @@
 """What a run means for its reader: what needs action, what stays open, and the exit status."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from stopgap_harness.errors import Exit
@@ -64,7 +64,7 @@ class Assessment:
     def exit_status(self) -> Exit:
         if self.actions:
             return Exit.ACTION_NEEDED
-        return Exit.NO_ANSWER if self._lacks_an_answer else Exit.AS_DECLARED
+        return Exit.NO_ANSWER if self._lacks_an_answer() else Exit.AS_DECLARED
 
     @property
     def may_be_our_fault(self) -> bool:
@@ -74,18 +74,24 @@ class Assessment:
             s.id for s in run.scenarios if not s.own
         }
         releases = {target.id for target in run.targets if target.kind == "release"}
+        uninstalled = {id for target in run.targets for id in target.install_errors}
+        # A project's own tests and installers say for themselves what is wrong.
+        theirs = uninstalled | {patch.id for patch in run.patches if patch.tests}
         return (
-            self._lacks_an_answer
-            or any(result.outcome == "error" for result in run.all_results)
+            self._lacks_an_answer(apart_from=theirs)
+            or any(r.outcome == "error" and r.patch not in uninstalled for r in run.all_results)
             or any(each.subject in ours and each.target in releases for each in self.actions)
         )
 
-    @property
-    def _lacks_an_answer(self) -> bool:
+    def _lacks_an_answer(self, apart_from: Collection[str] = ()) -> bool:
         run = self.run
+        rows = [row for patch, row in self.verdicts.items() if patch not in apart_from]
         return (
-            any(each.arm == "stock" and each.outcome == "error" for each in run.all_results)
-            or any(each.no_answer for row in self.verdicts.values() for each in row)
+            any(
+                r.arm in ("stock", "off") and r.outcome == "error" and r.patch not in apart_from
+                for r in run.all_results
+            )
+            or any(each.no_answer for row in rows for each in row)
             or any(side.error for side in (run.bench.sides if run.bench else ()))
             or any(each.error for each in run.throughput_comparisons)
             or any(hunt.incomplete for hunt in run.hunts)
@@ -132,7 +138,9 @@ def _gate_actions(run: Run, verdict: Verdict) -> Iterator[Action]:
     if trouble := _GATE_TROUBLE.get((verdict.verdict, verdict.gate)):
         kind, advice = trouble
         if verdict.verdict == "droppable" and is_unproven(run, verdict.patch):
-            advice = "is not shown to be needed: add a target that has its fault, or a scenario"
+            advice = "is not shown to be needed: add a target that has its fault, or a test of it"
+        elif any(each.id == verdict.patch and each.install for each in run.patches):
+            advice = advice.replace("the gate", "its `affects`")
         message = f"{verdict.patch} {advice} ({verdict.reason})"
         yield Action(verdict.target, kind, verdict.patch, message)
 
@@ -144,7 +152,10 @@ def _declaration_actions(run: Run, target: Target) -> Iterator[Action]:
             continue
         declared = _is_declared(scenario, target)
         if result.outcome == "violated" and not declared:
-            message = f"{scenario.id} is violated, but not declared faulty here ({result.detail})"
+            message = (
+                f"{scenario.id} is violated, but not declared faulty here: add this release to "
+                f"its faulty_in, in {scenario.file} ({result.detail})"
+            )
             yield Action(target.id, "undeclared_fault", scenario.id, message)
         elif result.outcome == "holds" and declared and _has_true_version(scenario, target):
             message = f"{scenario.id} holds, but is declared faulty here: narrow its faulty_in"

@@ -5,7 +5,7 @@ from contextlib import suppress
 from packaging.version import InvalidVersion, Version
 
 from stopgap_harness.records.comparisons import InputComparison, Kind
-from stopgap_harness.records.runs import STOCK, PatchInfo, Run, ScenarioInfo, Target
+from stopgap_harness.records.runs import STOCK, Arm, PatchInfo, Run, ScenarioInfo, Target
 from stopgap_harness.targets.releases import PINNED
 
 
@@ -13,7 +13,7 @@ def unseen_fault(
     run: Run, patch: PatchInfo, target: Target, comparison: InputComparison | None
 ) -> str | None:
     """What keeps this run from showing that the fault is gone on the target."""
-    stock = run.results_of(target, STOCK)
+    stock = run.results_of(target, patch.baseline)
     for scenario in run.scenarios_of(patch):
         if stock[scenario.id].outcome == "not_applicable" and _has_shown(run, scenario, target):
             return f"{scenario.id}, which shows its fault elsewhere, does not apply here"
@@ -33,7 +33,9 @@ def later_faults(run: Run, patch: PatchInfo, target: Target) -> list[str]:
     seen = [
         other.id
         for other in run.targets_by_release()
-        if not _is_before(other, target) and any(_violates(run, other, s) for s in scenarios)
+        if not _is_before(other, target)
+        if any(_violates(run, other, s, patch.baseline) for s in scenarios)
+        or any(test.shows == "fault" for test in run.tests_of(other, patch))
     ]
     # A declaration that is wrong about this release says nothing of later ones.
     declared = [s for s in scenarios if not s.is_declared_faulty(target.version_of(s.package))]
@@ -55,8 +57,8 @@ def _has_shown(run: Run, scenario: ScenarioInfo, target: Target) -> bool:
     return any(_violates(run, other, scenario) for other in earlier)
 
 
-def _violates(run: Run, target: Target, scenario: ScenarioInfo) -> bool:
-    result = run.results_of(target, STOCK).get(scenario.id)
+def _violates(run: Run, target: Target, scenario: ScenarioInfo, arm: Arm = STOCK) -> bool:
+    result = run.results_of(target, arm).get(scenario.id)
     return result is not None and result.outcome == "violated"
 
 

@@ -1,5 +1,6 @@
 """What a reader should know before trusting the verdicts: mostly on a project's own patches."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
@@ -25,7 +26,20 @@ def notes_on(run: Run) -> list[Note]:
     for id in never_violated(run):
         message = f"{id} was never seen violated on any target, so it proves nothing"
         notes.append(Note("never_violated", id, None, message))
-    return notes
+    return [*notes, *_about_tests(run)]
+
+
+def _about_tests(run: Run) -> Iterator[Note]:
+    rows = defaultdict(list)
+    for test in run.tests:
+        rows[test.patch, test.test].append(test)
+    for (patch, name), row in rows.items():
+        if all(each.off.outcome == "failed" for each in row) and "fault" in [t.shows for t in row]:
+            message = (
+                f"{name} fails on every target with {patch} off: {row[-1].off.detail}. If it "
+                "checks only that the patch is installed, leave it out"
+            )
+            yield Note("always_fails_off", patch, None, message)
 
 
 def never_violated(run: Run) -> list[str]:
@@ -36,23 +50,23 @@ def never_violated(run: Run) -> list[str]:
 
 
 def is_unproven(run: Run, patch_id: str) -> bool:
-    """Whether this is a project's own patch, none of whose scenarios has been seen to fail."""
+    """Whether this is a project's own patch, whose fault the run has seen nowhere."""
     (patch,) = (each for each in run.patches if each.id == patch_id)
-    return (
-        bool(patch.install) and not patch.feature and {*patch.scenarios} <= {*never_violated(run)}
-    )
+    has_shown = any((test.patch, test.shows) == (patch.id, "fault") for test in run.tests)
+    is_unseen = not has_shown and {*patch.scenarios} <= {*never_violated(run)}
+    return bool(patch.install) and not patch.feature and is_unseen
 
 
 def _about_changes(run: Run, target: Target) -> Iterator[Note]:
-    own = {patch.id for patch in run.patches if patch.install}
-    for id, changes in target.changes.items():
+    own, changed = {patch.id for patch in run.patches if patch.install}, run.changes_on(target)
+    for id, changes in changed.items():
         if id in own and not (changes.replaced or changes.added):
             yield Note("changed_nothing", id, target.id, f"{id} changed nothing in mlx-lm")
         elif id in own and not changes.replaced:
             message = f"{id} replaced nothing in mlx-lm, and only added {', '.join(changes.added)}"
             yield Note("replaced_nothing", id, target.id, message)
-    for one, other in combinations(sorted(target.changes), 2):
-        shared = sorted({*target.changes[one].replaced} & {*target.changes[other].replaced})
+    for one, other in combinations(sorted(changed), 2):
+        shared = sorted({*changed[one].replaced} & {*changed[other].replaced})
         if shared and own & {one, other}:
             message = f"{one} and {other} both replace {', '.join(shared)}"
             yield Note("same_attribute", one if one in own else other, target.id, message)

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from stopgap_harness.judging import doubts
 from stopgap_harness.judging.notes import is_unproven
+from stopgap_harness.judging.own_tests import judge_tests
 from stopgap_harness.records.comparisons import InputComparison
+from stopgap_harness.records.own_tests import OwnTest
 from stopgap_harness.records.runs import STOCK, Arm, Outcome, PatchInfo, Result, Run, Target
 
 VerdictName = Literal[
@@ -84,16 +86,52 @@ def predates_the_fault(run: Run, patch: PatchInfo, target: Target) -> bool:
     releases = [each for each in run.targets_by_release() if each.kind == "release"]
     for release in releases:
         stock = _outcomes(run.results_of(release, STOCK))
-        if "violated" in map(stock.get, patch.scenarios):
+        has_shown = any(test.shows == "fault" for test in run.tests_of(release, patch))
+        if has_shown or "violated" in map(stock.get, patch.scenarios):
             return releases.index(target) < releases.index(release)
     declared = [each for each in run.scenarios_of(patch) if each.faulty_in]
     return bool(declared) and all(each.begins_after(target) for each in declared)
 
 
 def _verdict(run: Run, patch: PatchInfo, target: Target) -> Verdict:
-    stock = _outcomes(run.results_of(target, STOCK))
+    comparison, tests = run.comparison(target, patch), run.tests_of(target, patch)
+    found = _by_scenarios(run, patch, target) if patch.scenarios else None
+    if cause := target.install_errors.get(patch.id):
+        found = _Finding("inconclusive", f"it could not be installed: {cause}", no_answer=True)
+    elif tests:
+        found = _with_tests(found, tests)
+    found = found or _Finding("inconclusive", "it names no test and no scenario")
+    # No scenario or test can show that a feature is no longer wanted.
+    if patch.feature and found.name in ("needed", "droppable"):
+        found = _Finding("feature", "a feature, and it harms none of the tests that ran")
+    is_gone = found.is_gone and not patch.feature
+    return Verdict(
+        target.id,
+        patch.id,
+        found.name,
+        patch.id in target.gates_on,
+        found.reason,
+        target.device,
+        inputs=comparison.inputs if comparison else 0,
+        fault_gone=is_gone,
+        kept_because=_kept_because(run, patch, target) if is_gone else None,
+        no_answer=found.no_answer,
+    )
+
+
+class _Finding(NamedTuple):
+    name: VerdictName
+    reason: str
+    is_gone: bool = False
+    no_answer: bool = False
+
+
+def _by_scenarios(run: Run, patch: PatchInfo, target: Target) -> _Finding:
+    stock = _outcomes(run.results_of(target, patch.baseline))
     forced = _outcomes(run.results_of(target, Arm("forced", patch.id)))
     name, reason = judge(patch.scenarios, stock, forced)
+    if patch.replaces:
+        reason = reason.replace("on stock", "with the patch off")
     comparison = run.comparison(target, patch)
     is_sound = judge(patch.scenarios, stock, {})[0] == "droppable" and not patch.feature
     doubt = doubts.unseen_fault(run, patch, target, comparison) if is_sound else None
@@ -105,25 +143,29 @@ def _verdict(run: Run, patch: PatchInfo, target: Target) -> Verdict:
         doubt = f"{by_luck[0]} held, but may fail here on {target.device}"
     if name == "droppable" and doubt:
         name, reason = "inconclusive", doubt
-    # No scenario can show that a feature is no longer wanted.
     if patch.feature and name != "harmful":
         failed = [id for id in patch.scenarios if "error" in (stock.get(id), forced.get(id))]
         name = "inconclusive" if failed else "feature"
         found = "it harms none of the scenarios that ran" if forced else "its gate is off"
         reason = f"{failed[0]} ended in an error" if failed else f"a feature, and {found}"
     is_gone = is_sound and not doubt and name in ("droppable", "harmful")
-    return Verdict(
-        target.id,
-        patch.id,
-        name,
-        patch.id in target.gates_on,
-        reason,
-        target.device,
-        inputs=comparison.inputs if comparison else 0,
-        fault_gone=is_gone,
-        kept_because=_kept_because(run, patch, target) if is_gone else None,
-        no_answer=no_answer,
-    )
+    return _Finding(name, reason, is_gone, no_answer)
+
+
+# Between tests and scenarios, the earlier of these wins.
+_STRONGEST_FIRST = ["harmful", "ineffective", "needed", "inconclusive", "feature", "droppable"]
+
+
+def _with_tests(by_scenarios: _Finding | None, tests: Sequence[OwnTest]) -> _Finding:
+    name, reason = judge_tests(tests)
+    is_gone = all(test.off.outcome == "passed" and test.shows != "nothing" for test in tests)
+    by_tests = _Finding(name, reason, is_gone, no_answer=name == "inconclusive")
+    if by_scenarios is None or by_scenarios.name == "not_applicable":
+        return by_tests
+    if by_scenarios.name == name == "droppable":
+        return by_scenarios._replace(reason=f"{reason}; {by_scenarios.reason}")
+    stronger = min(by_scenarios, by_tests, key=lambda each: _STRONGEST_FIRST.index(each.name))
+    return stronger._replace(is_gone=is_gone and by_scenarios.is_gone)
 
 
 def _with_inputs(
@@ -144,7 +186,7 @@ def _with_inputs(
 
 def _kept_because(run: Run, patch: PatchInfo, target: Target) -> str | None:
     if is_unproven(run, patch.id):
-        return "none of its scenarios was seen to fail"
+        return f"none of its {'tests' if patch.tests else 'scenarios'} was seen to fail"
     later = doubts.later_faults(run, patch, target)
     return f"{later[0]} has its fault" if later else None
 

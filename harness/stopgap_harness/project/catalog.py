@@ -36,10 +36,10 @@ class Catalog:
         ids = {id for glob in scenario_globs or ["*"] for id in self._matching(glob)}
         if patch_ids:
             ids &= {id for patch in patches for id in patch.scenarios}
-        if not ids:
+        if not ids and scenario_globs:
             raise UsageError("the patches given with -p cover none of the scenarios given with -s")
         return Catalog(
-            tuple(patch for patch in patches if ids & set(patch.scenarios)),
+            tuple(each for each in patches if ids & set(each.scenarios) or not scenario_globs),
             tuple(scenario for scenario in self.scenarios if scenario.id in ids),
         )
 

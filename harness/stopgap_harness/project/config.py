@@ -1,36 +1,35 @@
 """`[tool.stopgap]` in a pyproject.toml."""
 
-import fnmatch
 import re
 import tomllib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.specifiers import InvalidSpecifier
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from mlx_stopgap._core.names import unknown_name
 from stopgap_harness.errors import UsageError
 from stopgap_harness.files import typed_path
+from stopgap_harness.project import requirements
 from stopgap_harness.project.catalog import Catalog, load_catalog, read_scenarios
-from stopgap_harness.project.installers import trouble_with
+from stopgap_harness.project.entries import ID, read_patch, read_tests
 from stopgap_harness.project.table import Table
-from stopgap_harness.records.runs import PatchInfo, ScenarioInfo, split_gate
+from stopgap_harness.records.runs import ScenarioInfo
 from stopgap_harness.system.python_files import python_files
-from stopgap_harness.targets import locks
 from stopgap_harness.targets.names import is_git
-from stopgap_harness.targets.releases import PINNED, looks_like_release, unknown_release
+from stopgap_harness.targets.releases import looks_like_release, unknown_release
 from stopgap_harness.targets.servers import is_url
 
-ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
+__all__ = ["ID", "Project", "find_config", "load_project", "open_project", "read_settings"]
 
-_KEYS = ("targets", "pythonpath", "scenarios", "requirements", "patch")
-_PATCH_KEYS = ("id", "install", "affects", "scenarios", "feature", "symptom", "refuses")
+_KEYS = (
+    "targets pythonpath scenarios tests requirements project_requirements target_requirements patch"
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,9 @@ class Project:
     targets: tuple[str, ...] = ()
     pythonpath: tuple[Path, ...] = ()
     requirements: tuple[str, ...] = ()
+    # By a specifier of mlx-lm's versions, further requirements for such targets.
+    target_requirements: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    tests: tuple[str, ...] = ()  # Those that an upgrade must leave passing.
 
 
 def find_config(given: Path | None) -> Path | None:
@@ -60,20 +62,33 @@ def load_project(given: Path | None = None) -> Project:
             raise UsageError(f"{file} has no [tool.stopgap]")
         return Project(Path.cwd(), catalog)
     table = Table(file, "tool.stopgap", values)
-    table.check_keys(_KEYS)
+    table.check_keys(_KEYS.split())
     project = Project(
         root=file.parent,
         catalog=_with_scenarios(catalog, table),
         targets=tuple(_target(table, name) for name in table.texts("targets")),
         pythonpath=_pythonpath(table),
-        requirements=tuple(_requirement(table, each) for each in table.texts("requirements")),
+        requirements=requirements.for_every_target(table),
+        target_requirements=requirements.by_target(table),
+        tests=read_tests(table),
     )
+    every = [*project.requirements, *chain(*project.target_requirements.values())]
+    required = [canonicalize_name(Requirement(each).name) for each in every]
     entries = values.get("patch", [])
     for number, entry in enumerate(entries if isinstance(entries, list) else [entries], start=1):
-        patch = _patch(Table(file, f"tool.stopgap.patch[{number}]", entry), project)
+        own = Table(file, f"tool.stopgap.patch[{number}]", entry)
+        patch = read_patch(own, project.catalog, project.pythonpath, required)
         patches = (*project.catalog.patches, patch)
         project = replace(project, catalog=replace(project.catalog, patches=patches))
     return project
+
+
+def open_project(given: Path | None) -> tuple[Path, Project]:
+    """For a command that adds to [tool.stopgap], which need not exist yet."""
+    file = find_config(given) or Path("pyproject.toml").resolve()
+    if file.exists() and read_settings(file) is not None:
+        return file, load_project(file)
+    return file, Project(file.parent, load_catalog(), (), tuple(_usual_pythonpath(file.parent)))
 
 
 def read_settings(file: Path) -> Any:
@@ -118,10 +133,12 @@ def _target(table: Table, name: str) -> str:
     raise table.wrong("targets", str(unknown_release(name, "is neither a release nor a path")))
 
 
+def _usual_pythonpath(root: Path) -> list[Path]:
+    return [folder for folder in (root / "src", root) if folder.is_dir()]
+
+
 def _pythonpath(table: Table) -> tuple[Path, ...]:
-    root = table.file.parent
-    usual = [folder for folder in (root / "src", root) if folder.is_dir()]
-    folders = _paths(table, "pythonpath") or usual
+    folders = _paths(table, "pythonpath") or _usual_pythonpath(table.file.parent)
     for shadow in (folder / name for folder in folders for name in ("mlx_lm", "mlx")):
         if (shadow / "__init__.py").exists():
             raise table.wrong("pythonpath", f"{shadow} would hide the target's own {shadow.name}")
@@ -138,16 +155,6 @@ def _paths(table: Table, key: str) -> list[Path]:
     return paths
 
 
-def _requirement(table: Table, text: str) -> str:
-    try:
-        requirement = Requirement(text)
-    except InvalidRequirement:
-        raise table.wrong("requirements", f"{text!r} is not like pydantic>=2") from None
-    if requirement.url or canonicalize_name(requirement.name) == "mlx-lm":
-        raise table.wrong("requirements", "neither a URL nor mlx-lm can be named: see targets")
-    return str(requirement)
-
-
 def _with_scenarios(catalog: Catalog, table: Table) -> Catalog:
     own: dict[Path, list[ScenarioInfo]] = {}
     for path in _paths(table, "scenarios"):
@@ -159,55 +166,3 @@ def _with_scenarios(catalog: Catalog, table: Table) -> Catalog:
         return replace(catalog, scenarios=sum(map(tuple, own.values()), catalog.scenarios))
     except UsageError as error:
         raise table.wrong("scenarios", str(error)) from None
-
-
-def _patch(table: Table, project: Project) -> PatchInfo:
-    table.check_keys(_PATCH_KEYS, required=("id", "install"))
-    id, install, is_feature = table.text("id"), table.text("install"), table.flag("feature")
-    if not ID.fullmatch(id):
-        nearest = "-".join(ID.findall(id)) or "my-patch"
-        raise table.wrong("id", f"{id!r} may hold letters, digits and hyphens, as in {nearest!r}")
-    if any(patch.id == id for patch in project.catalog.patches):
-        raise table.wrong("id", f"there is already a patch {id!r}: try 'my-{id}'")
-    if trouble := trouble_with(install, project.pythonpath, bool(project.requirements)):
-        raise table.wrong("install", trouble)
-    package, affects = _gate(table)
-    locked = re.findall(r"^[\w.-]+", locks.nearest_lock(max(PINNED, key=Version)), re.MULTILINE)
-    packages = [*locked, *(canonicalize_name(Requirement(r).name) for r in project.requirements)]
-    if package not in packages:
-        raise table.wrong("affects", unknown_name("package", package, packages))
-    scenarios = _scenario_ids(table, project.catalog, is_feature)
-    symptom = table.text("symptom") or f"Installed by {install}."
-    refuses = tuple(table.texts("refuses"))
-    return PatchInfo(
-        id, symptom, affects, "unknown", (), scenarios, package, install, is_feature, refuses
-    )
-
-
-def _gate(table: Table) -> tuple[str, str]:
-    if len(gates := table.texts("affects")) > 1:
-        raise table.wrong("affects", "give one specifier, and leave releases out with !=")
-    gate = "".join(gates)
-    try:
-        package, specifier = split_gate(gate)
-        if gate and not specifier:
-            raise InvalidSpecifier(gate)
-    except InvalidSpecifier:
-        clauses = re.findall(r"([<>=!~]*)\s*v?(\d[\d.]*\d)", gate)
-        signs = {"": "==", "=": "==", "=>": ">=", "=<": "<=", "<<": "<", ">>": ">", "~": "~="}
-        nearest = ",".join(signs.get(sign, sign) + version for sign, version in clauses)
-        example = nearest or ">=0.31.2,<0.32"
-        raise table.wrong("affects", f"{gate!r} is no version specifier: try {example!r}") from None
-    return package, ",".join(sorted(map(str, specifier), reverse=True))
-
-
-def _scenario_ids(table: Table, catalog: Catalog, is_feature: bool) -> tuple[str, ...]:
-    # A feature has no fault to show, and could harm anything.
-    globs = table.texts("scenarios") or (["*"] if is_feature else [])
-    if not globs:
-        raise table.wrong("scenarios", "name those that justify the patch, or set feature = true")
-    known = [scenario.id for scenario in catalog.scenarios]
-    for glob in globs:
-        if not fnmatch.filter(known, glob):
-            raise table.wrong("scenarios", unknown_name("scenario", glob, known))
-    return tuple(dict.fromkeys(id for glob in globs for id in fnmatch.filter(known, glob)))

@@ -1,8 +1,8 @@
 """The facts that a run gathers. Verdicts and reports are worked out from these alone."""
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import astuple, dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -13,10 +13,11 @@ from packaging.version import Version
 from stopgap_harness.records.benchmarks import Bench, Throughput, ThroughputComparison
 from stopgap_harness.records.comparisons import InputComparison
 from stopgap_harness.records.hunts import Hunt
+from stopgap_harness.records.own_tests import OwnTest
 from stopgap_harness.wire.devices import DEVICES
 
 Outcome = Literal["holds", "violated", "not_applicable", "error"]
-ArmName = Literal["stock", "forced", "gated"]
+ArmName = Literal["stock", "forced", "gated", "off"]
 TargetKind = Literal["release", "commit", "folder", "interpreter", "server"]
 
 
@@ -30,7 +31,7 @@ def split_gate(gate: str) -> tuple[str, SpecifierSet]:
 @dataclass(frozen=True)
 class Arm:
     name: ArmName
-    patch: str | None = None  # The one patch of a forced arm.
+    patch: str | None = None  # The one patch of a forced arm, or the one that is off.
 
     def __str__(self) -> str:
         return f"{self.name} {self.patch}" if self.patch else self.name
@@ -101,6 +102,17 @@ class PatchInfo:
     feature: bool = False
     # The request fields whose wrong values it sets out to refuse.
     refuses: tuple[str, ...] = field(default=(), compare=False)
+    tests: tuple[str, ...] = ()  # A project's own, as pytest takes them.
+    replaces: tuple[str, ...] = ()  # The part of `install` that is this patch, as module:name.
+
+    @property
+    def baseline(self) -> Arm:
+        """What it is judged against: stock, or its installer with this part of it off."""
+        return Arm("off", self.id) if self.replaces else STOCK
+
+    @property
+    def replaced_names(self) -> list[str]:
+        return [name.replace(":", ".") for name in self.replaces]
 
     def admits(self, target: "Target") -> bool:
         """By version alone, as a project's own gate would. With no gate, it is always on."""
@@ -116,6 +128,14 @@ class Changes:
 
     replaced: tuple[str, ...]
     added: tuple[str, ...]
+    marks: tuple[str, ...] = ()  # Those of the added that do nothing: flags, and kept originals.
+
+    def within(self, names: Sequence[str]) -> "Changes":
+        return Changes(*(tuple(n for n in each if n in names) for each in astuple(self)))
+
+    @property
+    def in_force(self) -> list[str]:
+        return [name for name in (*self.replaced, *self.added) if name not in self.marks]
 
 
 @dataclass(frozen=True)
@@ -141,6 +161,8 @@ class Target:
     uncommitted: bool = False  # Whether a folder differs from its commit.
     changes: dict[str, Changes] = field(default_factory=dict, hash=False)  # By patch.
     device_name: str | None = None  # The chip, as MLX names it.
+    # By patch, why a project's own could not be installed.
+    install_errors: dict[str, str] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         if self.kind == "release":
@@ -153,7 +175,11 @@ class Target:
     def gated_installers(self, patches: Iterable[PatchInfo]) -> dict[str, str]:
         """A project's patches for the gated arm. One that would not install would spoil all."""
         working = [each for each in patches if each.id in self.changes and each.admits(self)]
-        return {patch.id: patch.install for patch in working if patch.install}
+        # Once each: several patches can be parts of one installer.
+        by_path = {
+            patch.install: patch.id for patch in working if patch.install and patch.scenarios
+        }
+        return {id: path for path, id in by_path.items()}
 
 
 @dataclass(frozen=True)
@@ -185,6 +211,7 @@ class Run:
     throughput_comparisons: tuple[ThroughputComparison, ...] = ()
     host: str | None = None  # The machine and the harness that made it.
     comparisons: tuple[InputComparison, ...] = ()
+    tests: tuple[OwnTest, ...] = ()
 
     @property
     def all_results(self) -> tuple[Result, ...]:
@@ -202,6 +229,21 @@ class Run:
     def comparison(self, target: Target, patch: PatchInfo) -> InputComparison | None:
         key = target.id, patch.id
         return next((each for each in self.comparisons if (each.target, each.patch) == key), None)
+
+    def changes_on(self, target: Target) -> dict[str, Changes]:
+        """By patch. Of an installer that is several patches, each has its own part."""
+        parts = {patch.id: patch.replaced_names for patch in self.patches if patch.replaces}
+        return {
+            id: each.within(parts[id]) if id in parts else each
+            for id, each in target.changes.items()
+        }
+
+    def tests_of(self, target: Target, patch: PatchInfo) -> list[OwnTest]:
+        return [each for each in self.tests if (each.target, each.patch) == (target.id, patch.id)]
+
+    @property
+    def has_verdicts(self) -> bool:
+        return bool(self.results or self.patches)
 
     def scenarios_of(self, patch: PatchInfo) -> list[ScenarioInfo]:
         return [each for each in self.scenarios if each.id in patch.scenarios]

@@ -1,12 +1,17 @@
 """An audit as lines that an editor can jump to."""
 
+from collections import Counter
 from itertools import groupby
 
-from stopgap_harness.audit.survey import Audit
+from stopgap_harness.audit.survey import Audit, ChangedUse
 from stopgap_harness.audit.values import Unresolved
 from stopgap_harness.system.text import printable
 
-_TITLES = ["Removed", "Patched or overridden, and changed", "Used, and changed"]
+_TITLES = {
+    "breaks": "Breaks: these lines will raise",
+    "review": "Review: what these patch, override, unpack or guard against has changed",
+    "compatible": "Compatible",
+}
 _USES = {
     "patch": "patches",
     "inject": "injects",
@@ -22,21 +27,32 @@ _CHANGES = {
 }
 
 
-def describe_audit(audit: Audit, old: str, new: str) -> str:
+def describe_audit(audit: Audit, old: str, new: str, with_compatible: bool = False) -> str:
     lines, shown = [], set()
-    for rank, findings in groupby(audit.findings, lambda each: each.rank):
-        lines += [_TITLES[rank]]
+    listed = [each for each in audit.findings if with_compatible or each.severity != "compatible"]
+    for severity, findings in groupby(listed, lambda each: each.severity):
+        lines += [_TITLES[severity]]
         for each in findings:
-            what = f"{_USES[each.use]} {each.symbol}, {_CHANGES[each.change]}"
-            lines.append(f"  {each.file}:{each.line}: {what}")
+            lines.append(f"  {describe_finding(each)}")
             if each.diff and each.symbol not in shown:
                 shown.add(each.symbol)
                 lines += [f"      {line}" for line in each.diff.splitlines()]
         lines.append("")
     lines += _places("Could not be resolved", audit.unresolved)
     lines += _places("Could not be read", audit.unparsed)
-    lines.append(f"Findings from {old} to {new}: {len(audit.findings)}. Files: {audit.files}.")
+    counts = Counter(each.severity for each in audit.findings)
+    more = " (--all lists them)" if len(listed) < len(audit.findings) else ""
+    lines.append(
+        f"Findings from {old} to {new}: {counts['breaks']} breaks, {counts['review']} review, "
+        f"{counts['compatible']} compatible{more}. Files: {audit.files}."
+    )
     return printable("\n".join(lines)) + "\n"
+
+
+def describe_finding(each: ChangedUse) -> str:
+    what = f"{_USES[each.use]} {each.symbol}, {_CHANGES[each.change]}"
+    detail = each.why or ", ".join(each.members)
+    return f"{each.file}:{each.line}: {what}" + (f": {detail}" if detail else "")
 
 
 def _places(title: str, entries: list[Unresolved]) -> list[str]:

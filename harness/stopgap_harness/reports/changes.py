@@ -3,14 +3,22 @@
 from stopgap_harness.judging.assessment import Assessment
 from stopgap_harness.records.runs import GATED, STOCK, Target
 from stopgap_harness.reports import sentences
+from stopgap_harness.reports.audit import describe_finding
 from stopgap_harness.reports.markdown import escape
 from stopgap_harness.system.text import printable, short
 from stopgap_harness.tracking.bisect import Bisection
+from stopgap_harness.tracking.fallout import Fallout
 from stopgap_harness.tracking.upgrade import Upgrade
 from stopgap_harness.tracking.watch import News
 
 
-def describe_upgrade(assessment: Assessment, upgrade: Upgrade, old: Target, new: Target) -> str:
+def describe_upgrade(
+    assessment: Assessment,
+    upgrade: Upgrade,
+    old: Target,
+    new: Target,
+    fallout: Fallout | None = None,
+) -> str:
     run = assessment.run
     patches = {patch.id: patch for patch in run.patches}
     summaries = {scenario.id: scenario.summary for scenario in run.scenarios}
@@ -34,14 +42,50 @@ def describe_upgrade(assessment: Assessment, upgrade: Upgrade, old: Target, new:
 
     return _page(
         f"## mlx-lm {escape(short(old.id))} to {escape(short(new.id))}",
+        *_fallout(fallout),
         _list("Drop, as these faults are gone:", [*map(patch_line, upgrade.drop)]),
         _list("Keep:", [*map(patch_line, upgrade.keep)]),
         _list("Add, for these new faults:", [*map(patch_line, upgrade.add)]),
         "" if upgrade.drop or upgrade.add else "There is no patch to drop or to add.",
         _list("No longer true on stock:", [*map(broken_line, upgrade.broke)])
-        or "Nothing that held before is broken.",
+        or ("No scenario that held before is violated now." if run.scenarios else ""),
         _list("Unsettled:", [f"`{id}`: {escape(why)}" for id, why in upgrade.unsettled.items()]),
         *_closing(assessment),
+        _extent(assessment, fallout),
+    )
+
+
+def _fallout(fallout: Fallout | None) -> list[str]:
+    if fallout is None:
+        return []
+    return [
+        _list("**Your modules that stop importing:**", _by_cause(fallout.stopped_importing)),
+        _list("**Your tests that stop passing:**", _by_cause(fallout.stopped_passing)),
+        _list(
+            "**Your lines that will raise:**", [escape(describe_finding(f)) for f in fallout.breaks]
+        ),
+        _list("Not checked, as they already fail:", _by_cause(fallout.unchecked)),
+    ]
+
+
+def _by_cause(causes: dict[str, str]) -> list[str]:
+    groups = {
+        cause: [name for name in causes if causes[name] == cause] for cause in causes.values()
+    }
+    more = {
+        cause: f" and {len(names) - 3} more" * (len(names) > 3) for cause, names in groups.items()
+    }
+    return [escape(f"{', '.join(groups[cause][:3])}{more[cause]}: {cause}") for cause in groups]
+
+
+def _extent(assessment: Assessment, fallout: Fallout | None) -> str:
+    run = assessment.run
+    ran = f"Checked: {len(run.patches)} patches and {len(run.scenarios)} scenarios"
+    if fallout is None:
+        return f"{ran}. Your own code was not: that needs `[tool.stopgap]`, and both targets."
+    return (
+        f"{ran}; of your project, the import of {fallout.modules} modules, {fallout.tests} tests, "
+        f"and {fallout.files} files by the audit."
     )
 
 

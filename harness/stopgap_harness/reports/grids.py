@@ -62,6 +62,21 @@ def outcomes(run: Run) -> Grid:
     return _stock_and_patched(run, lambda result: _SHORT.get(result.outcome, result.outcome))
 
 
+def own_tests(run: Run) -> Grid:
+    cells = {
+        (t.patch, t.test, t.target): f"{t.off.outcome} → {t.on.outcome}".replace("_", " ")
+        for t in run.tests
+    }
+    rows = [
+        [
+            f"{patch}: {test}",
+            *(cells.get((patch, test, t.id), "") for t in run.targets_by_release()),
+        ]
+        for patch, test in dict.fromkeys(key[:2] for key in cells)
+    ]
+    return Grid(_header(run, "test"), rows)
+
+
 def conformance(run: Run) -> Grid:
     """The outcomes on servers at URLs."""
 

@@ -9,7 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from stopgap_harness.judging.assessment import Assessment
 from stopgap_harness.judging.verdicts import Verdict
-from stopgap_harness.records.runs import STOCK, Arm, PatchInfo, Result, Run, Target
+from stopgap_harness.records.runs import Arm, PatchInfo, Result, Run, Target
 from stopgap_harness.reports import answers, sentences
 from stopgap_harness.reports.sections import sections_of
 from stopgap_harness.system.text import printable, short
@@ -40,7 +40,9 @@ def _cells(assessment: Assessment, patch: PatchInfo) -> Iterator[Cell]:
     for target, verdict in zip(
         run.targets_by_release(), assessment.verdicts[patch.id], strict=True
     ):
-        stock, forced = (run.results_of(target, arm) for arm in (STOCK, Arm("forced", patch.id)))
+        stock, forced = (
+            run.results_of(target, arm) for arm in (patch.baseline, Arm("forced", patch.id))
+        )
         rows = [(id, stock.get(id), forced.get(id)) for id in patch.scenarios if id in stock]
         yield Cell(verdict, _command(run, target, patch), rows)
 

@@ -8,7 +8,7 @@ from stopgap_harness.system.text import short
 
 
 def table(run: Run) -> Grid:
-    targets = run.targets_by_release() if run.results else []
+    targets = run.targets_by_release() if run.has_verdicts else []
     columns = {
         "mlx-lm": [short(target.id) for target in targets],
         "mlx": [target.mlx or "unknown" for target in targets],

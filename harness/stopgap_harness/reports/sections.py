@@ -56,6 +56,7 @@ def sections_of(assessment: Assessment) -> list[Section]:
             caption=" ".join(releases.legend(run)),
             charts=[*charts.reasoning(run), *charts.decoding(run)],
         ),
+        Section("Tests that show nothing", _items(sentences.idle_tests(run))),
         Section("Conformance", tables=[grids.conformance(run)]),
         Section("Not applicable", _items(sentences.left_out(run))),
         Section("What your patches changed", _items(sentences.changes(run))),
@@ -110,6 +111,8 @@ def _details(run: Run) -> Iterator[Section]:
         caption=arrows,
         weight="detail" if run.patches else "normal",
     )
+    arrows = "An arrow leads from the patch off to the patch on."
+    yield Section("Your tests", tables=[grids.own_tests(run)], caption=arrows, weight="detail")
     yield Section("What was violated", _items(sentences.violations(run)), weight="detail")
     for title, metric in (
         ("Reasoning tokens", "reasoning_tokens"),

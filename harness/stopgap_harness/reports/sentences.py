@@ -116,7 +116,7 @@ def changes(run: Run) -> list[str]:
     groups = _grouped(
         ((id, ", ".join([*each.replaced, *(f"{name} (new)" for name in each.added)])), target.id)
         for target in run.targets_by_release()
-        for id, each in target.changes.items()
+        for id, each in run.changes_on(target).items()
         if id in own and each.replaced
     )
     return [f"{id} on {_listed(targets)}: {names}" for (id, names), targets in groups.items()]
@@ -148,6 +148,20 @@ def grounds(assessment: Assessment) -> list[str]:
     )
     run = assessment.run
     return [f"{id} on {stretches(run, on)}: {reason}." for (id, reason), on in groups.items()]
+
+
+def idle_tests(run: Run) -> list[str]:
+    """A project's tests that show nothing. pytest's own summary would show a skip as green."""
+    groups = _grouped(
+        ((test.patch, test.target, test.off, test.on), test.test)
+        for test in run.tests
+        if test.shows == "nothing"
+    )
+    return [
+        f"{_few(tests, '{} tests')} of {patch} on {short(target)}: "
+        + (f"off and on, {on}" if off == on else f"off, {off}; on, {on}")
+        for (patch, target, off, on), tests in groups.items()
+    ]
 
 
 def left_out(run: Run) -> list[str]:

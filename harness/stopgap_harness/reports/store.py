@@ -15,6 +15,7 @@ from stopgap_harness.hunt.scripts import write_files
 from stopgap_harness.judging.assessment import Assessment
 from stopgap_harness.records.benchmarks import Throughput, ThroughputComparison
 from stopgap_harness.records.comparisons import InputComparison
+from stopgap_harness.records.own_tests import OwnTest
 from stopgap_harness.records.runs import PatchInfo, Result, Run, ScenarioInfo
 from stopgap_harness.reports.document import from_json, to_json
 from stopgap_harness.reports.junit import to_junit
@@ -24,7 +25,7 @@ from stopgap_harness.reports.sentences import conditions
 DEFAULT_FOLDER = Path("reports", "runs")
 
 Declared = TypeVar("Declared", PatchInfo, ScenarioInfo)
-OfTarget = TypeVar("OfTarget", Result, Throughput, ThroughputComparison, InputComparison)
+OfTarget = TypeVar("OfTarget", Result, Throughput, ThroughputComparison, InputComparison, OwnTest)
 
 
 def check_writable(folder: Path) -> None:
@@ -125,7 +126,7 @@ def agreeing(runs: Sequence[Run], skip: Callable[[str], None]) -> list[Run]:
     for run in reversed(runs):
         declarations: list[PatchInfo | ScenarioInfo] = [*run.patches, *run.scenarios]
         ours = {(type(each), each.id): each for each in declarations}
-        targets = {target.id for target in run.targets} if run.results else set()
+        targets = {target.id for target in run.targets} if run.has_verdicts else set()
         if changed := [
             id for (kind, id), each in ours.items() if declared.get((kind, id), each) != each
         ]:
@@ -145,7 +146,7 @@ def merge(runs: Sequence[Run]) -> Run:
     So does a target's hunt.
     """
     benched = [run for run in runs if run.bench][-1:]
-    tested = [run for run in runs if run.results] or benched or list(runs)
+    tested = [run for run in runs if run.has_verdicts] or benched or list(runs)
     hunts = {(hunt.target, hunt.patched): hunt for run in runs for hunt in run.hunts}
     newest = {target.id: (target, run) for run in tested for target in run.targets}
     settings = {conditions(run, target) for run in runs for target in run.targets_by_release()}
@@ -170,6 +171,7 @@ def merge(runs: Sequence[Run]) -> Run:
         throughput_comparisons=current(lambda run: run.throughput_comparisons),
         host=used[-1].host,
         comparisons=current(lambda run: run.comparisons),
+        tests=current(lambda run: run.tests),
     )
 
 

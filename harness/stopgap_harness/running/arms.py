@@ -19,10 +19,11 @@ async def run_arm(
     arm: Arm,
     scenarios: Sequence[ScenarioInfo],
     installers: Mapping[str, str] | None = None,
+    kept_off: Sequence[str] = (),
 ) -> list[Result]:
     """`installers` are the project's own patches for this arm, by id."""
     # A server, an interpreter or a project's code could have changed without our knowing.
-    has_own_code = _has_own_patches(pool) or any(each.own for each in scenarios)
+    has_own_code = bool(installers) or _has_own_patches(pool) or any(each.own for each in scenarios)
     is_repeatable = target.setup().has_our_mlx and not has_own_code
     subject = [target.id, target.python, target.setup(), pool.plan.device, pool.variables(target)]
     entry = pool.journal.entry_for([pool.workspace.digest, *subject, arm, scenarios])
@@ -35,7 +36,7 @@ async def run_arm(
             # A project's own files can import anything, so they never share a worker with ours.
             alike = [each for each in pending if each.own == pending[0].own]
             share = alike[:1] if pool.plan.options.isolate else alike
-            fates |= await _run_worker(pool, target, arm, share, installers or {})
+            fates |= await _run_worker(pool, target, arm, share, installers or {}, kept_off)
     results = [Result(target.id, arm=arm.name, patch=arm.patch, **fates[s.id]) for s in scenarios]
     if is_repeatable:
         pool.journal.note(entry, (results, pool.facts[target.id]))
@@ -52,6 +53,7 @@ async def _run_worker(
     arm: Arm,
     scenarios: Sequence[ScenarioInfo],
     installers: Mapping[str, str],
+    kept_off: Sequence[str],
 ) -> Fates:
     """Return the fate of at least one of the scenarios."""
     root, built_in = pool.plan.project.root, pool.workspace.scenario_file
@@ -64,14 +66,24 @@ async def _run_worker(
         scenario_files=files,
         http_only=all(each.http and not each.own for each in scenarios),
         installers=installers,
+        followed=kept_off,
         watch_changes=scenarios[0].own if arm == STOCK else _has_own_patches(pool),
         on_one_core=not pool.plan.weights,  # Real weights may use several.
     ) as worker:
         await worker.follow()
-    if arm.patch and (seen := worker.latest.get("changes")) is not None:
-        changes = Changes(tuple(seen["replaced"]), tuple(seen["added"]))
-        pool.facts[target.id].setdefault("changes", {})[arm.patch] = changes
+    note_installation(pool, target, arm, worker)
     return _fates(worker, list(files))
+
+
+def note_installation(pool: Pool, target: Testable, arm: Arm, worker: Worker) -> None:
+    """Keep what the arm's one patch changed, or why it could not be installed."""
+    facts = pool.facts[target.id]
+    if arm.name == "forced" and (seen := worker.latest.get("changes")) is not None:
+        changes = Changes(**{key: tuple(names) for key, names in seen.items()})
+        facts.setdefault("changes", {})[arm.patch] = changes
+    if arm.patch and worker.latest.get("installing"):
+        cause = worker.latest.get("cause") or ending_of(worker)
+        facts.setdefault("install_errors", {})[arm.patch] = cause
 
 
 def _fates(worker: Worker, asked: list[str]) -> Fates:
@@ -87,6 +99,7 @@ def _fates(worker: Worker, asked: list[str]) -> Fates:
 def ending_of(worker: Worker) -> str:
     ending, last_words = worker.trouble or "pytest did not run it", worker.last_words()
     if installing := worker.latest.get("installing"):
+        last_words = worker.latest.get("cause") or last_words
         ending += f" while installing {installing}: {last_words}".removesuffix(": ")
     elif last_words and "at_stake" not in worker.latest:
         ending += f" before any scenario: {last_words}"

@@ -34,20 +34,23 @@ def families_of(patch: PatchInfo) -> list[str]:
 async def compare_patches(
     pool: Pool, target: Testable, patches: Sequence[PatchInfo]
 ) -> list[InputComparison]:
-    families = {family for patch in patches for family in families_of(patch)}
-    on_stock = {
-        each: asyncio.create_task(_observe(pool, target, each)) for each in sorted(families)
-    }
+    baselines: dict[tuple[Arm, str], asyncio.Task[_Observed]] = {}
+
+    def baseline(patch: PatchInfo, family: str) -> asyncio.Task[_Observed]:
+        if (key := (patch.baseline, family)) not in baselines:
+            baselines[key] = asyncio.create_task(_observe(pool, target, family, patch, key[0]))
+        return baselines[key]
 
     async def compare(patch: PatchInfo) -> InputComparison:
         began, pairs = time.monotonic(), []
         error = uninstalled = None
         for family in families_of(patch):
-            stock = await on_stock[family]
+            stock = await baseline(patch, family)
             if not any(each.kind != "not_applicable" for each in stock.observations):
                 error = error or stock.failure
                 continue
-            patched = await _observe(pool, target, family, patch, stock.inputs)
+            forced = Arm("forced", patch.id)
+            patched = await _observe(pool, target, family, patch, forced, stock.inputs)
             uninstalled = uninstalled or patched.failure
             seen = [None] * len(stock.inputs) if patched.failure else patched.observations
             rows = zip(stock.inputs, stock.observations, seen, strict=True)
@@ -71,19 +74,20 @@ async def _observe(
     pool: Pool,
     target: Testable,
     family: str,
-    patch: PatchInfo | None = None,
+    patch: PatchInfo,
+    arm: Arm,
     inputs: list[dict[str, Any]] | None = None,
 ) -> _Observed:
     """Stock draws the inputs. One that crashes a worker is wrong, and the next worker goes on."""
-    arm = Arm("forced", patch.id) if patch else STOCK
-    installers = {patch.id: patch.install} if patch and patch.install else {}
+    work: dict[str, Any] = {
+        "installers": {patch.id: patch.install} if patch.install and arm != STOCK else {},
+        "followed": patch.replaced_names if arm.name == "off" else (),
+    }
     seen: list[Observation] = []
     async with pool.slots:
         while inputs is None or len(seen) < len(inputs):
             job = {"family": family, "inputs": inputs and inputs[len(seen) :]}
-            with pool.worker(
-                target, arm, generated=job, installers=installers, on_one_core=True
-            ) as worker:
+            with pool.worker(target, arm, generated=job, on_one_core=True, **work) as worker:
                 await worker.follow()
             if "inputs" not in worker.latest:
                 return _Observed(failure=ending_of(worker))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from stopgap_harness.project.catalog import Catalog
 from stopgap_harness.records.comparisons import InputComparison
+from stopgap_harness.records.own_tests import OwnTest
 from stopgap_harness.records.runs import (
     GATED,
     STOCK,
@@ -20,6 +21,7 @@ from stopgap_harness.records.runs import (
 )
 from stopgap_harness.running.arms import run_arm
 from stopgap_harness.running.comparing import compare_patches
+from stopgap_harness.running.own_tests import try_patch
 from stopgap_harness.running.plan import Plan
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.targets.environments import Testable
@@ -37,6 +39,7 @@ class _Tested:
     results: Sequence[Result]
     supporting: Sequence[Result] = ()
     comparisons: Sequence[InputComparison] = ()
+    tests: Sequence[OwnTest] = ()
 
 
 async def run_matrix(pool: Pool, targets: Sequence[Testable], unbuilt: dict[str, str]) -> Run:
@@ -73,31 +76,45 @@ async def run_matrix(pool: Pool, targets: Sequence[Testable], unbuilt: dict[str,
         results=tuple(result for each in tested for result in each.results),
         supporting_results=tuple(result for each in tested for result in each.supporting),
         comparisons=tuple(comparison for each in tested for comparison in each.comparisons),
+        tests=tuple(test for each in tested for test in each.tests),
     )
 
 
 def _tally(tested: _Tested) -> str:
     stock = [result.outcome for result in tested.results if result.arm == "stock"]
     errors = f", {stock.count('error')} in error" if "error" in stock else ""
-    return f"{stock.count('violated')} of {len(stock)} scenarios show a fault{errors}"
+    shown = sum(test.shows == "fault" for test in tested.tests)
+    counts = [f"{stock.count('violated')} of {len(stock)} scenarios"] if stock else []
+    counts += [f"{shown} of {len(tested.tests)} tests"] if tested.tests else []
+    return f"{' and '.join(counts)} show a fault{errors}" if counts else "nothing could be run"
 
 
 async def _test(pool: Pool, target: Testable, unbuilt: str | None, among: int) -> _Tested:
     selection = pool.plan.selection
     if unbuilt:
         errors = _all_alike(target, selection.scenarios, "error", unbuilt)
-        return _Tested(pool.describe(target), errors)
+        causes = {patch.id: unbuilt for patch in selection.patches if patch.tests}
+        return _Tested(replace(pool.describe(target), install_errors=causes), errors)
     if isinstance(target, RemoteServer):
         return _Tested(pool.describe(target), await _run_at_url(pool, target))
     results = await _run_arms(pool, target, selection)
     supporting = await _run_what_drops_need(pool, target, results)
+    tests = await asyncio.gather(*(try_patch(pool, target, each) for each in selection.patches))
     described = pool.describe(target)
     own = [patch.id for patch in selection.patches if patch.install and patch.admits(described)]
     changes = dict(sorted(described.changes.items()))
     described = replace(described, gates_on=(*described.gates_on, *own), changes=changes)
-    stock = {r.scenario: r.outcome for r in [*results, *supporting] if r.arm == "stock"}
-    compared = [p for p in selection.patches if _is_compared(pool.plan, p, described, stock, among)]
-    return _Tested(described, results, supporting, await compare_patches(pool, target, compared))
+    compared = [
+        patch
+        for patch in selection.patches
+        if _is_compared(pool.plan, patch, described, _baseline(patch, results + supporting), among)
+    ]
+    comparisons = await compare_patches(pool, target, compared)
+    return _Tested(described, results, supporting, comparisons, [t for row in tests for t in row])
+
+
+def _baseline(patch: PatchInfo, results: Sequence[Result]) -> dict[str, Outcome]:
+    return {r.scenario: r.outcome for r in results if Arm(r.arm, r.patch) == patch.baseline}
 
 
 def _is_compared(
@@ -106,7 +123,11 @@ def _is_compared(
     """Generated inputs take time, so they run where they can decide something."""
     is_pinned = target.kind == "release" and target.id in PINNED
     outcomes = {stock[id] for id in patch.scenarios if id in stock}
-    if "error" in outcomes or not outcomes & {"holds", "violated"}:
+    if (
+        "error" in outcomes
+        or not outcomes & {"holds", "violated"}
+        or patch.id in target.install_errors
+    ):
         return False
     if patch.feature or "violated" in outcomes:  # It stays, so only harm could change its verdict.
         has_time = targets <= _FEW_TARGETS or bool(patch.install) or not is_pinned
@@ -138,7 +159,7 @@ async def _run_what_drops_need(
         patch
         for patch in pool.plan.selection.patches
         if not patch.feature
-        and None in (outcomes := set(map(stock.get, patch.scenarios)))
+        and None in (outcomes := set(map(_baseline(patch, results).get, patch.scenarios)))
         and not outcomes & {"violated", "error"}
     ]
     if not unproven:
@@ -161,13 +182,17 @@ async def _run_arms(pool: Pool, target: Testable, selection: Catalog) -> list[Re
         return patch.id in pool.describe(target).gates_on
 
     async def run_forced(patch: PatchInfo) -> list[Result]:
-        if not await is_gate_on(patch):
-            violated = {result.scenario for result in await stock if result.outcome == "violated"}
-            if patch.feature or violated.isdisjoint(patch.scenarios):
-                return []
         covered = [each for each in scenarios if each.id in patch.scenarios]
-        installers = {patch.id: patch.install} if patch.install else {}
-        return await run_arm(pool, target, Arm("forced", patch.id), covered, installers)
+        installers, off = {patch.id: patch.install} if patch.install else {}, []
+        if patch.replaces:
+            off = await run_arm(
+                pool, target, patch.baseline, covered, installers, patch.replaced_names
+            )
+        if not await is_gate_on(patch):
+            before = _baseline(patch, off + await stock)
+            if patch.feature or "violated" not in map(before.get, patch.scenarios):
+                return off
+        return off + await run_arm(pool, target, Arm("forced", patch.id), covered, installers)
 
     async def run_gated() -> list[Result]:
         await asyncio.gather(*(forced[patch.id] for patch in selection.patches if patch.install))

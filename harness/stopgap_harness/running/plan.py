@@ -32,15 +32,16 @@ class Plan:
     names: Names
 
     @classmethod
-    def of(cls, options: Options) -> "Plan":
-        project = load_project(options.config)
+    def of(cls, options: Options, project: Project | None = None) -> "Plan":
+        project = project or load_project(options.config)
+        own = project.requirements, project.target_requirements
         return cls(
             options,
             project,
             _weights(options),
             project.catalog.select(options.scenarios, options.patches),
             choose_device(options.device, platform_name()),
-            Names(options.repo, options.requirements, options.served_model, project.requirements),
+            Names(options.repo, options.requirements, options.served_model, *own),
         )
 
     @property

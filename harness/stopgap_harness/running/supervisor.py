@@ -22,7 +22,7 @@ _POLL_SECONDS = 0.05  # For a worker that dies: its pipe stays open.
 _LOG_LIMIT = 8000
 # Starting a worker takes seconds, however little time its work is given.
 _LEAST_START_SECONDS = 120
-_SIGNS_OF_WORK = ("installing", "at_stake", "turn", "ready", "inputs")
+_SIGNS_OF_WORK = ("installing", "at_stake", "turn", "ready", "inputs", "running")
 
 
 @dataclass

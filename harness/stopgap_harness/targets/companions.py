@@ -30,7 +30,8 @@ class Companions(Locked):
         wanted = [*locks.HARNESS_REQUIREMENTS, *_ALWAYS, *self.requirements]
         # Wheels only: building a package would run its code with the user's variables.
         options = ("--python-version", locks.python_version(), "--only-binary", ":all:")
-        return locks.resolve(wanted, _newest_lock(), *options)
+        is_named = any(map(locks.is_mlx, self.requirements))
+        return locks.resolve_on_mlx(_newest_lock(), wanted, is_named, *options)
 
 
 def companions_for(declared: Sequence[str], extra: Sequence[str]) -> Locked:

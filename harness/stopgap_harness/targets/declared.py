@@ -3,6 +3,8 @@
 import ast
 import re
 import tomllib
+from collections.abc import Iterator
+from contextlib import suppress
 from importlib.metadata import PathDistribution
 from pathlib import Path
 
@@ -20,14 +22,17 @@ def version_label(tree: Path) -> str | None:
     return None
 
 
+def listed(tree: Path) -> Iterator[Requirement]:
+    """Of any Python project, with their markers."""
+    for line in _from_pyproject(tree) or _from_setup(tree) or _from_other_files(tree):
+        with suppress(InvalidRequirement):
+            yield Requirement(line.partition(" #")[0])
+
+
 def requirements(tree: Path) -> list[str]:
     """Those that apply here, and mlx's bounds in any case: mlx-lm states them for macOS only."""
     wanted = []
-    for line in _from_pyproject(tree) or _from_setup(tree) or _from_other_files(tree):
-        try:
-            requirement = Requirement(line)
-        except InvalidRequirement:
-            continue
+    for requirement in listed(tree):
         if requirement.url:
             raise NoAnswer(
                 f"it requires {requirement.name} from a URL: test its interpreter instead"

@@ -15,7 +15,7 @@ from stopgap_harness.files import cache_folder, write_whole
 from stopgap_harness.records.runs import Target
 from stopgap_harness.system.machine import platform_name
 from stopgap_harness.system.processes import capture
-from stopgap_harness.targets import locks, sources
+from stopgap_harness.targets import declared, locks, sources
 from stopgap_harness.targets.uv import run_uv
 from stopgap_harness.wire.jobs import Setup
 
@@ -105,6 +105,11 @@ class Environment(Locked, Testable):
 
     release: str
     extra_requirements: Sequence[str] = ()
+    own_requirements: Sequence[str] = ()  # A project's. They can differ between a run's targets.
+
+    @property
+    def added(self) -> list[str]:
+        return [*self.own_requirements, *self.extra_requirements]
 
     @property
     def id(self) -> str:
@@ -112,14 +117,20 @@ class Environment(Locked, Testable):
 
     @property
     def folder(self) -> Path:
-        return folder_for(self.release, locks.nearest_lock(self.release), *self.extra_requirements)
+        # The heading keeps out environments from before mlx was held in place.
+        added = ["added:", *self.added] if self.added else []
+        return folder_for(self.release, locks.nearest_lock(self.release), *added)
 
     @property
     def downloads(self) -> str:
         return f"mlx-lm {self.release}, mlx and what they need, about 350 MB"
 
     def lock(self) -> str:
-        return locks.lock_for(self.release, self.extra_requirements)
+        if not self.added:
+            return locks.lock_for(self.release, ())
+        # mlx-lm states its bounds on mlx for macOS only, so elsewhere uv would not keep to them.
+        bounds = [each for each in declared.requirements(self.code()) if locks.is_mlx(each)]
+        return locks.lock_for(self.release, self.added, bounds)
 
     def code(self) -> Path:
         return sources.of_release(self.release)

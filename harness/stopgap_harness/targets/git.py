@@ -79,6 +79,10 @@ class Repository:
                 files.extractall(folder)
             archive.unlink()
 
+    def text_of(self, commit: str, file: str) -> str:
+        """Empty if the commit has no such file."""
+        return self._git("cat-file", "blob", f"{commit}:{file}").stdout
+
     def subject(self, commit: str) -> str:
         return self._read("log", "-1", "--no-show-signature", "--format=%s", commit, "--").strip()
 

@@ -1,12 +1,15 @@
 """The exact packages of each target. `python -m` on this module refreshes or checks the locks."""
 
 import argparse
+import re
 import sys
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from stopgap_harness.files import write_whole
@@ -41,12 +44,38 @@ def nearest_lock(release: str) -> str:
     return lock_file(min(later, key=Version)).read_text() if later else ""
 
 
-def lock_for(release: str, extra_requirements: Sequence[str]) -> str:
+def is_mlx(requirement: str) -> bool:
+    return canonicalize_name(Requirement(requirement).name) == "mlx"
+
+
+def resolve_on_mlx(
+    mlx_lock: str, requirements: Sequence[str], is_named: bool, *options: str
+) -> str:
+    """Keeps the lock's mlx unless another is named: a verdict can follow mlx."""
+    if is_named:
+        return resolve(requirements, mlx_lock, *options)
+    (held,) = re.findall(r"^mlx==\S+", mlx_lock, re.MULTILINE)
+    try:
+        return resolve([*requirements, held], mlx_lock, *options)
+    except UvFailed as error:
+        resolve(requirements, mlx_lock, *options)  # It raises if the trouble is not with mlx.
+        raise UvFailed(
+            f"its requirements would move it away from {held}. Narrow them for this target, or "
+            f"name another mlx among them. {error}"
+        ) from error
+
+
+def lock_for(release: str, extra_requirements: Sequence[str], bounds: Sequence[str] = ()) -> str:
     if release in PINNED and not extra_requirements:
         return nearest_lock(release)
-    wanted = [*_requirements(release), *extra_requirements]
+    wanted = [*_requirements(release), *bounds, *extra_requirements]
+    python = ("--python-version", python_version())
     try:
-        lock = resolve(wanted, nearest_lock(release), "--python-version", python_version())
+        if extra_requirements:
+            is_named = any(map(is_mlx, extra_requirements))
+            lock = resolve_on_mlx(lock_for(release, ()), wanted, is_named, *python)
+        else:
+            lock = resolve(wanted, nearest_lock(release), *python)
     except UvFailed as error:
         if f"there is no version of mlx-lm=={release}" in str(error):
             raise unknown_release(release) from error

@@ -1,9 +1,12 @@
 """From a target's name on the command line to something that can be tested."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
 
 from stopgap_harness.errors import UsageError
 from stopgap_harness.files import typed_path
@@ -25,25 +28,41 @@ class Names:
     served_model: str | None = None
     # What a project's own code needs. An interpreter of the user's is taken to have it.
     own_requirements: Sequence[str] = ()
+    # By a specifier of mlx-lm's versions, further such requirements.
+    target_requirements: Mapping[str, Sequence[str]] = field(default_factory=dict)
     _repositories: dict[str, Repository] = field(default_factory=dict)
 
     @property
     def requirements(self) -> list[str]:
         return [*self.own_requirements, *self.extra_requirements]
 
+    def own_for(self, version: str | None) -> list[str]:
+        fitting = [
+            more
+            for versions, more in self.target_requirements.items()
+            if version and SpecifierSet(versions).contains(version, prereleases=True)
+        ]
+        return [*self.own_requirements, *chain(*fitting)]
+
     def target(self, name: str) -> Testable:
         if is_url(name):
             return RemoteServer(parse_url(name), self.served_model)
         if is_git(name):
             repository, commit, requested = self.commit(name)
-            return Tree.of_commit(repository, commit, self.requirements, requested)
+            return Tree.of_commit(
+                repository, commit, self.extra_requirements, requested, self.own_for
+            )
         if name != "latest" and not looks_like_release(name) and name.strip():
             path = typed_path(name)
             if path.exists() or ("/" in name and "://" not in name):
                 return self._at(path)
             if re.fullmatch(r"[0-9a-f]{7,40}|main|master|HEAD", name):
                 raise UsageError(f"{name!r} is not a release: for a git ref, write git:{name}")
-        return Environment(release_named(name), self.requirements)
+        return self.release(release_named(name))
+
+    def release(self, release: str, *more: str) -> Environment:
+        own = self.own_for(release)
+        return Environment(release, (*self.extra_requirements, *more), tuple(own))
 
     def commit(self, name: str) -> tuple[Repository, str, str]:
         """The repository, the full commit, and the name without any credentials."""
@@ -71,7 +90,7 @@ class Names:
         if (path / "pyvenv.cfg").is_file():
             path = path / "bin" / "python"
         if path.is_dir():
-            return Tree.of_folder(path, self.requirements)
+            return Tree.of_folder(path, self.extra_requirements, self.own_for)
         if self.extra_requirements:
             raise UsageError(f"--with cannot change {path}: an interpreter is left as it is")
         return Interpreter.at(path)

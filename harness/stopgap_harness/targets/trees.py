@@ -1,6 +1,6 @@
 """A commit or a folder as a target: its source, ahead of a shared environment on the path."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +12,9 @@ from stopgap_harness.targets.companions import companions_for
 from stopgap_harness.targets.environments import Locked, Testable
 from stopgap_harness.targets.git import UPSTREAM, Repository
 from stopgap_harness.wire.jobs import Setup
+
+# What a project needs, for a version of mlx-lm.
+OwnRequirements = Callable[[str | None], Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -28,22 +31,29 @@ class Tree(Testable):
 
     @classmethod
     def of_commit(
-        cls, repository: Repository, commit: str, extra: Sequence[str], requested: str
+        cls,
+        repository: Repository,
+        commit: str,
+        extra: Sequence[str],
+        requested: str,
+        own_for: OwnRequirements = lambda _: (),
     ) -> "Tree":
         source = sources.of_commit(repository, commit)
-        companions = companions_for(declared.requirements(source), extra)
+        companions = _companions(source, extra, own_for)
         where = None if repository.name == UPSTREAM else repository.name
         return cls(commit, "commit", source, companions, extra, commit, False, requested, where)
 
     @classmethod
-    def of_folder(cls, folder: Path, extra: Sequence[str]) -> "Tree":
+    def of_folder(
+        cls, folder: Path, extra: Sequence[str], own_for: OwnRequirements = lambda _: ()
+    ) -> "Tree":
         """Takes the project's folder, or the package's."""
         root = folder.resolve()
         root = root.parent if root.name == "mlx_lm" and not sources.is_mlx_lm(root) else root
         if not sources.is_mlx_lm(root):
             raise UsageError(f"{folder} is not mlx-lm: it holds no mlx_lm package")
         source = sources.of_folder(root)
-        companions = companions_for(declared.requirements(source), extra)
+        companions = _companions(source, extra, own_for)
         is_checkout = (root / ".git").exists()
         commit, changed = (
             Repository(root, str(root)).checked_out() if is_checkout else (None, False)
@@ -85,3 +95,9 @@ class Tree(Testable):
             repository=self.repository,
             uncommitted=self.uncommitted,
         )
+
+
+def _companions(source: Path, extra: Sequence[str], own_for: OwnRequirements) -> Locked:
+    """Only `--with` overrides what the tree requires. A project's requirements must fit it."""
+    own = own_for(declared.version_label(source))
+    return companions_for([*declared.requirements(source), *own], extra)

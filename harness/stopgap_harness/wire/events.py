@@ -3,6 +3,7 @@
 {"facts": {...}}                    versions and the like, for the target
 {"starting": device or null}        MLX is being tried on the device, or works on it
 {"installing": id or null}          a project's own patch is being installed, or is in
+{"cause": text}                     what its installer raised
 {"changes": {...}}                  what the arm's one patch changed in mlx-lm
 {"at_stake": [ids], "log_at": n}    the scenarios that a crash or a hang would now cost
 {"result": {...}}                   one scenario's outcome
@@ -12,7 +13,7 @@
 {"failure": text}                   a benchmark has failed
 {"done": true}                      the worker ended by itself
 
-worker/hunt_tasks.py lists the events of a hunt.
+worker/hunt_tasks.py lists the events of a hunt, and worker/own_tests.py those of a project's tests.
 """
 
 import json

@@ -36,11 +36,16 @@ class Job:
     installers: Mapping[str, str] = field(default_factory=dict)  # Its patches for this arm, by id.
     watch_changes: bool = False
     on_one_core: bool = False
-    # The work is one of these four.
+    # The names of mlx-lm to follow, of the one installer. In the arm "off" they stay upstream's.
+    followed: Sequence[str] = ()
+    # The work is one of these.
     scenario_files: Mapping[str, str] = field(default_factory=dict)  # By id.
     is_benchmark: bool = False
     hunt: dict[str, Any] | None = None
     generated: dict[str, Any] | None = None  # A `family`, and its `inputs` or null.
+    tests: dict[str, Any] | None = None  # The `root` and `paths` of a project's own.
+    installs_first: bool = True  # Otherwise those tests must call the installer themselves.
+    modules: Sequence[str] = ()  # A project's own, to import.
     http_only: bool = False  # Whether the scenarios need mlx-lm only in the server.
 
     def write(self, folder: Path) -> None:

@@ -36,6 +36,7 @@ class ServerSettings(_Settings):
     # A project's own patches, and where their code is.
     installers: Sequence[str] = ()
     pythonpath: Sequence[str] = ()
+    kept_off: Sequence[str] = ()  # The names of mlx-lm that the one installer must leave alone.
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from stopgap_harness.worker.attributes import Watch
 from stopgap_harness.worker.cores import stay_on_one_core
 from stopgap_harness.worker.device import use_device
 from stopgap_harness.worker.guard import Guard
+from stopgap_harness.worker.switch import Switch
 
 
 def main() -> None:
@@ -30,6 +31,21 @@ def main() -> None:
         sys.path.insert(0, job.setup.tools)  # Not on PYTHONPATH: a server must not get them.
     sys.path[:0] = job.pythonpath
     guard = Guard(job.setup)
+    sys.dont_write_bytecode |= bool(job.tests or job.modules)  # The project's folder stays clean.
+    switch, watch = None, Watch() if job.patch and job.watch_changes else None
+    if job.followed:
+        (installer,) = job.installers.values()
+        switch = Switch(job.followed, job.arm == "off", installer, job.pythonpath)
+
+    def install() -> None:
+        for id, path in job.installers.items() if job.installs_first else ():
+            own_patches.install_and_tell(id, path, events)
+        if watch:
+            importlib.import_module("mlx_lm.server")  # Some patches wait for an import.
+            events.send(changes=watch.changes())
+        if switch:
+            events.send(set_by=switch.set_by)
+
     if ServerSettings.from_environment(os.environ).url is None:
         events.send(facts=_facts(job))
         guard.check_start()
@@ -37,6 +53,8 @@ def main() -> None:
         events.send(starting=job.device)
         events.send(facts={"device_name": use_device(job.device)}, starting=None)
         _set_up_arm(job, events)
+        if not job.tests:
+            install()
     if job.hunt:
         from stopgap_harness.worker.hunt_tasks import perform
 
@@ -45,8 +63,13 @@ def main() -> None:
         from stopgap_harness.worker.observing import observe_family
 
         observe_family(events, **job.generated)
-    else:
+    elif job.tests:
+        from stopgap_harness.worker.own_tests import run_tests
+
+        run_tests(events, switch, install, **job.tests)
+    elif job.scenario_files or job.is_benchmark:
         _run_scenarios(job, events, folder, guard)
+    own_patches.try_imports(job.modules, events)
     events.send(done=True)
 
 
@@ -76,22 +99,14 @@ def _facts(job: Job) -> dict[str, object]:
 
 
 def _set_up_arm(job: Job, events: Events) -> None:
-    """Patch this process, and set the variable by which its servers patch themselves."""
+    """Apply our patches, and set the variable by which this process's servers patch themselves."""
     has_ours = job.arm != "stock" and job.patch not in job.installers
-    installers = list(job.installers.values())
-    settings = ServerSettings(None, None, has_ours, job.device, installers, job.pythonpath)
+    installers, off = list(job.installers.values()), job.followed if job.arm == "off" else ()
+    settings = ServerSettings(None, None, has_ours, job.device, installers, job.pythonpath, off)
     os.environ |= settings.to_environment()
-    watch = Watch() if job.patch and job.watch_changes else None
     # Ours first, or a probe could miss a fault that the project's patch hides.
     if has_ours:  # The stock arm does not even import them.
         _apply_ours(job, events)
-    for id, path in job.installers.items():
-        events.send(installing=id)
-        own_patches.install(path)
-        events.send(installing=None)
-    if watch:
-        importlib.import_module("mlx_lm.server")  # Some patches wait for an import.
-        events.send(changes=watch.changes())
 
 
 def _apply_ours(job: Job, events: Events) -> None:

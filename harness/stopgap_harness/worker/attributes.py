@@ -1,7 +1,7 @@
 """Which of mlx-lm's attributes a patch really changes."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from types import FunctionType, ModuleType
 
@@ -11,11 +11,11 @@ Snapshot = dict[str, list[object]]
 _PYTHONS_OWN = ("__builtins__", "__warningregistry__", "__slotnames__", "__annotations__")
 
 
-class Watch:
-    """Notes each module of mlx-lm as it is imported, so that a patch may import it first."""
+class OnImport:
+    """Calls back with each module of mlx-lm, once it has run and before anyone can patch it."""
 
-    def __init__(self) -> None:
-        self._before: dict[str, Snapshot] = {}
+    def __init__(self, callback: Callable[[ModuleType], None]) -> None:
+        self._callback = callback
         sys.meta_path.insert(0, self)
 
     def find_spec(
@@ -30,25 +30,43 @@ class Watch:
 
             def execute_and_note(module: ModuleType) -> None:
                 execute(module)
-                self._before[module.__name__] = dict(_attributes(module.__name__, module))
+                self._callback(module)
 
             spec.loader.exec_module = execute_and_note  # type: ignore[method-assign]
         return spec
 
+
+class Watch:
+    def __init__(self) -> None:
+        self._modules: dict[str, ModuleType] = {}
+        self._before: dict[str, Snapshot] = {}
+        OnImport(self._note)
+
+    def _note(self, module: ModuleType) -> None:
+        self._modules[module.__name__] = module
+        self._before[module.__name__] = dict(_attributes(module.__name__, module))
+
     def changes(self) -> dict[str, list[str]]:
-        replaced, added = [], []
+        """`marks` are those of the added names that do nothing."""
+        replaced, added, marks = [], [], []
         for name, module in sorted(sys.modules.items()):
             if name.partition(".")[0] != "mlx_lm":
                 continue
             if name not in self._before:
-                if not hasattr(module, "__path__"):  # A folder with no __init__.py runs no code.
+                # A folder with no __init__.py runs no code.
+                if getattr(module, "__file__", None) or not hasattr(module, "__path__"):
                     added.append(name)
+                continue
+            if module is not self._modules[name]:
+                replaced.append(name)
                 continue
             before, now = self._before[name], dict(_attributes(name, module))
             changed = [key for key in before if not _is_same(before[key], now.get(key, []))]
             replaced += _outermost(changed)
-            added += _outermost([key for key in now if key not in before], changed)
-        return {"replaced": replaced, "added": added}
+            new = _outermost([key for key in now if key not in before], changed)
+            added += new
+            marks += [key for key in new if _is_only_a_mark(now[key][0])]
+        return {"replaced": replaced, "added": _outermost(added), "marks": marks}
 
 
 def _attributes(prefix: str, owner: object) -> Iterator[tuple[str, list[object]]]:
@@ -67,6 +85,12 @@ def _attributes(prefix: str, owner: object) -> Iterator[tuple[str, list[object]]
             yield dotted, [value, *value] if isinstance(value, list | set) else [value]
         if isinstance(value, type) and is_at_home:
             yield from _attributes(dotted, value)
+
+
+def _is_only_a_mark(value: object) -> bool:
+    """A flag, or an original that is kept for later."""
+    is_code = callable(value) or isinstance(value, property | classmethod | ModuleType)
+    return not is_code or str(getattr(value, "__module__", "")).startswith("mlx_lm.")
 
 
 def _is_same(before: list[object], now: list[object]) -> bool:

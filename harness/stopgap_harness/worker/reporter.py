@@ -1,6 +1,7 @@
 """The pytest plugin that turns each scenario's fate into one result event."""
 
 import time
+from collections import Counter, defaultdict
 from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,9 @@ from stopgap_harness.kit.plugin import RECORD
 from stopgap_harness.wire.events import Events, log_file
 from stopgap_harness.wire.jobs import Job
 from stopgap_harness.worker.memory import peak_megabytes
+
+# Of a parametrised scenario's cases, the first with the earliest of these outcomes speaks for all.
+_WORST_FIRST = ["error", "violated", "holds", "not_applicable"]
 
 
 class Reporter:
@@ -27,6 +31,8 @@ class Reporter:
         self._events = events
         self._log = log_file(folder)
         self._fate: dict[str, str] = {}
+        self._counts: Counter[str] = Counter()
+        self._cases: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(
@@ -43,15 +49,8 @@ class Reporter:
         return report
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        ids = [_scenario_id(item) for item in items]
-        for id in self._files:
-            if ids.count(id) > 1:
-                self._send(id, _error("a scenario is one test: loop over its cases inside it"))
-        items[:] = [
-            item
-            for item, id in zip(items, ids, strict=True)
-            if id in self._files and ids.count(id) == 1
-        ]
+        items[:] = [item for item in items if _scenario_id(item) in self._files]
+        self._counts.update(map(_scenario_id, items))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -64,7 +63,13 @@ class Reporter:
         metrics = item.stash.get(RECORD, Record()).metrics | {"worker_peak_mb": peak_megabytes()}
         if objection := self._objection():
             self._fate = _error(objection)
-        self._send(_scenario_id(item), self._fate, metrics=metrics, seconds=seconds)
+        if hasattr(item, "callspec") and "detail" in self._fate:
+            self._fate["detail"] = f"[{item.callspec.id}] {self._fate['detail']}"
+        cases = self._cases[id := _scenario_id(item)]
+        cases.append({**self._fate, "metrics": metrics, "seconds": seconds})
+        if len(cases) == self._counts[id]:
+            worst = min(cases, key=lambda case: _WORST_FIRST.index(case["outcome"]))
+            self._send(id, worst | {"seconds": round(sum(case["seconds"] for case in cases), 3)})
         return finished
 
     @pytest.hookimpl(wrapper=True)
@@ -81,8 +86,8 @@ class Reporter:
     def _put_at_stake(self, ids: list[str]) -> None:
         self._events.send(at_stake=ids, log_at=self._log.stat().st_size)
 
-    def _send(self, id: str, fate: dict[str, str], **measured: Any) -> None:
-        self._events.send(result={"scenario": id, **fate, **measured})
+    def _send(self, id: str, fate: dict[str, Any]) -> None:
+        self._events.send(result={"scenario": id, **fate})
 
 
 class FailureReporter:

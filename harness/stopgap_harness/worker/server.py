@@ -10,6 +10,7 @@ import traceback
 from stopgap_harness.wire.settings import ServerSettings
 from stopgap_harness.worker import own_patches
 from stopgap_harness.worker.device import use_device
+from stopgap_harness.worker.switch import Switch
 
 
 def main() -> None:
@@ -31,6 +32,8 @@ def _serve_with_own_patches(settings: ServerSettings) -> None:
     if settings.patched:
         importlib.import_module("mlx_stopgap").apply()
     for path in settings.installers:
+        if settings.kept_off:
+            Switch(settings.kept_off, True, path, settings.pythonpath)
         own_patches.install(path)
     _serve()
 

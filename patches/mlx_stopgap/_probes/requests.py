@@ -26,6 +26,7 @@ _DOUBTFUL: dict[str, list[Any]] = {
     "messages": [[], [7], [{}], None],
     "top_k": [len(TOKENS), 10**6, None, True],
     "temperature": [1e-320, 10**400, None],
+    "top_logprobs": [True],
     "max_tokens": [0, None],
     "max_completion_tokens": [0],
     "seed": [-1, 2**64],

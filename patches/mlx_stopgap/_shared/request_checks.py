@@ -56,6 +56,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     },
     **dict.fromkeys(["max_tokens", "max_completion_tokens"], _whole(1, 2**63 - 1)),
     "seed": _whole(0, 2**64 - 1),
+    "top_logprobs": ((lambda value: value is not True), "a whole number"),
     "stop": (_are_stops, f"a string or a list of them, of up to {_LONGEST_STOPS} valid characters"),
     "logit_bias": (_is_bias, "an object from token ids to numbers"),
     **dict.fromkeys(["model", "draft_model", "adapters"], _TEXT),
@@ -101,4 +102,4 @@ def vocabulary_size(model: Any, tokenizer: Any) -> int:
 
 
 # Stock serves some wrong values of these, where they happen to have no effect.
-REFUSED = (*_RULES, "top_k", "top_logprobs", "prompt", "messages")
+REFUSED = (*_RULES, "top_k", "prompt", "messages")

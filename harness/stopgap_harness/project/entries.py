@@ -1,0 +1,102 @@
+"""One `[[tool.stopgap.patch]]`."""
+
+import fnmatch
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from packaging.specifiers import InvalidSpecifier
+from packaging.version import Version
+
+from mlx_stopgap._core.names import unknown_name
+from stopgap_harness.project.catalog import Catalog
+from stopgap_harness.project.installers import trouble_with
+from stopgap_harness.project.table import Table
+from stopgap_harness.records.runs import PatchInfo, split_gate
+from stopgap_harness.targets import locks
+from stopgap_harness.targets.releases import PINNED
+
+ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
+
+_KEYS = "id install affects scenarios tests replaces feature symptom refuses links"
+
+
+def read_patch(
+    table: Table, catalog: Catalog, pythonpath: Sequence[Path], required: Sequence[str]
+) -> PatchInfo:
+    """`required` are the names of the packages that the project adds to a target."""
+    table.check_keys(_KEYS.split(), required=("id", "install"))
+    id, install, is_feature = table.text("id"), table.text("install"), table.flag("feature")
+    if not ID.fullmatch(id):
+        nearest = "-".join(ID.findall(id)) or "my-patch"
+        raise table.wrong("id", f"{id!r} may hold letters, digits and hyphens, as in {nearest!r}")
+    if any(patch.id == id for patch in catalog.patches):
+        raise table.wrong("id", f"there is already a patch {id!r}: try 'my-{id}'")
+    if trouble := trouble_with(install, pythonpath, bool(required)):
+        raise table.wrong("install", trouble)
+    package, affects = _gate(table)
+    locked = re.findall(r"^[\w.-]+", locks.nearest_lock(max(PINNED, key=Version)), re.MULTILINE)
+    if package not in (packages := [*locked, *required]):
+        raise table.wrong("affects", unknown_name("package", package, packages))
+    tests, replaces = read_tests(table), tuple(_replaced(table, n) for n in table.texts("replaces"))
+    # A feature has no fault to show, and could harm anything.
+    globs = table.texts("scenarios") or (["*"] if is_feature and not tests else [])
+    if not (globs or tests or replaces):
+        advice = "name these or `tests`, to justify the patch, or set feature = true"
+        raise table.wrong("scenarios", advice)
+    return PatchInfo(
+        id=id,
+        symptom=table.text("symptom") or f"Installed by {install}.",
+        affects=affects,
+        upstream_status="unknown",
+        upstream_links=tuple(table.texts("links")),
+        scenarios=_scenario_ids(table, catalog, globs),
+        package=package,
+        install=install,
+        feature=is_feature,
+        refuses=tuple(table.texts("refuses")),
+        tests=tests,
+        replaces=replaces,
+    )
+
+
+def read_tests(table: Table) -> tuple[str, ...]:
+    """As pytest names them: from the project's folder. One that is gone shows as not collected."""
+    root = table.file.parent
+    return tuple(
+        os.path.relpath(root / path, root) + separator + rest
+        for path, separator, rest in (name.partition("::") for name in table.texts("tests"))
+    )
+
+
+def _replaced(table: Table, name: str) -> str:
+    if not re.fullmatch(r"mlx_lm(\.[\w-]+)*(:\w+(\.\w+)*)?", name):
+        example = "'mlx_lm.generate:GenerationBatch.filter' or 'mlx_lm.models.mine'"
+        raise table.wrong("replaces", f"{name!r} is not like {example}")
+    return name
+
+
+def _gate(table: Table) -> tuple[str, str]:
+    if len(gates := table.texts("affects")) > 1:
+        raise table.wrong("affects", "give one specifier, and leave releases out with !=")
+    gate = "".join(gates)
+    try:
+        package, specifier = split_gate(gate)
+        if gate and not specifier:
+            raise InvalidSpecifier(gate)
+    except InvalidSpecifier:
+        clauses = re.findall(r"([<>=!~]*)\s*v?(\d[\d.]*\d)", gate)
+        signs = {"": "==", "=": "==", "=>": ">=", "=<": "<=", "<<": "<", ">>": ">", "~": "~="}
+        nearest = ",".join(signs.get(sign, sign) + version for sign, version in clauses)
+        example = nearest or ">=0.31.2,<0.32"
+        raise table.wrong("affects", f"{gate!r} is no version specifier: try {example!r}") from None
+    return package, ",".join(sorted(map(str, specifier), reverse=True))
+
+
+def _scenario_ids(table: Table, catalog: Catalog, globs: Sequence[str]) -> tuple[str, ...]:
+    known = [scenario.id for scenario in catalog.scenarios]
+    for glob in globs:
+        if not fnmatch.filter(known, glob):
+            raise table.wrong("scenarios", unknown_name("scenario", glob, known))
+    return tuple(dict.fromkeys(id for glob in globs for id in fnmatch.filter(known, glob)))

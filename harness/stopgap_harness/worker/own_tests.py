@@ -1,0 +1,115 @@
+"""Runs a project's own tests as its owner does: in its folder, with its conftest and settings.
+
+It sends these events:
+
+{"collected": [ids]}                                 the tests that are about to run
+{"uncollected": id, "why": text}                     a file that does not load
+{"running": id}                                      the one that a crash would now be due to
+{"test": id, "outcome": ..., "detail": text, ...}    with `patched`, and the names that it `reached`
+{"set_by": {name: function}}                         who set each name of mlx-lm
+"""
+
+import os
+from collections.abc import Callable, Generator, Sequence
+from typing import Any
+
+import pytest
+
+from stopgap_harness.wire.events import Events
+from stopgap_harness.wire.sources import is_within
+from stopgap_harness.worker.switch import Switch
+
+
+def run_tests(
+    events: Events,
+    switch: Switch | None,
+    install: Callable[[], None],
+    root: str,
+    paths: Sequence[str],
+    only: Sequence[str] | None = None,
+) -> None:
+    """`install` is called once the conftest files are loaded, as they may stub what it imports."""
+    os.chdir(root)
+    del os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"]
+    # One missing file would keep pytest from running the others. It shows as not collected.
+    present = [path for path in paths if os.path.exists(path.partition("::")[0])]  # noqa: PTH110
+    files = dict.fromkeys(path.partition("::")[0] for path in present)
+    options = ["--continue-on-collection-errors", "--maxfail=0", f"--rootdir={root}"]
+    options += ["-o", f"cache_dir={os.environ['TMPDIR']}/cache"]
+    if files:
+        pytest.main([*options, *files], plugins=[_Plugin(events, switch, install, present, only)])
+
+
+class _Plugin:
+    def __init__(
+        self,
+        events: Events,
+        switch: Switch | None,
+        install: Callable[[], None],
+        paths: Sequence[str],
+        only: Sequence[str] | None,
+    ) -> None:
+        self._events, self._switch, self._install = events, switch, install
+        self._paths, self._only = paths, only
+        self._fate: dict[str, Any] = {}
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
+        vars(config.option).update(numprocesses=0, dist="no")  # Other processes have no switch.
+        # That plugin is ours, and would leave a folder in the project.
+        config.option.benchmark_storage = os.environ["TMPDIR"]
+        return (yield)
+
+    def pytest_sessionstart(self) -> None:
+        self._resume()
+        self._install()
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if not report.passed:
+            self._events.send(uncollected=report.nodeid, why=_cause(report))
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        items[:] = [
+            item
+            for item in items
+            if any(is_within(item.nodeid, path) for path in self._paths)
+            and (self._only is None or item.nodeid in self._only)
+        ]
+        self._events.send(collected=[item.nodeid for item in items])
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        self._events.send(running=item.nodeid)
+        self._fate = {"outcome": "passed"}
+        self._resume()
+        finished = yield
+        reached = sorted(self._switch.reached) if self._switch else []
+        self._events.send(test=item.nodeid, reached=reached, running=None, **self._fate)
+        return finished
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        is_unexpected_pass = report.longreprtext.startswith("[XPASS")
+        if not (report.passed or is_unexpected_pass) and self._fate["outcome"] == "passed":
+            is_skipped = report.skipped and not hasattr(report, "wasxfail")
+            self._fate |= {
+                "outcome": "skipped" if is_skipped else "failed",
+                "detail": _cause(report),
+            }
+        if self._switch and report.when != "teardown":
+            self._fate["patched"] = self._fate.get("patched") or self._switch.is_patched
+            if self._switch.has_leaked:
+                self._fate |= {"outcome": "error", "detail": "the patch could not be kept off"}
+
+    def _resume(self) -> None:
+        if self._switch:
+            self._switch.resume()
+            self._switch.reached.clear()
+
+
+def _cause(report: pytest.TestReport | pytest.CollectReport) -> str:
+    if isinstance(report.longrepr, tuple):
+        return str(report.longrepr[2])
+    errors = [line[1:].strip() for line in report.longreprtext.splitlines() if line[:2] == "E "]
+    crash = getattr(getattr(report.longrepr, "reprcrash", None), "message", None)
+    return (crash or "\n".join(errors[-1:]) or report.longreprtext).partition("\n")[0][:300]

@@ -1,0 +1,103 @@
+"""Follows what a project's code does to some names of mlx-lm, and can keep them upstream's.
+
+An assignment to a class cannot be intercepted. So each function and module of the project is
+traced, and what it has changed is put back as it returns. The installer runs as it always does.
+"""
+
+import functools
+import sys
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from types import CodeType, FrameType, ModuleType
+from typing import Any
+
+from stopgap_harness.wire.sources import is_test_file
+from stopgap_harness.worker.attributes import OnImport
+from stopgap_harness.worker.slots import ABSENT, Slot, State, code_of
+
+
+class Switch:
+    def __init__(
+        self, names: Sequence[str], is_off: bool, installer: str, folders: Sequence[str]
+    ) -> None:
+        """The project's code is that in these folders, and in the installer's package."""
+        self._slots, self._is_off = [*map(Slot, names)], is_off
+        self._folders, self._package = folders, installer.partition(":")[0].partition(".")[0]
+        self._upstreams: dict[str, State] = {}
+        self._role_of = functools.cache(self._role)
+        self._patched_code: dict[CodeType, set[str]] = {}
+        self.set_by: dict[str, str] = {}  # For each name, the function that set it, or "".
+        self.reached: set[str] = set()  # The names whose replacements have run.
+        OnImport(self._note_upstream)
+        self.resume()
+
+    def resume(self) -> None:
+        """Call again after anything that may have set a tracer of its own, as coverage does."""
+        if sys.gettrace() != self._on_call:
+            sys.settrace(self._on_call)
+            threading.settrace(self._on_call)
+
+    @property
+    def is_patched(self) -> bool:
+        states = ((slot.read(), self._upstreams.get(slot.name)) for slot in self._slots)
+        return any(now and now.differs_from(old or State(ABSENT)) for now, old in states)
+
+    @property
+    def has_leaked(self) -> bool:
+        """Whether the patch is in force, though it should be off."""
+        states = filter(None, (slot.read() for slot in self._slots))
+        return self._is_off and any(self._is_the_projects(each.value) for each in states)
+
+    def _note_upstream(self, module: ModuleType) -> None:
+        for slot in self._slots:
+            if slot.name not in self._upstreams and f"{slot.name}.".startswith(
+                f"{module.__name__}."
+            ):
+                state = slot.read()
+                # A package does not have its submodules yet.
+                if state and (state.value is not ABSENT or not hasattr(module, "__path__")):
+                    self._upstreams[slot.name] = state
+
+    def _role(self, file: str, module: str) -> str | None:
+        path = Path(file)
+        is_inside = any(path.is_relative_to(folder) for folder in self._folders)
+        if module.partition(".")[0] == self._package or (is_inside and "site-packages" not in file):
+            return "test" if is_test_file(path) else "product"
+        return None
+
+    def _is_the_projects(self, value: Any) -> bool:
+        module = str(getattr(value, "__globals__", {}).get("__name__"))
+        return any(self._role_of(code.co_filename, module) == "product" for code in code_of(value))
+
+    def _on_call(self, frame: FrameType, *_: object) -> Any:
+        role = self._role_of(frame.f_code.co_filename, str(frame.f_globals.get("__name__")))
+        if role is None or (role == "test" and not self._is_off):
+            return None
+        self.reached |= self._patched_code.get(frame.f_code, set())
+        before = [slot.read() for slot in self._slots]
+        frame.f_trace_lines = role == "test"
+
+        def follow(frame: FrameType, event: str, _: object) -> Any:
+            for at, slot in enumerate(self._slots):
+                before[at] = self._settle(slot, before[at], frame.f_code, role == "test")
+            return follow
+
+        return follow
+
+    def _settle(self, slot: Slot, old: State | None, by: CodeType, is_test: bool) -> State | None:
+        """Returns the state that the slot is left in."""
+        new, upstreams = slot.read(), self._upstreams.get(slot.name)
+        if old is None or old.value is ABSENT:  # Its module may have been imported meanwhile.
+            old = upstreams or State(ABSENT)
+        if new is None or not new.differs_from(old):
+            return new
+        if is_test and not self._is_the_projects(new.value):
+            return new  # A test's own stub.
+        if self._is_off:
+            slot.put_back(old, new)
+            return old
+        self.set_by.setdefault(slot.name, "" if by.co_name == "<module>" else by.co_name)
+        for code in code_of(new.value):
+            self._patched_code.setdefault(code, set()).add(slot.name)
+        return new
