@@ -63,7 +63,7 @@ def test_a_narrow_terminal_continues_the_table_and_cuts_nothing(capsys, monkeypa
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("COLUMNS", "45")
     terminal.show_assessment(assess(made_up_run({f"0.{n}.0": FIXED for n in range(6)})))
-    printed = capsys.readouterr().out
+    printed = capsys.readouterr().out.partition("What each")[0]
     assert (printed.count("droppable"), printed.count("patch (* gate on)")) == (6, 3)
 
 

@@ -73,8 +73,9 @@ def test_cases(value):
 """
     project.add_scenarios(source)
     report = project.run("-t", "0.32.2", "-s", "trial-*")
-    outcomes = {name: report.result(f"trial-{name}")["outcome"] for name in [*near_misses, "cases"]}
+    outcomes = {name: report.result(f"trial-{name}")["outcome"] for name in near_misses}
     assert set(outcomes.values()) == {"error"}, outcomes
+    assert report.result("trial-cases")["detail"] == "[2] value: expected 1, observed 2"
 
 
 def test_the_users_settings_do_not_reach_a_worker(project):

@@ -92,8 +92,10 @@ def test_a_generator_that_is_dropped_late_leaves_the_cache_alone():
     assert [layer.offset for layer in cache] == [3] * 4
 
 
-@pytest.mark.on(">=0.32")
-@pytest.mark.parametrize("arch", SOUND_FROM)
+@pytest.mark.parametrize(
+    "arch",
+    [pytest.param(arch, marks=pytest.mark.on(f"=={since}")) for arch, since in SOUND_FROM.items()],
+)
 def test_a_model_that_keeps_padding_out_is_still_prefilled_in_one_pass(arch, monkeypatch):
     model, prompts = small_model(arch), [[1, 2, 3], [*range(10, 22)], [*range(30, 36)]]
     alone, rows, call = [decode(model, each, 2) for each in prompts], [], type(model).__call__

@@ -49,7 +49,7 @@ BAD = [{field: value} for field in NUMBERS.split() for value in NONSENSE] + [
     {"logit_bias": {"-5": 1}},
     {"logit_bias": {"1": float("nan")}},
     {"logit_bias": [1]},
-    {"stream_options": "x"},
+    {"stream_options": "x", "stream": True},
     {"model": []},
     {"draft_model": {}},
     {"adapters": 7},

@@ -15,7 +15,7 @@ class State(NamedTuple):
 
     @classmethod
     def of(cls, value: Any) -> "State":
-        if isinstance(value, FunctionType):
+        if type(value) is FunctionType:  # One from mx.compile passes isinstance too.
             return cls(value, (value.__code__, value.__defaults__, value.__kwdefaults__))
         return cls(value, copy.copy(value) if isinstance(value, dict | list | set) else None)
 
@@ -36,7 +36,7 @@ class Slot:
         return None if owner is None else State.of(vars(owner).get(self._key, ABSENT))
 
     def put_back(self, old: State, new: State) -> None:
-        if isinstance(old.value, FunctionType):
+        if type(old.value) is FunctionType:
             old.value.__code__, old.value.__defaults__, old.value.__kwdefaults__ = old.inside
         elif old.inside is not None:
             old.value.clear()
