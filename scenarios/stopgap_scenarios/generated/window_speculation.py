@@ -1,6 +1,7 @@
 """With a sliding window, speculative decoding gives the reply that plain decoding gives."""
 
 from collections.abc import Iterator
+from itertools import islice
 from random import Random
 from typing import Any
 
@@ -27,6 +28,7 @@ def inputs(chance: Random) -> Iterator[dict[str, Any]]:
                 "drafts": chance.choice([case["drafts"], 5, 9]),
                 "prompt": case["prompt"],
                 "length": case["length"] + 4,
+                "spare": case["spare"],
                 "cached": chance.choice([0, 0, 3, 12]),
             }
 
@@ -38,10 +40,14 @@ def observe(
     prompt: list[int],
     length: int,
     cached: int,
+    spare: int = 0,
     max_kv_size: int | None = None,
     layer_types: list[str] | None = None,
 ) -> None:
-    """`cached` tokens are in the caches at the start. `draft` is how unlike the model that is."""
+    """`cached` tokens are in the caches at the start. `draft` is how unlike the model that is.
+
+    With `spare`, the caller stops early, as at a stop word.
+    """
     settings = {"layer_types": tuple(layer_types)} if layer_types else {}
     model, drafter = (model_of(arch, 0, blur, **settings) for blur in (0, draft))
 
@@ -54,10 +60,12 @@ def observe(
     caches = cache_of(model) + cache_of(drafter)
     options = {"num_draft_tokens": drafts, "prompt_cache": caches}
     steps = speculative_generate_step(
-        mx.array(prompt), model, drafter, max_tokens=length, **options
+        mx.array(prompt), model, drafter, max_tokens=length + spare, **options
     )
+    reply = [step[:2] for step in islice(steps, length if spare else None)]
+    steps.close()
     plain = decode(model, prompt, length, prompt_cache=cache_of(model))
-    expect_agreement([step[:2] for step in steps], plain, "the reply")
+    expect_agreement(reply, plain, "the reply")
     # To lack a token is the fault of speculation_caches.
     is_clean = all(layer.offset <= cached + len(prompt) + length for layer in caches)
     expect(is_clean, True, "the caches hold no rejected draft")
