@@ -25,6 +25,7 @@ RUN_KEYS = (
     "throughput_comparisons",
     "comparisons",
     "tests",
+    "tracks",
 )
 REHEARSE = ROOT / "tests" / "mac" / "rehearse.py"
 

@@ -17,12 +17,39 @@ def tree_of(release, folder, label=None):
     return folder
 
 
-class History:
+class Repository:
+    def __init__(self, folder):
+        self.folder, self.commits = folder, {}
+        folder.mkdir(exist_ok=True)
+        self.git("init", "--quiet", "--initial-branch=main")
+
+    def edit_release(self, release, file, old, new):
+        text = (tree_of(release, self.folder) / file).read_text()
+        assert old in text
+        self.change("Start", file, text.replace(old, new))
+
+    def change(self, subject, file, text):
+        (self.folder / file).write_text(text)
+        self.git("add", ".")
+        self.git("commit", "--quiet", "--message", subject)
+        self.commits[subject] = self.git("rev-parse", "HEAD")
+
+    def git(self, *arguments):
+        settings = [
+            "user.name=test",
+            "user.email=test@invalid",
+            "commit.gpgsign=no",
+            "tag.gpgsign=no",
+        ]
+        command = ["git", *(word for each in settings for word in ("-c", each)), *arguments]
+        return subprocess.check_output(command, cwd=self.folder, text=True).strip()
+
+
+class History(Repository):
     """0.31.2 to 0.32.0. XTC is fixed on a side branch, and two commits cannot be imported."""
 
     def __init__(self, folder):
-        self.folder, self.commits = folder, {}
-        self.git("init", "--quiet", "--initial-branch=main")
+        super().__init__(folder)
         for release in ("0.31.2", "0.31.3"):
             self.release(release)
         self.git("switch", "--quiet", "--create", "fix/xtc")
@@ -42,19 +69,3 @@ class History:
         tree_of(release, self.folder)
         self.change(f"Release {release}", "README.md" if release == "0.31.2" else "NEWS", release)
         self.git("tag", f"v{release}")
-
-    def change(self, subject, file, text):
-        (self.folder / file).write_text(text)
-        self.git("add", ".")
-        self.git("commit", "--quiet", "--message", subject)
-        self.commits[subject] = self.git("rev-parse", "HEAD")
-
-    def git(self, *arguments):
-        settings = [
-            "user.name=test",
-            "user.email=test@invalid",
-            "commit.gpgsign=no",
-            "tag.gpgsign=no",
-        ]
-        command = ["git", *(word for each in settings for word in ("-c", each)), *arguments]
-        return subprocess.check_output(command, cwd=self.folder, text=True).strip()

@@ -60,8 +60,14 @@ def test_drop_from(matrix):
     fixed = ["batch-row-alignment", "empty-processor-slots", "xtc-row-threshold"]
     assert drops == dict.fromkeys(VERDICTS, (None, None)) | {
         **dict.fromkeys([*fixed, "server-xtc-special-tokens"], ("0.32.0", "mlx-lm>=0.32.0")),
-        "seed-frozen": ("0.32.0", "mlx>=0.32.3"),
+        "seed-frozen": ("0.32.0", "mlx>=0.32.1"),
     }
+
+
+def test_the_typed_status_does_not_contradict_the_verdicts(matrix):
+    for patch in matrix.document["patches"]:
+        is_fixed = matrix.verdict(RELEASES[-1], patch["id"])[0] == D
+        assert (patch["upstream_status"] == "fixed") == is_fixed, patch["id"]
 
 
 def test_all_patches_together_leave_only_the_open_faults(matrix):

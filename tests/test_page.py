@@ -11,6 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 import browsers
 from helpers import ROOT, Report, made_up_run, start_stopgap
 from stopgap_harness.judging.assessment import assess
+from stopgap_harness.records.tracks import Candidate, Milestone, Track
 from stopgap_harness.reports import store
 from stopgap_harness.reports.junit import to_junit
 from stopgap_harness.reports.page import to_html
@@ -52,7 +53,7 @@ def test_the_first_screen_answers_and_a_cell_opens(browser, current, tmp_path, v
 
     can_go = page.locator("section", has_text="Can go")
     expect(can_go).to_be_in_viewport(ratio=1)
-    expect(can_go).to_contain_text("seed-frozen once you require mlx>=0.32.3")
+    expect(can_go).to_contain_text("seed-frozen once you require mlx>=0.32.1")
     expect(can_go).not_to_contain_text("stop-match-sequence")
     assert page.evaluate("document.documentElement.scrollWidth") <= viewport["width"]
     is_white = (
@@ -69,6 +70,20 @@ def test_the_first_screen_answers_and_a_cell_opens(browser, current, tmp_path, v
     expect(page.locator("figure", has_text="budget of 300")).to_contain_text("580")
     expect(page.locator("figure", has_text="xtc-shift-shared, stock")).to_contain_text("expected")
     expect(page.locator("li", has_text="quantized-batch-mask").get_by_role("link")).to_be_visible()
+
+
+@pytest.mark.parametrize("viewport", [LAPTOP, PHONE])
+def test_each_faults_way_from_stage_to_stage(browser, tmp_path, viewport):
+    way = Milestone("unfixed", "2026-01-01"), Milestone("proposed", "2026-02-02")
+    candidates = (Candidate(7, False, "", ("diff",), HOSTILE),)
+    track = Track("p", "proposed", candidates=candidates, advice="Keep it.", way=way)
+    run = replace(made_up_run({"1.0": (False, None, None, None)}, covered=False), tracks=(track,))
+    page = opened(browser, assess(run), tmp_path, viewport=viewport)
+    row = page.locator("tr", has_text="unfixed (2026-01-01) → proposed (2026-02-02)")
+    expect(row).to_be_in_viewport()
+    expect(page.locator("li", has_text="p: Keep it.")).to_be_visible()
+    assert page.locator("img, script").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= viewport["width"]
 
 
 def test_text_stays_text(browser, tmp_path):

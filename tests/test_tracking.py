@@ -7,6 +7,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from helpers import Report, made_up_run, start_stopgap
+from mlx_stopgap._core.catalog import PATCHES
 from stopgap_harness.judging.assessment import assess
 from stopgap_harness.reports.changes import describe_upgrade
 from stopgap_harness.targets.names import Names
@@ -41,6 +42,14 @@ def test_a_breakage_behind_an_untestable_commit_gives_a_range(history, tmp_path)
         f"  {history.commits[each]} {each}" for each in ("Break it again", "Release 0.32.0")
     ]
     assert [line for line in text.splitlines() if line.startswith(" ")] == suspects
+    assert f"Stepped around {history.commits['Break it again'][:10]}: " in text
+    assert "SyntaxError" in text
+
+
+def test_mlx_is_bisected_and_the_gate_ends_where_the_fault_does(tmp_path):
+    found = bisect(tmp_path, "seed-frozen-thread", "mlx==0.31.2", "mlx==0.32.3").document
+    assert (found["change"], found["package"], found["mlx_lm"]) == ("fixed", "mlx", "0.31.3")
+    assert PATCHES["seed-frozen"].gate.endswith(f"<{found['first']}")
 
 
 def test_releases_are_bisected_on_one_mlx(tmp_path):

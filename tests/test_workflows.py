@@ -28,6 +28,13 @@ def test_permissions_are_read_only(name):
     assert not [job for job in WORKFLOWS[name]["jobs"].values() if "permissions" in job]
 
 
+def test_the_weekly_tracking_only_reads_and_runs_no_pull_request():
+    workflow = WORKFLOWS["track"]
+    assert set(workflow["permissions"].values()) == {"read"} and workflow[True]["schedule"]
+    commands = [step.get("run", "") for step in workflow["jobs"]["track"]["steps"]]
+    assert "stopgap track --out tracks" in commands and "--try-prs" not in str(workflow)
+
+
 def test_the_matrix_is_the_pinned_list(tmp_path):
     run_step(tmp_path, "releases", "pinned", GITHUB_OUTPUT="output")
     assert json.loads((tmp_path / "output").read_text().removeprefix("releases=")) == list(PINNED)

@@ -17,8 +17,8 @@ from stopgap_harness.system.text import printable
 
 # Each is a module here, with `add_options` and `main`. Its docstring is its help.
 _COMMANDS = [
-    *("run", "list", "init", "upgrade", "bisect", "watch", "bench", "hunt", "audit", "new"),
-    *("report", "model", "cache"),
+    *("run", "list", "show", "init", "upgrade", "track", "bisect", "watch", "bench", "hunt"),
+    *("audit", "new", "report", "model", "cache"),
 ]
 _STATUSES = (
     "Exit status: 0, everything is as declared; 1, something needs action; 2, wrong call; "

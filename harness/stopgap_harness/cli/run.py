@@ -1,11 +1,16 @@
 """Run the scenarios, stock and patched."""
 
+import asyncio
 import sys
 from argparse import ArgumentParser, Namespace
 
+from stopgap_harness.bench.throughput import with_throughput
 from stopgap_harness.cli import options, output, steps, values
 from stopgap_harness.errors import Exit
+from stopgap_harness.judging.assessment import assess
 from stopgap_harness.reports import document, store, terminal
+from stopgap_harness.running.matrix import run_matrix
+from stopgap_harness.targets.releases import PINNED
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -25,8 +30,13 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> Exit:
-    is_whole = not (arguments.scenarios or arguments.patches)
-    assessment = steps.assess_targets(arguments, arguments.targets, measures_throughput=is_whole)
+    with steps.workers_for(arguments) as pool:
+        targets = pool.plan.targets(arguments.targets or pool.plan.project.targets or PINNED)
+        store.check_writable(arguments.out)
+        run = asyncio.run(run_matrix(pool, targets, pool.prepare(targets)))
+        if not (arguments.scenarios or arguments.patches):
+            run = asyncio.run(with_throughput(pool, targets, run))
+    assessment = assess(run)
     saved = store.save(assessment, arguments.out)
     if arguments.json:
         sys.stdout.write(document.to_json(assessment))

@@ -1,5 +1,6 @@
 """Run the releases that are newer than the pinned ones."""
 
+import asyncio
 from argparse import ArgumentParser, Namespace
 
 from packaging.version import Version
@@ -10,7 +11,7 @@ from stopgap_harness.reports import changes, document, store
 from stopgap_harness.system.progress import show_progress
 from stopgap_harness.targets import index
 from stopgap_harness.targets.releases import PINNED
-from stopgap_harness.tracking.watch import News, news_in
+from stopgap_harness.tracking.watch import News, watch
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -22,14 +23,13 @@ def main(arguments: Namespace) -> Exit:
     pinned = max(PINNED, key=Version)
     with show_progress() as progress:
         progress.doing("asking the package index")
-        newer = index.releases_between(pinned, index.latest_release())
+        newer = index.releases_after_the_pinned()
     if not newer:
-        output.answer(
-            arguments, f"No release is newer than mlx-lm {pinned}.\n", News([], {}, [], {})
-        )
+        output.answer(arguments, f"No release is newer than mlx-lm {pinned}.\n", News([]))
         return Exit.AS_DECLARED
-    assessment = steps.assess_targets(arguments, [pinned, *newer])
-    news = news_in(assessment)
+    with steps.workers_for(arguments) as pool:
+        store.check_writable(arguments.out)
+        assessment, news = asyncio.run(watch(pool, [pinned, *newer]))
     output.name_report(assessment, store.save(assessment, arguments.out), aside=True)
     output.answer(
         arguments, changes.describe_news(assessment, news), news, document.content(assessment)

@@ -3,6 +3,9 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
 from stopgap_harness.errors import Exit
 from stopgap_harness.judging.history import Moment
 from stopgap_harness.judging.notes import is_unproven
@@ -55,10 +58,17 @@ class Assessment:
     def drop_when(self, patch_id: str) -> str | None:
         """The requirement that lets the patch go, in the package that its gate speaks of."""
         (patch,) = (each for each in self.run.patches if each.id == patch_id)
-        for target in self.run.targets:
-            if target.id == self.drop_from[patch_id]:
-                return f"{patch.package}>={target.version_of(patch.package)}"
-        return None
+        if (release := self.drop_from[patch_id]) is None:
+            return None
+        versions = {target.id: target.version_of(patch.package) for target in self.run.targets}
+        needed = [versions[v.target] for v in self.verdicts[patch_id] if v.verdict == "needed"]
+        first = versions[release]
+        # Only some releases of another package are pinned. Our gate ends where bisection put it.
+        if patch.package != "mlx-lm" and not patch.install and first and all(needed):
+            ends = [each.version for each in SpecifierSet(patch.affects) if each.operator == "<"]
+            last = max(map(Version, filter(None, needed)))
+            first = next((end for end in ends if last < Version(end) <= Version(first)), first)
+        return f"{patch.package}>={first}"
 
     @property
     def exit_status(self) -> Exit:

@@ -1,5 +1,6 @@
 """Why a patch may have to stay although its scenarios hold on stock."""
 
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from packaging.version import InvalidVersion, Version
@@ -37,15 +38,21 @@ def later_faults(run: Run, patch: PatchInfo, target: Target) -> list[str]:
         if any(_violates(run, other, s, patch.baseline) for s in scenarios)
         or any(test.shows == "fault" for test in run.tests_of(other, patch))
     ]
+    pinned = declared_after(scenarios, target.id, target.version_of)
+    return seen + [release for release in pinned if release not in tested]
+
+
+def declared_after(
+    scenarios: Sequence[ScenarioInfo], release: str, version_of: Callable[[str], str | None]
+) -> list[str]:
+    """The later pinned releases that are declared to have a fault that this one lacks."""
     # A declaration that is wrong about this release says nothing of later ones.
-    declared = [s for s in scenarios if not s.is_declared_faulty(target.version_of(s.package))]
-    return seen + [
-        release
-        for release, mlx in PINNED.items()
-        if release not in tested and Version(release) > Version(target.id)
-        if any(
-            s.is_declared_faulty({"mlx-lm": release, "mlx": mlx}.get(s.package)) for s in declared
-        )
+    declared = [s for s in scenarios if not s.is_declared_faulty(version_of(s.package))]
+    return [
+        later
+        for later, mlx in PINNED.items()
+        if Version(later) > Version(release)
+        if any(s.is_declared_faulty({"mlx-lm": later, "mlx": mlx}.get(s.package)) for s in declared)
     ]
 
 

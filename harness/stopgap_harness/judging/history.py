@@ -16,7 +16,7 @@ class Moment:
 
 def history_of(runs: Sequence[Run]) -> list[Moment]:
     """Takes runs oldest first. A change is against the last run of that patch on that target."""
-    runs = [run for run in runs if run.has_verdicts or not run.hunts]
+    runs = [run for run in runs if run.has_verdicts or not (run.hunts or run.tracks)]
     targets = [target.id for run in runs for target in run.targets]
     if len(set(targets)) == len(targets):
         return []  # No target ran twice, so nothing can have changed.

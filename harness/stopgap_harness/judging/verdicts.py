@@ -37,7 +37,7 @@ class Verdict:
 
 def verdicts_on(run: Run, patch: PatchInfo) -> list[Verdict]:
     """The patch's verdicts, oldest release first."""
-    return [_verdict(run, patch, target) for target in run.targets_by_release()]
+    return [verdict_on(run, patch, target) for target in run.targets_by_release()]
 
 
 def judge(scenarios: Sequence[str], stock: Outcomes, forced: Outcomes) -> tuple[VerdictName, str]:
@@ -93,7 +93,7 @@ def predates_the_fault(run: Run, patch: PatchInfo, target: Target) -> bool:
     return bool(declared) and all(each.begins_after(target) for each in declared)
 
 
-def _verdict(run: Run, patch: PatchInfo, target: Target) -> Verdict:
+def verdict_on(run: Run, patch: PatchInfo, target: Target) -> Verdict:
     comparison, tests = run.comparison(target, patch), run.tests_of(target, patch)
     found = _by_scenarios(run, patch, target) if patch.scenarios else None
     if cause := target.install_errors.get(patch.id):

@@ -16,15 +16,17 @@ class ThinkingBudget:
         self._markers = markers
         self._state = "thinking" if markers.is_open(prompt) else "waiting"
         self._recent: list[int] = []  # Generated since the state last changed.
-        self._first_call = True
+        self._last_logits: mx.array | None = None
 
     def __call__(self, tokens: mx.array, logits: mx.array) -> mx.array:
-        # Releases differ in how much of the prompt they pass, but all end with the newest token.
-        if not self._first_call and self._state != "done":
-            self._follow(tokens[-1].item())
-        self._first_call = False
+        if self._last_logits is not None and self._state != "done":
+            # Releases differ in how much of the prompt they pass, but all end with the newest
+            # token. Some commits pass a list that lacks it, and we take the greedy choice for it.
+            newest = self._last_logits.argmax() if isinstance(tokens, list) else tokens[-1]
+            self._follow(newest.item())
         if self._state == "thinking" and len(self._recent) >= self._budget:
-            return allow_only(logits, [self._next_of_end_marker()])
+            logits = allow_only(logits, [self._next_of_end_marker()])
+        self._last_logits = logits
         return logits
 
     def _follow(self, token: int) -> None:

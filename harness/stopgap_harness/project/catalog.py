@@ -15,6 +15,8 @@ from stopgap_harness.errors import UsageError
 from stopgap_harness.records.runs import PatchInfo, ScenarioInfo
 from stopgap_harness.system.python_files import parse
 
+_BUILT_IN = Path(stopgap_scenarios.__file__).parent
+
 
 @dataclass(frozen=True)
 class Catalog:
@@ -43,6 +45,14 @@ class Catalog:
             tuple(scenario for scenario in self.scenarios if scenario.id in ids),
         )
 
+    def named(self, id: str) -> PatchInfo | ScenarioInfo:
+        """The patch, if a patch and a scenario share the id."""
+        known: dict[str, PatchInfo | ScenarioInfo] = {each.id: each for each in self.scenarios}
+        known |= {each.id: each for each in self.patches}
+        if id not in known:
+            raise UsageError(unknown_name("patch or scenario", id, known))
+        return known[id]
+
     def rest_of(self, patches: Sequence[PatchInfo], done: Collection[str]) -> "Catalog":
         """These patches, with those of their scenarios that are not yet done."""
         ids = {id for patch in patches for id in patch.scenarios if id not in done}
@@ -67,7 +77,7 @@ class Catalog:
 
 
 def load_catalog() -> Catalog:
-    files = sorted(Path(stopgap_scenarios.__file__).parent.glob("test_*.py"))
+    files = sorted(_BUILT_IN.glob("test_*.py"))
     scenarios = tuple(scenario for file in files for scenario in read_scenarios(file))
     known = [scenario.id for scenario in scenarios]
     for patch in PATCHES.values():
@@ -98,13 +108,26 @@ def read_scenarios(file: Path) -> Iterator[ScenarioInfo]:
         for id in re.findall(r"@scenario\(\s*[\"']([^\"']+)", file.read_text(errors="replace")):
             yield ScenarioInfo(id, "", None, file.name)
         return
+    yield from (_describe(mark, function, file) for mark, function in _marked(module))
+
+
+def source_of(scenario: ScenarioInfo, root: Path) -> str:
+    """Its function, without the marks. `root` is the project's folder."""
+    file = (root if scenario.own else _BUILT_IN) / scenario.file
+    marked = _marked(parse(source := file.read_bytes()))
+    function = next(f for mark, f in marked if ast.literal_eval(mark.args[0]) == scenario.id)
+    lines = source.splitlines()[function.lineno - 1 : function.end_lineno]
+    return b"\n".join(lines).decode(errors="replace")
+
+
+def _marked(module: ast.Module) -> Iterator[tuple[ast.Call, ast.FunctionDef]]:
     aliases = [node for node in ast.walk(module) if isinstance(node, ast.alias)]
     names = {"scenario", *(alias.asname for alias in aliases if alias.name == "scenario")}
     for function in ast.walk(module):
         if isinstance(function, ast.FunctionDef):
             for mark in function.decorator_list:
                 if isinstance(mark, ast.Call) and ast.unparse(mark.func).split(".")[-1] in names:
-                    yield _describe(mark, function, file)
+                    yield mark, function
 
 
 def _describe(mark: ast.Call, function: ast.FunctionDef, file: Path) -> ScenarioInfo:

@@ -14,6 +14,7 @@ from stopgap_harness.records.benchmarks import Bench, Throughput, ThroughputComp
 from stopgap_harness.records.comparisons import InputComparison
 from stopgap_harness.records.hunts import Hunt
 from stopgap_harness.records.own_tests import OwnTest
+from stopgap_harness.records.tracks import Track
 from stopgap_harness.wire.devices import DEVICES
 
 Outcome = Literal["holds", "violated", "not_applicable", "error"]
@@ -212,6 +213,7 @@ class Run:
     host: str | None = None  # The machine and the harness that made it.
     comparisons: tuple[InputComparison, ...] = ()
     tests: tuple[OwnTest, ...] = ()
+    tracks: tuple[Track, ...] = ()
 
     @property
     def all_results(self) -> tuple[Result, ...]:

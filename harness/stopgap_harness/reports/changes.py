@@ -94,7 +94,11 @@ def describe_news(assessment: Assessment, news: News) -> str:
     edits = [
         f"`{e.patch}`: from `{e.package}{e.old}` to `{e.package}{e.new}`" for e in news.gate_edits
     ]
-    regressed = [f"`{id}` on {', '.join(where)}" for id, where in news.regressed.items()]
+    regressed = [
+        f"`{id}` on {', '.join(where)}"
+        + "".join(f", through {name} {first}" for name, first in news.caused_by.get(id, {}).items())
+        for id, where in news.regressed.items()
+    ]
     return _page(
         f"## New in mlx-lm: {', '.join(news.releases)}",
         _list("Patches that can go:", can_go) or "No patch can go.",
@@ -107,7 +111,8 @@ def describe_news(assessment: Assessment, news: News) -> str:
 def describe_bisection(found: Bisection) -> str:
     change = f"{found.scenario} {'was fixed' if found.change == 'fixed' else 'broke'}"
     if found.first:
-        lines = [f"{change} in {found.first}", *filter(None, [found.subject])]
+        package = "mlx " if found.package == "mlx" else ""
+        lines = [f"{change} in {package}{found.first}", *filter(None, [found.subject])]
     else:
         subjects = {step.target: step.subject or "" for step in found.steps}
         lines = [f"{change} in one of these, as all but the last cannot be tested:"]
@@ -116,7 +121,13 @@ def describe_bisection(found: Bisection) -> str:
         lines.append("No release tag in the repository has it yet.")
     elif found.first_release != found.range[-1]:
         lines.append(f"The first release that has it is {found.first_release}.")
-    lines.append(f"{len(found.steps)} steps on {found.device}, all with mlx {found.mlx}.")
+    lines += [
+        f"Stepped around {short(step.target)}: {' '.join(step.detail.split())}"
+        for step in found.steps
+        if step.outcome not in ("holds", "violated")
+    ]
+    fixed = f"mlx-lm {found.mlx_lm}" if found.mlx_lm else f"mlx {found.mlx}"
+    lines.append(f"{len(found.steps)} steps on {found.device}, all with {fixed}.")
     return printable("\n".join(lines)) + "\n"
 
 

@@ -71,7 +71,7 @@ def from_json(content: bytes) -> Run:
         raise ValueError(str(error)) from error
     if not run.targets:
         raise ValueError("it has no target")
-    if not (run.has_verdicts or run.bench or run.hunts):
+    if not (run.has_verdicts or run.bench or run.hunts or run.tracks):
         raise ValueError("it has no result")
     return run
 

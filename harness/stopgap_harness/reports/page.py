@@ -1,6 +1,5 @@
 """Assessment as one HTML page that needs no network and runs no script."""
 
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from stopgap_harness.judging.assessment import Assessment
 from stopgap_harness.judging.verdicts import Verdict
-from stopgap_harness.records.runs import Arm, PatchInfo, Result, Run, Target
+from stopgap_harness.records.runs import Arm, PatchInfo, Result
 from stopgap_harness.reports import answers, sentences
 from stopgap_harness.reports.sections import sections_of
 from stopgap_harness.system.text import printable, short
@@ -44,15 +43,7 @@ def _cells(assessment: Assessment, patch: PatchInfo) -> Iterator[Cell]:
             run.results_of(target, arm) for arm in (patch.baseline, Arm("forced", patch.id))
         )
         rows = [(id, stock.get(id), forced.get(id)) for id in patch.scenarios if id in stock]
-        yield Cell(verdict, _command(run, target, patch), rows)
-
-
-def _command(run: Run, target: Target, patch: PatchInfo) -> str:
-    name = f"git:{target.id}" if target.kind == "commit" else target.id
-    words = ["stopgap", "run", "-t", name, "-p", patch.id, "--device", target.device]
-    words += ["--repo", target.repository] if target.repository else []
-    words += [word for each in target.extra_requirements for word in ("--with", each)]
-    return shlex.join(words + (["--model", run.model] if run.model else []))
+        yield Cell(verdict, sentences.command(run, target, "-p", patch.id), rows)
 
 
 def _visible(value: object) -> object:

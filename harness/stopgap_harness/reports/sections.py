@@ -7,7 +7,7 @@ from typing import Literal
 from stopgap_harness.judging.assessment import Assessment
 from stopgap_harness.records.hunts import Hunt
 from stopgap_harness.records.runs import Arm, Run
-from stopgap_harness.reports import charts, grids, hunts, releases, sentences, speeds
+from stopgap_harness.reports import charts, grids, hunts, releases, sentences, speeds, tracks
 from stopgap_harness.reports.charts import Chart
 from stopgap_harness.reports.grids import Grid
 from stopgap_harness.system.text import short
@@ -45,7 +45,7 @@ def sections_of(assessment: Assessment) -> list[Section]:
     every = [
         Section("Needs action", _items(sentences.actions(assessment)), weight="urgent"),
         Section("Errors", _items(sentences.errors(run)), weight="urgent"),
-        Section("Notes", _items(sentences.notes(run)), weight="urgent"),
+        Section("Notes", _items([*sentences.notes(run), *tracks.caveats(run)]), weight="urgent"),
         Section("Found by generated inputs", _items(sentences.findings(assessment))),
         Section(
             "What each droppable rests on", _items(sentences.grounds(assessment)), is_long=True
@@ -68,6 +68,7 @@ def sections_of(assessment: Assessment) -> list[Section]:
         *_benchmark(run),
         Section("Open faults that no patch covers", [*_open_faults(assessment)]),
         *(section for hunt in run.hunts for section in _hunt(hunt)),
+        *_upstream(run),
         Section("History", tables=[grids.history(assessment)]),
         *_details(run),
         *_logs(run),
@@ -103,6 +104,15 @@ def _hunt(hunt: Hunt) -> Iterator[Section]:
         yield Section("Checked by the hunt", [Item(", ".join(hunt.checked))], weight="detail")
 
 
+def _upstream(run: Run) -> Iterator[Section]:
+    yield Section("From stage to stage", tables=[tracks.stages(run)])
+    yield Section("Since the last run", _items(tracks.changes(run)))
+    yield Section("Pull requests", _items(tracks.candidates(run)))
+    yield Section("What to do", _items([f"{each.id}: {each.advice}" for each in run.tracks]))
+    reasons = [f"{each.id}: {each.why}" for each in run.tracks if each.why]
+    yield Section("Why each is at its stage", _items(reasons), weight="detail")
+
+
 def _details(run: Run) -> Iterator[Section]:
     arrows = "An arrow leads from stock to patched: by apply(), or by the patch that a row names."
     yield Section(
@@ -113,7 +123,9 @@ def _details(run: Run) -> Iterator[Section]:
     )
     arrows = "An arrow leads from the patch off to the patch on."
     yield Section("Your tests", tables=[grids.own_tests(run)], caption=arrows, weight="detail")
-    yield Section("What was violated", _items(sentences.violations(run)), weight="detail")
+    is_one = len({result.scenario for result in run.results}) == 1
+    violations = _items(sentences.violations(run))
+    yield Section("What was violated", violations, weight="normal" if is_one else "detail")
     for title, metric in (
         ("Reasoning tokens", "reasoning_tokens"),
         ("Largest distance of a sampled distribution from the expected one", "largest_distance"),

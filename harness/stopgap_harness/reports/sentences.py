@@ -1,5 +1,6 @@
 """Assessment in plain words."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import groupby
@@ -44,6 +45,15 @@ def _origin(target: Target) -> str:
     return f"{target.requested or target.id} was commit {target.commit}{changes}."
 
 
+def command(run: Run, target: Target, *selection: str) -> str:
+    """The one that repeats a part of the run."""
+    name = f"git:{target.id}" if target.kind == "commit" else target.id
+    words = ["stopgap", "run", "-t", name, *selection, "--device", target.device]
+    words += ["--repo", target.repository] if target.repository else []
+    words += [word for each in target.extra_requirements for word in ("--with", each)]
+    return shlex.join(words + (["--model", run.model] if run.model else []))
+
+
 def moment(started: str) -> str:
     return f"{started[:19].replace('T', ' ')} UTC"
 
@@ -65,9 +75,8 @@ def advice(assessment: Assessment, patch: str) -> str:
         )
 
     clauses = [f"{name} on {on(name)}" for name in ("needed", "ineffective", "harmful") if on(name)]
-    if release := assessment.drop_from[patch]:
-        version = targets[release].version_of(package)
-        needs = release if package == "mlx-lm" else f"{package} {version}"
+    if requirement := assessment.drop_when(patch):
+        needs = requirement.removeprefix("mlx-lm>=").replace(">=", " ")
         clauses.append(f"drop it once you require {needs}")
         unreleased = [v for v in verdicts if targets[v.target].kind != "release"]
         if still := [v.target for v in unreleased if v.verdict == "needed"]:

@@ -5,6 +5,7 @@ import secrets
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
@@ -17,6 +18,7 @@ from stopgap_harness.records.benchmarks import Throughput, ThroughputComparison
 from stopgap_harness.records.comparisons import InputComparison
 from stopgap_harness.records.own_tests import OwnTest
 from stopgap_harness.records.runs import PatchInfo, Result, Run, ScenarioInfo
+from stopgap_harness.records.tracks import Track
 from stopgap_harness.reports.document import from_json, to_json
 from stopgap_harness.reports.junit import to_junit
 from stopgap_harness.reports.markdown import to_markdown
@@ -110,6 +112,16 @@ def load(places: Sequence[Path], skip: Callable[[str], None] | None = None) -> l
     return sorted(runs, key=lambda run: run.started)
 
 
+def load_tracks(folder: Path) -> list[Track]:
+    """Those of every report there that can be read. Oldest first."""
+    runs = []
+    for file in folder.glob("*.json"):
+        with suppress(OSError, RecursionError, ValueError):
+            if b'"stage"' in (content := file.read_bytes()):  # Other reports are slow to read.
+                runs.append(from_json(content))
+    return [track for run in sorted(runs, key=lambda run: run.started) for track in run.tracks]
+
+
 def by_conditions(runs: Sequence[Run]) -> list[list[Run]]:
     """Sort runs into groups that can be merged: of one device, platform, model and `--with`."""
     groups = defaultdict(list)
@@ -143,11 +155,12 @@ def merge(runs: Sequence[Run]) -> Run:
     """Join runs, given oldest first. A target is taken whole from the newest run that has it.
 
     A benchmark comes whole from the newest run that has any: figures of two runs do not compare.
-    So does a target's hunt.
+    So does a target's hunt, and a fault's track.
     """
     benched = [run for run in runs if run.bench][-1:]
     tested = [run for run in runs if run.has_verdicts] or benched or list(runs)
     hunts = {(hunt.target, hunt.patched): hunt for run in runs for hunt in run.hunts}
+    tracks = {(each.repository, each.id): each for run in runs for each in run.tracks}
     newest = {target.id: (target, run) for run in tested for target in run.targets}
     settings = {conditions(run, target) for run in runs for target in run.targets_by_release()}
     if len(settings) > 1:
@@ -172,6 +185,7 @@ def merge(runs: Sequence[Run]) -> Run:
         host=used[-1].host,
         comparisons=current(lambda run: run.comparisons),
         tests=current(lambda run: run.tests),
+        tracks=tuple(tracks.values()),
     )
 
 

@@ -71,7 +71,8 @@ async def can_install(pool: Pool, target: Testable, patch: PatchInfo) -> bool:
     for tests in [None, *[after_conftest] * bool(patch.tests)]:
         if patch.id in facts.get("changes", {}):
             break
-        work = {"installers": {patch.id: patch.install}, "watch_changes": True, "tests": tests}
+        installers = {patch.id: patch.install} if patch.install else {}
+        work = {"installers": installers, "watch_changes": True, "tests": tests}
         note_installation(pool, target, arm, worker := await follow(pool, target, arm, **work))
     if patch.id not in facts.get("changes", {}):
         facts.setdefault("install_errors", {}).setdefault(patch.id, ending_of(worker))
@@ -79,6 +80,17 @@ async def can_install(pool: Pool, target: Testable, patch: PatchInfo) -> bool:
     if not patch.scenarios:  # They load no conftest, so for them the first error stands.
         facts.get("install_errors", {}).pop(patch.id, None)
     return True
+
+
+async def replaced_by(pool: Pool, target: Testable, patch: PatchInfo) -> list[str]:
+    """The dotted names of what any patch changes in mlx-lm. Empty if it cannot be installed."""
+    if patch.replaces:
+        return patch.replaced_names
+    if not await can_install(pool, target, patch):
+        if not patch.install:  # That one of ours does not fit is no reason to doubt its verdict.
+            del pool.facts[target.id]["install_errors"][patch.id]
+        return []
+    return pool.describe(target).changes[patch.id].in_force
 
 
 async def run_tests(

@@ -1,6 +1,7 @@
 """The workers of one command, and what they share."""
 
 import asyncio
+import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -9,6 +10,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from stopgap_harness.errors import NoAnswer
+from stopgap_harness.project.catalog import Catalog
 from stopgap_harness.records.runs import Arm, Run, Target
 from stopgap_harness.running.journal import Journal
 from stopgap_harness.running.plan import Plan
@@ -54,6 +56,14 @@ class Pool:
             weights = locate_weights(weights, ready[0].python, self.workspace)
             self.plan = replace(self.plan, weights=weights)
         return causes
+
+    def only(self, selection: Catalog, compare: bool = False) -> "Pool":
+        """The same workers for a part of the selection, as if `-s` had named it."""
+        ids = [each.id for each in selection.patches] + [each.id for each in selection.scenarios]
+        options = replace(self.plan.options, scenarios=ids, compare=compare)
+        narrowed = copy.copy(self)
+        narrowed.plan = replace(self.plan, options=options, selection=selection)
+        return narrowed
 
     def variables(self, target: Testable) -> dict[str, str]:
         weights = self.plan.weights

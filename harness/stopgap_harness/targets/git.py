@@ -5,7 +5,8 @@ import os
 import re
 import subprocess
 import zipfile
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -68,6 +69,42 @@ class Repository:
             return found
         raise UsageError(f"{self.name} has no pull request {number} (no {ref})")
 
+    def fetch_everything(self) -> None:
+        """With the pull requests. If this raises, what was fetched before can still be used."""
+        try:
+            self._fetch_branches()
+            self._fetch("+refs/pull/*/head:refs/pull/*/head")
+        finally:
+            self._is_fetched = True
+
+    def refs(self, pattern: str, *options: str) -> dict[str, str]:
+        """What each ref points at, by its name."""
+        form = "--format=%(refname) %(objectname)"
+        return dict(
+            map(str.split, self._read("for-each-ref", form, *options, pattern).splitlines())
+        )
+
+    def releases(self) -> dict[str, str]:
+        """The `v*` tags by their versions, newest first. Pre-releases do not count."""
+        versions = _versions(ref.removeprefix("refs/tags/") for ref in self.refs("refs/tags/v*"))
+        return {str(v): versions[v] for v in sorted(versions, reverse=True) if not v.is_prerelease}
+
+    def subjects(self, commit: str) -> dict[str, str]:
+        """By commit, of this one and all before it."""
+        lines = self._read("log", "--no-show-signature", "--format=%H %s", commit, "--").split("\n")
+        return dict(line.split(" ", 1) for line in lines if line)
+
+    def merge_base(self, one: str, other: str) -> str | None:
+        return self._git("merge-base", one, other).stdout.strip() or None
+
+    def changed_lines(self, base: str, head: str, paths: Collection[str]) -> str:
+        """The diff, with no context, from where `head` left `base`."""
+        options = ("--merge-base", "-r", "-U0", "--full-index", "--no-renames")
+        return self._git("diff-tree", *options, base, head, "--", *paths).stdout
+
+    def blob(self, id: str) -> str:
+        return self._git("cat-file", "blob", id).stdout
+
     def export(self, commit: str, names: Collection[str], folder: Path) -> None:
         """Write those of the named top-level files and folders that the commit has."""
         listed = self._read("ls-tree", "--full-tree", "--name-only", "-z", commit).split("\0")
@@ -81,7 +118,7 @@ class Repository:
 
     def text_of(self, commit: str, file: str) -> str:
         """Empty if the commit has no such file."""
-        return self._git("cat-file", "blob", f"{commit}:{file}").stdout
+        return self.blob(f"{commit}:{file}")
 
     def subject(self, commit: str) -> str:
         return self._read("log", "-1", "--no-show-signature", "--format=%s", commit, "--").strip()
@@ -95,13 +132,8 @@ class Repository:
         return [line.split()[0] for line in lines]
 
     def first_release_with(self, commit: str) -> str | None:
-        releases = []
-        for tag in self._read("tag", "--no-column", "--contains", commit).split():
-            try:
-                releases.append(Version(tag))
-            except InvalidVersion:
-                continue
-        return min((str(each) for each in releases), key=Version, default=None)
+        versions = _versions(self._read("tag", "--no-column", "--contains", commit).split())
+        return str(min(versions)) if versions else None
 
     def checked_out(self) -> tuple[str | None, bool]:
         """The commit of a work tree, and whether its mlx_lm has changed since."""
@@ -163,6 +195,14 @@ class Repository:
             if secret != "git":
                 cause = cause.replace(secret, "...").replace(unquote(secret), "...")
         return cause
+
+
+def _versions(tags: Iterable[str]) -> dict[Version, str]:
+    versions = {}
+    for tag in tags:
+        with suppress(InvalidVersion):
+            versions[Version(tag)] = tag
+    return versions
 
 
 def _public_name(url: str) -> str:

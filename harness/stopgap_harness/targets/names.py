@@ -70,7 +70,7 @@ class Names:
             url, ref = _split_ref(name.removeprefix("git+"))
             repository = self._repository(url)
             return repository, repository.commit(ref), f"git+{repository.name}@{ref}"
-        repository = self._repository(self.repo or UPSTREAM)
+        repository = self.upstream()
         if name.startswith("pr:"):
             if not (number := re.fullmatch(r"pr:#?([0-9]{1,9})", name)):
                 raise UsageError(f"{name!r} is not like pr:1225")
@@ -78,6 +78,9 @@ class Names:
         if name.startswith("git://"):
             raise UsageError("write a repository's URL as git+URL@REF")
         return repository, repository.commit(name.removeprefix("git:")), name
+
+    def upstream(self) -> Repository:
+        return self._repository(self.repo or UPSTREAM)
 
     def _repository(self, place: str) -> Repository:
         if place not in self._repositories:

@@ -4,10 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 from stopgap_harness.errors import UsageError
 from stopgap_harness.records.runs import Target, TargetKind
 from stopgap_harness.system.machine import platform_name
-from stopgap_harness.targets import declared, sources
+from stopgap_harness.targets import declared, locks, sources
 from stopgap_harness.targets.companions import companions_for
 from stopgap_harness.targets.environments import Locked, Testable
 from stopgap_harness.targets.git import UPSTREAM, Repository
@@ -60,6 +62,19 @@ class Tree(Testable):
         )
         return cls(str(root), "folder", source, companions, extra, commit, changed)
 
+    @classmethod
+    def on_mlx(cls, target: Testable, mlx: str, extra: Sequence[str]) -> "Tree":
+        """The target's code, on another mlx."""
+        companions = companions_for(declared.requirements(target.code()), [*extra, f"mlx=={mlx}"])
+        return cls(f"{target.id} on mlx {mlx}", "folder", target.code(), companions)
+
+    @classmethod
+    def on_packages_of(cls, other: Testable, target: Testable, mlx: str) -> "Tree":
+        """The same, in the environment of another target that has that mlx."""
+        companions = other.companions if isinstance(other, Tree) else other
+        assert isinstance(companions, Locked)
+        return cls(f"{target.id} on mlx {mlx}", "folder", target.code(), companions)
+
     @property
     def id(self) -> str:
         return self.name
@@ -95,6 +110,11 @@ class Tree(Testable):
             repository=self.repository,
             uncommitted=self.uncommitted,
         )
+
+
+def allows_mlx(source: Path, mlx: str) -> bool:
+    bounds = filter(locks.is_mlx, declared.requirements(source))
+    return all(mlx in Requirement(each).specifier for each in bounds)
 
 
 def _companions(source: Path, extra: Sequence[str], own_for: OwnRequirements) -> Locked:

@@ -1,8 +1,12 @@
 """Finds the release or commit at which a scenario's outcome on stock changed."""
 
 import asyncio
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal
+
+from packaging.version import Version
 
 from stopgap_harness.errors import NoAnswer, StopgapError, UsageError
 from stopgap_harness.records.runs import STOCK, Outcome
@@ -10,8 +14,10 @@ from stopgap_harness.running.arms import run_arm
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.targets import declared
 from stopgap_harness.targets.companions import companions_for
-from stopgap_harness.targets.trees import Tree
-from stopgap_harness.tracking.histories import History
+from stopgap_harness.targets.environments import Environment
+from stopgap_harness.targets.releases import PINNED
+from stopgap_harness.targets.trees import Tree, allows_mlx
+from stopgap_harness.tracking.histories import History, Releases, narrow
 
 
 @dataclass(frozen=True)
@@ -34,25 +40,67 @@ class Bisection:
     steps: list[Step]
     device: str
     mlx: str | None
+    package: str = "mlx-lm"  # Whose history it walked.
+    mlx_lm: str | None = None  # The one that every step ran, if that was mlx's.
 
 
 def bisect(history: History, pool: Pool) -> Bisection:
-    tester = _Tester(history, pool, _newest_with_shared_companions(history, pool))
-    return asyncio.run(_search(history, tester))
+    companions = _newest_with_shared_companions(history, pool).companions
+    tester = _Tester(history, pool, lambda at: Tree(at, "commit", history.source(at), companions))
+    return asyncio.run(tester.search())
+
+
+async def bisect_mlx(history: Releases, pool: Pool) -> Bisection:
+    """Under the newest pinned mlx-lm that allows both ends, and on which the scenario runs."""
+    troubles = []
+    for release in sorted(PINNED, key=Version, reverse=True):
+        target = Environment(release)
+        if all(allows_mlx(target.code(), end) for end in (history.old, history.new)):
+            on_mlx = partial(Tree.on_mlx, target, extra=pool.plan.names.requirements)
+            try:
+                found = await _Tester(history, pool, on_mlx).search()
+            except NoAnswer as trouble:
+                troubles.append(f"under mlx-lm {release}, {trouble}")
+            else:
+                return replace(found, mlx=None, package="mlx", mlx_lm=release)
+    raise NoAnswer(next(iter(troubles), f"no pinned mlx-lm allows mlx {history.old}"))
 
 
 @dataclass
 class _Tester:
     history: History
     pool: Pool
-    template: Tree
+    tree_at: Callable[[str], Tree]
     steps: dict[str, Step] = field(default_factory=dict)
     mlx: str | None = None
 
-    async def test(self, point: str) -> Step:
+    async def search(self) -> Bisection:
+        history, scenario = self.history, self.pool.plan.selection.scenarios[0].id
+        old, new = await asyncio.gather(self._test(history.old), self._test(history.new))
+        _check_ends(scenario, old, new)
+
+        async def is_like_new(point: str) -> bool | None:
+            return {new.outcome: True, old.outcome: False}.get((await self._test(point)).outcome)
+
+        left = await narrow(history, is_like_new)
+        first = left[0] if len(left) == 1 else None
+        return Bisection(
+            scenario=scenario,
+            change="fixed" if new.outcome == "holds" else "broke",
+            first=first,
+            range=left,
+            subject=first and history.subject(first),
+            first_release=history.first_release_with(left[-1]),
+            steps=[old, new, *(step for step in self.steps.values() if step not in (old, new))],
+            device=self.pool.plan.device,
+            mlx=self.mlx,
+        )
+
+    async def _test(self, point: str) -> Step:
         outcome: Outcome
         try:
-            tree = Tree(point, "commit", self.history.source(point), self.template.companions)
+            if unbuilt := self.pool.prepare([tree := self.tree_at(point)]):
+                raise NoAnswer(unbuilt[tree.id])
         except StopgapError as error:
             outcome, detail = "error", str(error)
         else:
@@ -62,32 +110,6 @@ class _Tester:
         self.pool.progress.note(f"{point}: {outcome.replace('_', ' ')}")
         self.steps[point] = Step(point, outcome, detail, self.history.subject(point))
         return self.steps[point]
-
-
-async def _search(history: History, tester: _Tester) -> Bisection:
-    scenario = tester.pool.plan.selection.scenarios[0].id
-    old, new = await asyncio.gather(tester.test(history.old), tester.test(history.new))
-    _check_ends(scenario, old, new)
-    like_old, like_new = [history.old], history.new
-    while untested := [p for p in history.suspects(like_old, like_new) if p not in tester.steps]:
-        step = await tester.test(untested[0])
-        if step.outcome == old.outcome:
-            like_old.append(step.target)
-        elif step.outcome == new.outcome:
-            like_new = step.target
-    left = history.oldest_first(like_old, like_new)
-    first = like_new if len(left) == 1 else None
-    return Bisection(
-        scenario=scenario,
-        change="fixed" if new.outcome == "holds" else "broke",
-        first=first,
-        range=left,
-        subject=first and history.subject(first),
-        first_release=history.first_release_with(like_new),
-        steps=[old, new, *(step for step in tester.steps.values() if step not in (old, new))],
-        device=tester.pool.plan.device,
-        mlx=tester.mlx,
-    )
 
 
 def _check_ends(scenario: str, old: Step, new: Step) -> None:

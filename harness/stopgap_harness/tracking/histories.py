@@ -1,11 +1,12 @@
 """What a bisection walks: the published releases, or a repository's commits."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
 from stopgap_harness.errors import UsageError
 from stopgap_harness.targets import index, sources
@@ -76,13 +77,45 @@ class Commits:
         return self.repository.first_release_with(point)
 
 
+async def narrow(
+    history: History, is_like_new: Callable[[str], Awaitable[bool | None]]
+) -> list[str]:
+    """The points that may be the first like NEW, oldest first. The last of them is like NEW.
+
+    There are several only if `is_like_new` has no answer for the others.
+    """
+    like_old, like_new, tested = [history.old], history.new, {history.new}
+    while untested := [p for p in history.suspects(like_old, like_new) if p not in tested]:
+        tested.add(point := untested[0])
+        if answer := await is_like_new(point):
+            like_new = point
+        elif answer is False:
+            like_old.append(point)
+    return history.oldest_first(like_old, like_new)
+
+
+def mlx_between(old: str, new: str) -> Releases | None:
+    """For ends like mlx==0.31.2."""
+    ends = [re.fullmatch(r"\s*mlx\s*==\s*(.*)", end) for end in (old, new)]
+    if not any(ends):
+        return None
+    try:
+        first, last = (Version(end[1] if end else "") for end in ends)
+    except InvalidVersion:
+        raise UsageError("to walk mlx's releases, write both ends like mlx==0.31.2") from None
+    return _releases(str(first), str(last), "mlx")
+
+
+def _releases(old: str, new: str, package: str) -> Releases:
+    if Version(old) >= Version(new):
+        raise UsageError(f"OLD must come before NEW, and {old} does not come before {new}")
+    return Releases(old, new, index.releases_between(old, new, package))
+
+
 def history_between(old: str, new: str, names: Names) -> History:
     """Releases if both ends are releases and no repository is given. Otherwise commits."""
     if names.repo is None and all(e == "latest" or looks_like_release(e) for e in (old, new)):
-        old, new = release_named(old), release_named(new)
-        if Version(old) >= Version(new):
-            raise UsageError(f"OLD must come before NEW, and {old} does not come before {new}")
-        return Releases(old, new, index.releases_between(old, new))
+        return _releases(release_named(old), release_named(new), "mlx-lm")
     (repository, first, _), (other, last, _) = (_commit(end, names) for end in (old, new))
     if other is not repository:
         raise UsageError("both ends must be in one repository: name it with --repo")

@@ -1,15 +1,20 @@
 """What the releases after the newest pinned one change."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from stopgap_harness.judging.assessment import Assessment
+from stopgap_harness.judging.assessment import Assessment, assess
 from stopgap_harness.judging.notes import is_unproven
 from stopgap_harness.records.runs import PatchInfo
+from stopgap_harness.running.matrix import run_matrix
+from stopgap_harness.running.pool import Pool
 from stopgap_harness.targets.releases import PINNED
+from stopgap_harness.tracking import fixes
+from stopgap_harness.tracking.fixes import Causes
+from stopgap_harness.tracking.lookout import Fault, Lookout
 from stopgap_harness.tracking.upgrade import newly_violated
 
 
@@ -24,16 +29,42 @@ class GateEdit:
 @dataclass(frozen=True)
 class News:
     releases: list[str]
-    can_go: dict[str, str]  # Each patch, with the requirement that lets it go.
-    gate_edits: list[GateEdit]
-    regressed: dict[str, list[str]]  # Each scenario, with the releases that violate it.
+    can_go: dict[str, str] = field(default_factory=dict)  # With the requirement that lets each go.
+    gate_edits: list[GateEdit] = field(default_factory=list)
+    # Each scenario, with the releases that violate it.
+    regressed: dict[str, list[str]] = field(default_factory=dict)
+    caused_by: dict[str, Causes] = field(default_factory=dict)  # For each of those.
+
+
+async def watch(pool: Pool, releases: Sequence[str]) -> tuple[Assessment, News]:
+    """Takes the newest pinned release and all later ones."""
+    targets = pool.plan.targets(releases)
+    run = await run_matrix(pool, targets, pool.prepare(targets))
+    assessment, lookout = assess(run), Lookout(pool)
+    lookout.take_in(run, [*map(Fault.of, run.patches), *map(Fault.of, run.scenarios)])
+    news = news_in(assessment)
+    fixed = [Fault.of(patch) for patch in run.patches if patch.id in news.can_go]
+    names = {release: release for release in releases}
+    for fault, stretch in (await fixes.stretches(lookout, fixed, names)).items():
+        causes = await fixes.causes_of_fix(lookout, fault, stretch)
+        news.can_go[fault.id] = fixes.requirement(causes)
+        if fault.package not in causes:  # Its gate speaks of a package that did not change it.
+            news.gate_edits[:] = [each for each in news.gate_edits if each.patch != fault.id]
+    for fault in (Fault.of(each) for each in run.scenarios if each.id in news.regressed):
+        first = news.regressed[fault.id][0]
+        before = await lookout.look(releases[releases.index(first) - 1], fault)
+        after = await lookout.look(first, fault)
+        news.caused_by[fault.id] = await fixes.causes_of_change(
+            lookout, fault, before, after, first
+        )
+    return assessment, news
 
 
 def news_in(assessment: Assessment) -> News:
-    """Takes a run of the newest pinned release and all later ones."""
+    """What the run alone says, before anyone has asked which package did it."""
     run = assessment.run
     pinned, *later = run.targets_by_release()
-    news = News([target.id for target in later], {}, [], {})
+    news = News([target.id for target in later])
     for patch in run.patches:
         if requirement := assessment.drop_when(patch.id):
             news.can_go[patch.id] = requirement

@@ -1,0 +1,121 @@
+"""One patch or scenario: for its owner, and as a report for upstream."""
+
+import json
+import re
+import textwrap
+
+from stopgap_harness.judging.assessment import Assessment
+from stopgap_harness.records.runs import STOCK, Target
+from stopgap_harness.records.tracks import Track
+from stopgap_harness.reports import sentences, tracks
+from stopgap_harness.reports.markdown import escape
+from stopgap_harness.system.text import printable, short
+from stopgap_harness.tracking.dossier import Dossier, Example, showing_on
+
+
+def describe_dossier(dossier: Dossier, assessment: Assessment, track: Track | None) -> str:
+    fault, run = dossier.fault, dossier.run
+    lines = [f"{fault.id}: {_symptom(dossier)}", ""]
+    if patch := fault.patch:
+        lines += [
+            f"Gate: {patch.package}{patch.affects}" if patch.affects else "Gate: always on",
+            f"Replaces: {', '.join(dossier.replaces) or 'nothing here'}",
+            f"Shown by: {', '.join([*patch.scenarios, *patch.tests])}",
+        ]
+    else:
+        (scenario,) = (each for each in run.scenarios if each.id == fault.id)
+        covering = ", ".join(each.id for each in run.patches if fault.id in each.scenarios)
+        lines += [f"Faulty in: {scenario.faulty_in or 'none'}", f"Patch: {covering or 'none'}"]
+    lines += [f"Stage: {_stage(dossier, assessment, track)}"]
+    lines += [f"Links: {' '.join(links_of(dossier)) or 'none'}", ""]
+    for target in run.targets_by_release():
+        lines.append(
+            f"{short(target.id)} (mlx {target.mlx}): {_evidence(dossier, assessment, target)}"
+        )
+    lines += ["", *([sentences.advice(assessment, fault.id)] if patch else [])]
+    return printable("\n".join([*lines, sentences.setting(run)])) + "\n"
+
+
+def links_of(dossier: Dossier) -> list[str]:
+    patches = [] if dossier.fault.patch else dossier.run.patches
+    return [*dossier.fault.links, *(link for patch in patches for link in patch.upstream_links)]
+
+
+def _symptom(dossier: Dossier) -> str:
+    if patch := dossier.fault.patch:
+        return patch.symptom
+    return next(
+        f"This should hold: {s.summary}" for s in dossier.run.scenarios if s.id == dossier.fault.id
+    )
+
+
+def _stage(dossier: Dossier, assessment: Assessment, track: Track | None) -> str:
+    if track:
+        return f"{tracks.way(track)}. {track.advice}"
+    if dossier.fault.patch and (release := assessment.drop_from[dossier.fault.id]):
+        return f"released, in {release}"
+    return f"not measured yet: run `stopgap track -p {dossier.fault.id}`"
+
+
+def _evidence(dossier: Dossier, assessment: Assessment, target: Target) -> str:
+    fault, run = dossier.fault, dossier.run
+    if fault.patch is None:
+        result = run.results_of(target, STOCK)[fault.id]
+        return ": ".join(filter(None, [result.outcome.replace("_", " "), result.detail]))
+    verdict, showing = assessment.verdict(fault.id, target), showing_on(run, fault, target)
+    why = f"{showing.name}: {showing.detail}" if showing else verdict.reason
+    return f"{assessment.reading(verdict).replace('_', ' ')}: {why}"
+
+
+def for_upstream(dossier: Dossier, example: Example, command: str) -> str:
+    """`command` has been seen to reproduce it."""
+    run, target, showing = dossier.run, example.target, example.showing
+    code = f"commit {target.commit}" if target.commit else target.mlx_lm
+    claim = next((each.summary for each in run.scenarios if each.id == showing.name), showing.name)
+    blocks = [
+        f"# {escape(_symptom(dossier))}",
+        "## Versions",
+        escape(
+            f"mlx-lm {code}, mlx {target.mlx}, transformers {target.transformers}, Python "
+            f"{target.python}, on {sentences.conditions(run, target)}."
+        ),
+        escape(_history(dossier, example)),
+        "## Expected and actual",
+        escape(claim),
+        _contrast(showing.detail),
+        "## Smallest input",
+    ]
+    if example.smallest:
+        family, input, wrong = example.smallest
+        blocks += [f"The smallest of the generated `{family}` inputs that goes wrong:"]
+        blocks += [_fenced(json.dumps(input), "json"), _contrast(wrong)]
+    if example.source:
+        blocks += ["The test:", _fenced(textwrap.dedent(example.source), "python")]
+    else:
+        blocks += [escape(f"The test {showing.name}, without the patch.")]
+    blocks += ["## To reproduce", "With mlx-stopgap installed:", _fenced(command, "sh")]
+    if links := links_of(dossier):
+        blocks += ["## Related", "\n".join(f"- {escape(link)}" for link in links)]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _history(dossier: Dossier, example: Example) -> str:
+    words = ""
+    if example.first_bad:
+        oldest = ", the oldest that was tested" if example.is_first_tested else ""
+        words = f"First bad release: {example.first_bad}{oldest}."
+    tested = dossier.run.targets_by_release()
+    if later := [each.id for each in tested[tested.index(example.target) + 1 :]]:
+        words += f" Not seen on {sentences.stretches(dossier.run, later)}."
+    return words
+
+
+def _contrast(detail: str) -> str:
+    if found := re.fullmatch(r"(.*?): expected (.*?), observed (.*)", detail, re.DOTALL):
+        return _fenced("{}\nexpected: {}\nactual:   {}".format(*found.groups()), "text")
+    return _fenced(f"actual: {detail}", "text")
+
+
+def _fenced(text: str, language: str) -> str:
+    fence = "`" * max(3, *(len(ticks) + 1 for ticks in re.findall("`*", text)))
+    return f"{fence}{language}\n{printable(text)}\n{fence}"

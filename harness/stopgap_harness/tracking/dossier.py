@@ -1,0 +1,85 @@
+"""All that runs can tell about one patch or scenario."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from stopgap_harness.project.catalog import source_of
+from stopgap_harness.records.runs import STOCK, Run, Target
+from stopgap_harness.running.comparing import compare_patches
+from stopgap_harness.running.matrix import run_matrix
+from stopgap_harness.running.own_tests import replaced_by
+from stopgap_harness.running.pool import Pool
+from stopgap_harness.targets.environments import Testable
+from stopgap_harness.tracking.lookout import Fault
+
+
+@dataclass(frozen=True)
+class Showing:
+    """One way in which the fault shows on a target."""
+
+    selection: tuple[str, str]  # The option of `run` that repeats it.
+    name: str  # Of a scenario, or of a project's own test.
+    detail: str
+
+
+@dataclass(frozen=True)
+class Example:
+    target: Target  # The newest that has the fault.
+    showing: Showing
+    first_bad: str | None  # The release from which it has been there without a break.
+    is_first_tested: bool
+    source: str | None = None  # The scenario's.
+    # The smallest generated input on which stock is wrong: its family, itself and what is wrong.
+    smallest: tuple[str, dict[str, Any], str] | None = None
+
+
+@dataclass(frozen=True)
+class Dossier:
+    fault: Fault
+    run: Run
+    replaces: list[str]
+    example: Example | None
+
+
+async def dossier_on(pool: Pool, fault: Fault, targets: Sequence[Testable]) -> Dossier:
+    run = await run_matrix(pool, targets, pool.prepare(targets))
+    by_id, tested = {each.id: each for each in targets}, run.targets_by_release()
+    faulty = [each for each in tested if showing_on(run, fault, each)]
+    newest, replaces = by_id[(faulty or tested)[-1].id], []
+    if fault.patch and newest.is_ready:
+        replaces = await replaced_by(pool, newest, fault.patch)
+    if not faulty:
+        return Dossier(fault, run, replaces, None)
+    showing = showing_on(run, fault, faulty[-1])
+    assert showing
+    releases = [t for t in tested[: tested.index(faulty[-1]) + 1] if t.kind == "release"]
+    first = None
+    while releases and releases[-1] in faulty:
+        first = releases.pop().id
+    sources = (source_of(s, pool.plan.project.root) for s in run.scenarios if s.id == showing.name)
+    smallest = await _smallest_input(pool, fault, newest)
+    example = Example(faulty[-1], showing, first, not releases, next(sources, None), smallest)
+    return Dossier(fault, run, replaces, example)
+
+
+def showing_on(run: Run, fault: Fault, target: Target) -> Showing | None:
+    patch = fault.patch
+    results = run.results_of(target, patch.baseline if patch else STOCK)
+    for id in fault.scenarios:
+        if id in results and results[id].outcome == "violated":
+            return Showing(("-s", id), id, results[id].detail)
+    for test in run.tests_of(target, patch) if patch else ():
+        if test.shows == "fault":
+            return Showing(("-p", fault.id), test.test, test.off.detail)
+    return None
+
+
+async def _smallest_input(
+    pool: Pool, fault: Fault, target: Testable
+) -> tuple[str, dict[str, Any], str] | None:
+    if fault.patch is None:
+        return None
+    comparisons = await compare_patches(pool, target, [fault.patch])
+    differences = [each for comparison in comparisons for each in comparison.differences]
+    return next(((d.family, d.input, d.stock) for d in differences if d.kind == "mended"), None)
