@@ -27,7 +27,7 @@ def add_options(parser: ArgumentParser) -> None:
     for flag, name, limits, default, text in (
         ("--seed", "N", (0, 2**64), 0, "the same seed repeats a hunt"),
         ("--examples", "N", (1, 10_000), 16, "cases for each trial, before shrinking"),
-        ("--time-budget", "SECONDS", (1, 10**6), 840, "what is left then counts as not checked"),
+        ("--time-budget", "SECONDS", (1, 10**6), 1800, "what is left then counts as not checked"),
         ("--timeout", "SECONDS", (1, 10**6), 60, "a case that takes longer counts as a hang"),
     ):
         add(
@@ -37,7 +37,11 @@ def add_options(parser: ArgumentParser) -> None:
             default=default,
             help=f"{text} ({default})",
         )
-    add("--patched", action="store_true", help="hunt after apply(), for what the patches leave")
+    add(
+        "--patched",
+        action="store_true",
+        help="hunt after our patches and yours, for what they leave",
+    )
     add("--jobs", metavar="N", type=values.positive, help="architectures to check at once")
     options.add_out(parser)
     options.add_target_options(parser)

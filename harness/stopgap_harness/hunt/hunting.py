@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from stopgap_harness.errors import NoAnswer
 from stopgap_harness.hunt import known, scripts
 from stopgap_harness.hunt.tally import Tally
 from stopgap_harness.records.hunts import INTERRUPTED, Finding, Hunt, Origin, Skip
 from stopgap_harness.records.runs import GATED, STOCK, Run, Target
 from stopgap_harness.running.arms import run_arm
+from stopgap_harness.running.own_tests import can_install
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.supervisor import OUT_OF_TIME, Worker
 from stopgap_harness.targets.environments import Testable
@@ -61,6 +63,7 @@ def hunt(pool: Pool, target: Testable, settings: Settings) -> Run:
         skipped=tuple(Skip(arch, why) for arch, why in whys.items() if why),
         refused=tuple(refusal for each in archs for refusal in each.refusals),
         incomplete=is_incomplete or any(each.troubles for each in archs),
+        own_patches=tuple(_installers(pool, target)),
     )
     return replace(pool.new_run([described]), hunts=(found,))
 
@@ -74,6 +77,8 @@ def _origin(target: Target) -> Origin:
 async def _hunt_all(
     pool: Pool, target: Testable, settings: Settings, archs: Sequence[Tally]
 ) -> None:
+    if settings.patched:
+        await _try_own_patches(pool, target)
     deadline = time.monotonic() + settings.seconds
 
     def done() -> int:
@@ -103,10 +108,23 @@ async def _hunt_all(
     await asyncio.gather(*map(hunt_one, archs))
 
 
+async def _try_own_patches(pool: Pool, target: Testable) -> None:
+    for patch in (each for each in pool.plan.project.catalog.patches if each.install):
+        is_installed = await can_install(pool, target, replace(patch, tests=()))
+        if not is_installed and patch.admits(described := pool.describe(target)):
+            raise NoAnswer(f"{patch.id} cannot be installed: {described.install_errors[patch.id]}")
+
+
+def _installers(pool: Pool, target: Testable) -> dict[str, str]:
+    """None, unless they have been tried."""
+    return pool.describe(target).installers(pool.plan.project.catalog.patches)
+
+
 async def _perform(
     pool: Pool, target: Testable, task: dict[str, Any], is_patched: bool, deadline: float = math.inf
 ) -> Worker:
-    with pool.worker(target, GATED if is_patched else STOCK, hunt=task, on_one_core=True) as worker:
+    arm, own = (GATED, _installers(pool, target)) if is_patched else (STOCK, {})
+    with pool.worker(target, arm, hunt=task, installers=own, on_one_core=True) as worker:
         await worker.follow(deadline)
     return worker
 

@@ -40,7 +40,7 @@ for what, found, expected in {trial}(
     build(ARCH, CONFIG, seed={seed:d}),
 {arguments}
 ):
-    if fault := difference(found, expected):
+    if fault := fault_in(what, found, expected):
         sys.exit(f"Wrong ({{what}}): {{fault}}")
 print("No difference.")
 """
@@ -77,7 +77,7 @@ def write_files(findings: Sequence[Finding], origin: Origin, folder: Path) -> No
 
 def standalone_script(finding: Finding, origin: Origin) -> str:
     case = finding.case
-    used = _reachable_from(case.trial, "build", "difference")
+    used = _reachable_from(case.trial, "build", "fault_in")
     statements = dict.fromkeys(text for name, text in _statements().items() if name in used)
     imports = [text for text in statements if text.startswith(("import ", "from "))]
     return _SCRIPT.format(

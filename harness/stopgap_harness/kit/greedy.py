@@ -25,16 +25,16 @@ def tokens_of(steps: Steps) -> list[int]:
     return [token for token, _ in steps]
 
 
-def difference(found: Steps, expected: Steps) -> str:
+def difference(found: Steps, expected: Steps, tolerance: float = TOLERANCE) -> str:
     """Say how two replies differ, or nothing if they agree up to rounding."""
     tokens = f"tokens {tokens_of(found)}, expected {tokens_of(expected)}"
     for at, ((token, ours), (right, theirs)) in enumerate(zip(found, expected, strict=False)):
         ours, theirs = np.array(ours, np.float32), np.array(theirs, np.float32)
-        if not np.allclose(ours, theirs, rtol=0, atol=TOLERANCE):
+        if not np.allclose(ours, theirs, rtol=0, atol=tolerance):
             gap = np.abs(ours - theirs)[ours != theirs].max()
             return f"log-probabilities off by {gap:.2g} at step {at + 1}; {tokens}"
         if token != right:  # After a near tie, each reply may rightly go its own way.
-            return tokens if theirs[right] - theirs[token] > 2 * TOLERANCE else ""
+            return tokens if theirs[right] - theirs[token] > 2 * tolerance else ""
     return tokens if len(found) != len(expected) else ""
 
 

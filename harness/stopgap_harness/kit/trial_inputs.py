@@ -88,6 +88,12 @@ def _speculation(draw: st.DrawFn) -> Arguments:
     }
 
 
+@st.composite
+def _quantized(draw: st.DrawFn) -> Arguments:
+    size, length = draw(_SIZE), draw(st.integers(1, 4))
+    return {"prompt": _tokens(size), "length": length, "start": draw(st.sampled_from([0, 0, 6]))}
+
+
 STRATEGIES: dict[str, st.SearchStrategy[Arguments]] = {
     "cached": _cached(),
     "churn": _churn(),
@@ -97,4 +103,5 @@ STRATEGIES: dict[str, st.SearchStrategy[Arguments]] = {
     "save": _reuse(1, is_cut=False),
     "fetch": _reuse(0, is_cut=True),
     "speculation": _speculation(),
+    "quantized": _quantized(),
 }

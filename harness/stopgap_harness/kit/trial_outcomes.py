@@ -9,7 +9,6 @@ import mlx_lm
 
 from stopgap_harness.kit import trials
 from stopgap_harness.kit.checks import NotApplicable, require
-from stopgap_harness.kit.greedy import difference
 from stopgap_harness.kit.greedy_batches import has_checkpoints
 
 # Gives the model for a blur of 0, and otherwise a draft for it.
@@ -34,23 +33,25 @@ def outcome_of(trial: str, arguments: dict[str, Any], models: Models) -> Outcome
     try:
         require(trial != "checkpoint" or has_checkpoints(), "checkpoints", since="0.31.0")
         for what, found, expected in getattr(trials, trial)(model, **arguments):
-            if fault := difference(found, expected):
+            if fault := trials.fault_in(what, found, expected):
                 return Outcome("differs", what, fault)
     except NotApplicable as absence:
         return Outcome("refused", detail=str(absence))
     except Exception as error:
-        return _from_mlx_lm(error)
+        # mlx-lm takes kv_bits for any model, and objects only once generation is under way.
+        return _from_mlx_lm(error, may_refuse=trial != "quantized")
     return Outcome("agrees")
 
 
-def _from_mlx_lm(error: Exception) -> Outcome:
+def _from_mlx_lm(error: Exception, may_refuse: bool) -> Outcome:
     home = Path(mlx_lm.__file__).parent
     frames = traceback.extract_tb(error.__traceback__)
     theirs = [frame for frame in frames if Path(frame.filename).is_relative_to(home)]
     if not theirs:
         raise error
     is_deliberate = theirs[-1] is frames[-1] and str(theirs[-1].line).startswith("raise ")
-    if is_deliberate and isinstance(error, ValueError | NotImplementedError):
+    if may_refuse and is_deliberate and isinstance(error, ValueError | NotImplementedError):
         return Outcome("refused", detail=str(error))
     name, place = type(error).__name__, Path(theirs[-1].filename).relative_to(home)
-    return Outcome("raises", name, f"{name} at {place}:{theirs[-1].lineno}: {error}")
+    message = str(error).partition("\n")[0]
+    return Outcome("raises", name, f"{name} at {place}:{theirs[-1].lineno}: {message}")

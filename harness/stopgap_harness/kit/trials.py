@@ -16,10 +16,30 @@ from mlx_lm.models.cache import (
     trim_prompt_cache,
 )
 
-from stopgap_harness.kit.greedy import Steps, decode, full_pass, new_store, speculate, tokens_of
+from stopgap_harness.kit.greedy import (
+    Steps,
+    decode,
+    difference,
+    full_pass,
+    new_store,
+    speculate,
+    tokens_of,
+)
 from stopgap_harness.kit.greedy_batches import advance, decode_together, decode_with_checkpoints
 
-Pairs = Iterator[tuple[str, Steps, Steps]]
+Pairs = Iterator[tuple[str, Any, Any]]
+
+# Rounding to 8 bits moves a tiny model's log-probabilities by a few hundredths.
+QUANTIZED_TOLERANCE = 0.25
+
+
+def fault_in(what: str, found: Any, expected: Any) -> str:
+    """Say how a trial's pair differs, or nothing if it agrees."""
+    if what == "layers":
+        return "" if found == expected else f"the caches are {found}, expected {expected}"
+    if what == "rounded":
+        return difference(found, expected, QUANTIZED_TOLERANCE)
+    return difference(found, expected)
 
 
 def cached(model: Any, prompt: list[int], length: int, step: int) -> Pairs:
@@ -102,3 +122,15 @@ def speculation(
     yield "reply", reply, decode(model, prompt, length)
     cold = decode(model, [*prompt, *tokens_of(reply), 1], 2)
     yield "continued", decode(model, [1], 2, prompt_cache=cache), cold
+
+
+def quantized(model: Any, prompt: list[int], length: int, start: int) -> Pairs:
+    """An 8-bit cache gives a reply close to the plain one, and each plain layer is quantized."""
+    cache = make_prompt_cache(model)
+    options = {"kv_bits": 8, "kv_group_size": 32, "quantized_kv_start": start}
+    reply = decode(model, prompt, length, prompt_cache=cache, **options)
+    yield "rounded", reply, decode(model, prompt, length)
+    if start < len(prompt):
+        parts = [part for layer in cache for part in getattr(layer, "caches", [layer])]
+        kinds = [type(part).__name__ for part in parts if getattr(part, "offset", 0)]
+        yield "layers", kinds, [{"KVCache": "QuantizedKVCache"}.get(each, each) for each in kinds]

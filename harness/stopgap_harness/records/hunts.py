@@ -64,6 +64,7 @@ class Hunt:
     refused: tuple[Refusal, ...]
     # Whether it was cut short, checked nothing, or skipped an architecture that was named.
     incomplete: bool = False
+    own_patches: tuple[str, ...] = ()  # Those of a project that were installed too.
 
     @property
     def new(self) -> list[Finding]:

@@ -173,14 +173,16 @@ class Target:
         known = {"mlx-lm": self.mlx_lm, "mlx": self.mlx, "transformers": self.transformers}
         return (known | self.versions).get(package)
 
-    def gated_installers(self, patches: Iterable[PatchInfo]) -> dict[str, str]:
-        """A project's patches for the gated arm. One that would not install would spoil all."""
+    def installers(self, patches: Iterable[PatchInfo]) -> dict[str, str]:
+        """Of a project's patches whose gate is on. One that would not install would spoil all."""
         working = [each for each in patches if each.id in self.changes and each.admits(self)]
         # Once each: several patches can be parts of one installer.
-        by_path = {
-            patch.install: patch.id for patch in working if patch.install and patch.scenarios
-        }
+        by_path = {patch.install: patch.id for patch in working if patch.install}
         return {id: path for path, id in by_path.items()}
+
+    def gated_installers(self, patches: Iterable[PatchInfo]) -> dict[str, str]:
+        """For the gated arm. A patch that only has tests may need their conftest."""
+        return self.installers(each for each in patches if each.scenarios)
 
 
 @dataclass(frozen=True)

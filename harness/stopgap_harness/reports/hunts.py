@@ -11,7 +11,8 @@ _MOST_NAMES = 8
 
 
 def title(hunt: Hunt) -> str:
-    return f"Hunt on {short(hunt.target)}" + (", after apply()" if hunt.patched else "")
+    patches = " and ".join(["apply()", *hunt.own_patches])
+    return f"Hunt on {short(hunt.target)}" + (f", after {patches}" if hunt.patched else "")
 
 
 def summary(hunt: Hunt) -> list[str]:

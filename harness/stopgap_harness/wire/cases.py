@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
-Oracle = Literal["batch", "reuse", "speculative", "uncached"]
+Oracle = Literal["batch", "reuse", "speculative", "uncached", "quantized"]
 
 # The functions of kit/trials.py, in the order in which they run.
 ORACLE_OF: dict[str, Oracle] = {
@@ -16,6 +16,7 @@ ORACLE_OF: dict[str, Oracle] = {
     "save": "reuse",
     "fetch": "reuse",
     "speculation": "speculative",
+    "quantized": "quantized",
 }
 
 

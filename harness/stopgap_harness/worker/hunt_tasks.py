@@ -57,6 +57,7 @@ def _search(
 ) -> None:
     from stopgap_harness.kit.random_weights import build
     from stopgap_harness.kit.small_models import Unfit, cache_kinds, small_config
+    from stopgap_harness.kit.wide_configs import widened
     from stopgap_harness.worker.hunt_search import Search
 
     try:
@@ -70,10 +71,13 @@ def _search(
         def on_case(arguments: dict[str, Any], trial: str = trial) -> None:
             events.send(trial=trial, arguments=arguments)
 
-        search = Search(arch, config, seed, trial, examples, on_case)
         try:
+            fitting = widened(arch, config) if trial == "quantized" else config
+            search = Search(arch, fitting, seed, trial, examples, on_case)
             for case, detail in search.findings():
                 events.send(finding=asdict(case), detail=detail)
+        except Unfit as unfit:
+            events.send(searched=trial, refusal=str(unfit))
         except Exception as error:
             events.send(searched=trial, error=_cause(error))
         else:
