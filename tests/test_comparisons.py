@@ -86,7 +86,9 @@ def test_a_whole_fix_lets_the_patch_go_and_says_on_what_grounds(tmp_path):
 
 
 def test_harm_that_no_scenario_shows_is_found(project):
-    project.edit("mlx_stopgap/_shared/parts.py", "is_certain = ", "is_certain = True or ")
+    project.edit(
+        "mlx_stopgap/_shared/markers.py", ".all_in(self._text):", ".all_in(self._text)[:1]:"
+    )
     project.edit("mlx_stopgap/_shared/request_checks.py", "if not options:", "if options is None:")
     project.edit("mlx_stopgap/server_bad_requests.py", "if handler.stream:", "if True:")
     patches = ["server-text-matching", "server-bad-requests"]

@@ -40,6 +40,7 @@ def test_the_whole_matrix_is_answered_in_one_screen(capsys):
     assert rows["batch-row-alignment"].endswith("mlx-lm>=0.32.0 0.31.2, 0.31.3 0.30.7, 0.31.1")
     assert rows["0.31.3"].startswith("0.31.3 0.31.2 580 → 300 ")
     assert all(patch.id in screen for patch in run.patches)
+    assert "the faults that no patch covers (" in " ".join(screen.split())
     assert screen.index("Keep") < screen.index("stop-match-sequence")
 
 
@@ -148,3 +149,10 @@ def test_junit_adds_up_the_times_of_its_cases():
     suites = ElementTree.fromstring(to_junit(assess(run)))
     assert [float(case.get("time")) for case in suites.iter("testcase")] == [1.5, 1.5, 0, 1.5]
     assert [float(each.get("time")) for each in (suites, *suites)] == [4.5, 3, 1.5]
+
+
+def test_what_a_scenario_could_not_check_is_noted(capsys):
+    run = made_up_run({"1": NEEDED}, "==1")
+    results = tuple(replace(each, metrics={"unchecked": "newcomer"}) for each in run.results)
+    *for_people, _ = every_form(replace(run, results=results), capsys)
+    assert all("s left unchecked: newcomer" in text for text in for_people)

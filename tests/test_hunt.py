@@ -53,6 +53,7 @@ def test_given_only_architectures_it_finds_their_faults_and_knows_them(newest):
         "llama4-trim-reply": "prompt-cache-slid-trim",
         "llama4-fetch-reply": "prompt-cache-slid-chunk",
         "gemma3_text-speculation-reply": "speculative-sliding-window",
+        "gemma3_text-quantized-NotImplementedError": "kv-bits-sliding-window",
         **{
             f"jamba-{id}": "padding-jamba"
             for id in ("churn-reply", "checkpoint-resumed", "turns-reply")
@@ -62,7 +63,8 @@ def test_given_only_architectures_it_finds_their_faults_and_knows_them(newest):
             for arch in ("llama4", "gemma3_text", "llama")
         },
     }
-    assert all(each["confirmed"] and each["mended"] for each in newest.document["findings"])
+    for each in newest.document["findings"]:
+        assert (each["confirmed"], each["mended"]) == (True, each["oracle"] != "quantized")
     assert newest.document["checked"] == ["llama4", "gemma3_text", "jamba", "llama"]
     assert (newest.status, newest.document["skipped"]) == (0, [])
 
@@ -173,6 +175,22 @@ def test_new_architectures_need_no_edit_and_one_that_fails_does_not_stop_the_res
     assert re.match(r"the worker crashed \(Segmentation fault.* in cached, on ", whys["crashes"])
     assert "hung for 6 s" in whys["hangs"] and "hardly depends" in whys["constant"]
     assert re.search(r"in \d+ of 16 cases: too long for me", whys["refuses"])
+
+
+UNWINDOWED = """
+from mlx_lm.models.cache import RotatingKVCache
+RotatingKVCache.to_quantized = lambda self, **_: self
+"""
+
+
+def test_a_patched_hunt_has_the_projects_patches_too(tmp_path):
+    (tmp_path / "mine.py").write_text(UNWINDOWED)
+    entry = 'id = "mine"\ninstall = "mine"\nscenarios = ["kv-bits-sliding-window"]'
+    (tmp_path / "pyproject.toml").write_text(f"[[tool.stopgap.patch]]\n{entry}")
+    options = "--patched", "--oracle=quantized", "--examples=3"
+    report = hunt(tmp_path, "0.32.2", ["gemma3_text", "falcon_h1"], *options)
+    assert known(report) == {"falcon_h1-quantized-layers": "kv-bits-nested"}
+    assert (report.document["own_patches"], report.status) == (["mine"], 0)
 
 
 def test_what_the_time_budget_leaves_out_is_not_checked(tmp_path):

@@ -31,6 +31,20 @@ VERDICTS = {
     "speculative-cache-length": [N] * 7,
     "prompt-cache-slid-chunk": [N] * 7,
     "padding-jamba": [N] * 7,
+    "tool-arguments": [N] * 7,
+    "server-markers": [N] * 7,
+    "server-abandoned-request": [N] * 7,
+    "server-penalty-context": [N] * 7,
+    "server-flag-limits": [N] * 7,
+    "recurrent-graph-growth": [N] * 7,
+    "gemma2-batch-mask": [N] * 7,
+}
+OPEN_ON_THE_NEWEST = {
+    *("afm7-batch-offset", "phi3small-causal-mask", "phi3small-batch", "plamo3-window"),
+    *("gemma3n-uncached", "gpt-bigcode-batch", "longcat-short-prompt", "deepseek-v41-saved-cache"),
+    *("recurrent-gemma-late-arrival", "batch-kv-limit", "server-seeded-reuse"),
+    *("kv-bits-sliding-window", "kv-bits-nested", "kv-bits-latent-attention"),
+    *("kv-bits-own-attention", "server-call-id-round-trip", "server-deepseek-second-turn"),
 }
 
 
@@ -73,8 +87,11 @@ def test_the_typed_status_does_not_contradict_the_verdicts(matrix):
 def test_all_patches_together_leave_only_the_open_faults(matrix):
     gated = [row for row in matrix.document["results"] if row["arm"] == "gated"]
     unmended = {(row["target"], row["scenario"]) for row in gated if row["outcome"] == "violated"}
-    fixed_in_0_32 = ["quantized-batch-mask", "chunked-cache-live-tokens"]
-    assert unmended == {*product(RELEASES[:4], fixed_in_0_32), ("0.31.1", "checkpoint-own-reply")}
+    assert {id for release, id in unmended if release == RELEASES[-1]} == OPEN_ON_THE_NEWEST
+    fixed_since = {"quantized-batch-mask", "chunked-cache-live-tokens", "checkpoint-own-reply"}
+    assert {id for _, id in unmended} == OPEN_ON_THE_NEWEST | fixed_since
+    # Stock 0.31.2 gives no Mistral call at all, so it never gets as far as this fault.
+    unmended.remove(("0.31.2", "server-call-id-round-trip"))
     assert {tuple(fault.values()) for fault in matrix.document["open_faults"]} == unmended
     shift = [row["metrics"] for row in gated if row["scenario"] == "server-xtc-shift"]
     assert [metrics["proportions_checked"] for metrics in shift] == [True] * len(RELEASES)
@@ -112,6 +129,23 @@ def test_reasoning_tokens_and_throughput(matrix, release):
         ("0.32.2", "speculative-cache-length", "the next turn: log-probabilities off"),
         ("0.32.2", "padding-recurrent", "'mamba', 'nemotron_h', 'olmo_hybrid'"),
         ("0.32.1", "padding-granite", "in chunks of 4"),
+        ("0.32.2", "tool-argument-whitespace", "observed \"f({'v': 'x = 1'})"),
+        ("0.32.2", "tool-argument-tag", "observed \"f({'v': 'a'})"),
+        ("0.32.2", "tool-argument-optional", "observed \"f({'v': '5'})"),
+        ("0.32.2", "tool-argument-big-integer", "9007199254740992"),
+        ("0.32.2", "server-marker-in-prompt", "observed ('', 'ok'"),
+        ("0.32.2", "server-call-in-reasoning", "observed ('</think>', 'hm'"),
+        ("0.32.2", "server-marker-without-tools", "observed ('Write ', ''"),
+        ("0.32.2", "server-marker-in-argument", "[], 'tool_calls')"),
+        ("0.32.2", "server-unparsed-call", "observed ('nothing', 'tool_calls')"),
+        ("0.32.2", "server-penalty-cache-hit", "observed ['q', 'p']"),
+        ("0.32.2", "server-limit-cache-bytes", "(seeded)"),
+        ("0.32.2", "server-seeded-reuse", "expected 29, observed 0"),
+        ("0.32.2", "batch-kv-limit", "expected 8, observed 26"),
+        ("0.32.2", "kv-bits-sliding-window", "NotImplementedError"),
+        ("0.32.2", "kv-bits-nested", "the caches are ['KVCache'"),
+        ("0.32.2", "server-call-id-round-trip", "an id must have 9 characters"),
+        ("0.32.2", "server-deepseek-second-turn", "the JSON object must be str"),
     ],
 )
 def test_faults_show_for_their_reason(matrix, release, scenario, symptom):

@@ -7,7 +7,15 @@ import mlx_lm
 import pytest
 from packaging.version import Version
 
-from stopgap_harness.kit import control_same, expect, expect_same, require, scenario, small_model
+from stopgap_harness.kit import (
+    control_same,
+    expect,
+    expect_same,
+    require,
+    scenario,
+    small_model,
+    violation,
+)
 from stopgap_harness.kit.greedy import Steps, decode, difference, tokens_of
 from stopgap_harness.kit.greedy_batches import (
     decode_together,
@@ -92,6 +100,19 @@ def test_other_recurrent_models_ignore_padding() -> None:
     ways = (lambda arch: beside_and_alone(arch, SHORT * 2), in_chunks, in_second_turn)
     wrong = [arch for arch in present if any(difference(*way(arch)) for way in ways)]
     expect(wrong, [], "architectures whose reply changes")
+
+
+@scenario("gemma2-batch-mask", faulty_in=">=0.30.7")
+def test_gemma2_gives_each_row_its_own_mask() -> None:
+    """With gemma2, a request beside one or two others gets the reply that it gets alone."""
+    expect_same(*beside_and_alone("gemma2"))
+    try:
+        (found, _), *_ = decode_together(model_of("gemma2"), [SHORT, LONG, LONG[:5]], 2)
+    except ValueError as error:
+        if "broadcast" not in str(error):
+            raise
+        violation(f"a batch of three raises ValueError: {error}")
+    expect_same(found, decode(model_of("gemma2"), SHORT, 2), "in a batch of three")
 
 
 def in_chunks(arch: str) -> tuple[Steps, Steps]:

@@ -44,7 +44,7 @@ def snapshot():
     found = {}
     for owner in owners:
         for name, value in vars(owner).items():
-            found[owner, name] = id(value)
+            found[id(owner), name] = id(value)
             if isinstance(value, type) and value.__module__.startswith("mlx_lm"):
                 owners += [value] if value not in owners else []
     return found

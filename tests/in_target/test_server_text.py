@@ -79,9 +79,13 @@ def until_stop(pieces, stops):
     return text, bool(ends)
 
 
-def parts(text):
+def parts(text, is_whole):
+    """In a whole reply, a marker that follows content and is never closed is only a mention."""
     if not HAS_STATES:
         return text, ""
+    content, marker, unclosed = re.sub("<think>.*?</think>", "", text).partition("<think>")
+    if is_whole and content.strip():
+        return content + marker + unclosed, "".join(re.findall("<think>(.*?)</think>", text))
     thought = r"<think>(.*?)(?:</think>|$)"
     return re.sub(thought, "", text), "".join(re.findall(thought, text))
 
@@ -105,7 +109,7 @@ def test_stops_and_thinking(recite, pieces, stops, route, unbatched, at_the_limi
     answer = recite(pieces, route, max_tokens=limit, stop=stops, **fields)
 
     text, stopped = until_stop(pieces, stops)
-    content, reasoning = parts(text)
+    content, reasoning = parts(text, is_whole=limit == 99 and not stopped)
     assert answer.text == content
     assert answer.reasoning == (reasoning if route in CHAT_ROUTES else "")
     assert answer.finish_reason == ("stop" if stopped or limit == 99 else "length")

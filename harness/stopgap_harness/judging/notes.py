@@ -23,6 +23,10 @@ def notes_on(run: Run) -> list[Note]:
         if target.kind == "release" and target.id in YANKED:
             message = f"this release was yanked: {YANKED[target.id]}"
             notes.append(Note("yanked", target.id, target.id, message))
+    for result in run.results:
+        if result.arm == "stock" and (unchecked := result.metrics.get("unchecked")):
+            message = f"{result.scenario} left unchecked: {unchecked}"
+            notes.append(Note("unchecked", result.scenario, result.target, message))
     for id in never_violated(run):
         message = f"{id} was never seen violated on any target, so it proves nothing"
         notes.append(Note("never_violated", id, None, message))

@@ -5,7 +5,7 @@ the number of tokens after the tag says how far the reply has got.
 """
 
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -28,6 +28,8 @@ _scripts: dict[str, Sequence[Step]] = {}
 _tags = count()
 # While this is held, no forward pass starts.
 pause = threading.Lock()
+# The rows and the tokens a row of the latest forward passes.
+passes: deque[tuple[int, int]] = deque(maxlen=1000)
 
 
 class NoLogits(Exception):
@@ -66,6 +68,7 @@ class Model(nn.Module):  # type: ignore[misc]
         with pause:
             cache = cache or self.make_cache()
         length = inputs.shape[1]
+        passes.append(inputs.shape)
         logits = np.full((*inputs.shape, self.args.vocab_size), -40, np.float32)
         rows = _remember(cache[0], inputs)
         for row, (seen, is_sound) in enumerate(zip(rows, self._agree(rows, cache, inputs))):  # noqa: B905

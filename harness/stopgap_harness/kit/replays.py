@@ -1,4 +1,4 @@
-"""Runs a hunt's finding as a scenario."""
+"""Runs one case of a hunt's trial as a scenario."""
 
 import functools
 from typing import Any
@@ -12,12 +12,17 @@ from stopgap_harness.wire.cases import Case
 
 
 def replay(fields: dict[str, Any]) -> None:
-    """`fields` are a finding's `case`. An exception other than the finding's own is an error."""
+    """`fields` are a finding's `case`."""
     case = Case(**fields)
     with uncompiled_on_cpu():
         checked(case.arch, case.config)  # The control: the model runs, and a fault would show.
-        models = functools.partial(build, case.arch, case.config, case.seed)
-        outcome = outcome_of(case.trial, case.arguments, models)
+        expect_agreement(case)
+
+
+def expect_agreement(case: Case) -> None:
+    """An exception other than the case's own is an error."""
+    models = functools.partial(build, case.arch, case.config, case.seed)
+    outcome = outcome_of(case.trial, case.arguments, models)
     if outcome.kind == "refused":
         raise NotApplicable(f"mlx-lm refuses it: {outcome.detail}")
     if outcome.kind == "raises" and outcome.name != case.raises:

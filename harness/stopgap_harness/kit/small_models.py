@@ -25,13 +25,13 @@ class Unfit(Exception):
 
 def small_model(model_type: str, seed: int = 0, blur: float = 0, **settings: Any) -> Any:
     """Any architecture, as `stopgap hunt` builds it. `settings` replace keys of its config."""
-    config = copy.deepcopy(_usual_config(model_type))
+    config = copy.deepcopy(usual_config(model_type))
     config.get("text_config", config).update(settings)
     return build(model_type, config, seed, blur)
 
 
 @functools.cache
-def _usual_config(arch: str) -> Config:
+def usual_config(arch: str) -> Config:
     return small_config(arch)
 
 

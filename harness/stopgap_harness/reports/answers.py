@@ -55,3 +55,10 @@ def cannot_go(assessment: Assessment) -> list[str]:
             patches = ", ".join(patch for patch, its_words in answers[key] if its_words == words)
             paragraphs.append(f"{heading}, {words.removesuffix('.')}: {patches}.")
     return paragraphs
+
+
+def the_rest(assessment: Assessment) -> str:
+    """What one screen has no room for."""
+    count = len({each.scenario for each in assessment.open_faults})
+    faults = f", and the faults that no patch covers ({count})" if count else ""
+    return f"The report and `stopgap report` have every verdict by release{faults}."

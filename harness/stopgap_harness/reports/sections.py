@@ -66,7 +66,7 @@ def sections_of(assessment: Assessment) -> list[Section]:
             charts=[*charts.distributions(run)],
         ),
         *_benchmark(run),
-        Section("Open faults that no patch covers", [*_open_faults(assessment)]),
+        Section("Open faults that no patch covers", [*_open_faults(assessment)], is_long=True),
         *(section for hunt in run.hunts for section in _hunt(hunt)),
         *_upstream(run),
         Section("History", tables=[grids.history(assessment)]),

@@ -51,7 +51,7 @@ def show_assessment(assessment: Assessment, on_one_screen: bool = False) -> None
         _show_paragraphs(console, [section.caption], apart=False)
     _show_lines(console, "", [sentences.setting(run)])
     if is_brief:
-        console.print("Every verdict, by release, is in the report and in `stopgap report`.")
+        _show_paragraphs(console, [answers.the_rest(assessment)], apart=False)
 
 
 def show_catalog(catalog: Catalog, releases: Sequence[str]) -> None:

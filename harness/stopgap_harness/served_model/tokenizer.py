@@ -5,7 +5,7 @@ from typing import Any
 from stopgap_harness.served_model.script import END, END_THINK, OTHER_END, THINK, Cue, Script
 
 _CONTROL = [END, OTHER_END, "<|role|>"]
-_MARKERS = [THINK, END_THINK, "<tool_call>", "</tool_call>"]
+_MARKERS = [THINK, END_THINK, "[TOOL_CALLS]", "<tool_call>", "</tool_call>"]
 
 # It ends with the last message, so that the cue comes last. mlx-lm takes the mention of
 # `tool_call.name` to mean that the model calls tools.

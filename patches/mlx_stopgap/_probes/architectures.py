@@ -1,4 +1,4 @@
-"""Tiny random models of the recurrent architectures that have taken in a batch's padding."""
+"""Tiny random models of the architectures that have taken in a batch's padding."""
 
 import importlib
 import importlib.util
@@ -9,6 +9,7 @@ from typing import Any
 
 import mlx.core as mx
 from mlx.utils import tree_map
+from mlx_lm.models.cache import BatchKVCache
 
 from .._core.edits import INNERMOST, Edits
 from .._shared.compiling import compiled_unless_off
@@ -62,15 +63,36 @@ CONFIGS: dict[str, dict[str, Any]] = {
 
 def takes_in_padding(arch: str, lengths: list[int]) -> bool:
     """Call it through `sampling`, as it draws the weights."""
-    if not importlib.util.find_spec(name := f"mlx_lm.models.{arch}"):
+    if not importlib.util.find_spec(f"mlx_lm.models.{arch}"):
         return False
-    module = importlib.import_module(name)
-    model = module.Model(module.ModelArgs.from_dict(_COMMON | CONFIGS[arch] | {"model_type": arch}))
+    model = _random_model(arch)
+    with _uncompiled_layers():
+        return _differ(_two_turns(model, [min(lengths)]), _two_turns(model, lengths))
+
+
+def attends_to_padding(arch: str, batches: list[list[int]]) -> bool:
+    """The same in single passes, for a model without recurrent layers. Takes each row's padding."""
+    model, tokens = _random_model(arch, num_hidden_layers=1), mx.array([[1, 2, 3]])
+
+    def last_logits(paddings: list[int]) -> Any:
+        rows = mx.repeat(tokens, len(paddings), axis=0)
+        return model(rows, cache=[BatchKVCache(paddings)])[0, -1]
+
+    with _uncompiled_layers():
+        return any(_differ(last_logits(each[:1]), last_logits(each)) for each in batches)
+
+
+def _random_model(arch: str, **settings: Any) -> Any:
+    module = importlib.import_module(f"mlx_lm.models.{arch}")
+    config = _COMMON | CONFIGS.get(arch, {}) | {"model_type": arch} | settings
+    model = module.Model(module.ModelArgs.from_dict(config))
     model.update(tree_map(_random_like, model.parameters()))
     model.eval()
-    with _uncompiled_layers():
-        alone, beside = _two_turns(model, [min(lengths)]), _two_turns(model, lengths)
-        return not mx.allclose(alone, beside, rtol=0, atol=2e-3).item()
+    return model
+
+
+def _differ(alone: Any, beside: Any) -> bool:
+    return not mx.allclose(alone, beside, rtol=0, atol=2e-3).item()
 
 
 def _two_turns(model: Any, lengths: list[int]) -> Any:

@@ -1,5 +1,6 @@
 """Models for probes that are about what a cache holds."""
 
+import io
 from collections.abc import Sequence
 from contextlib import closing
 from itertools import islice
@@ -72,6 +73,27 @@ class Recurrent:
         for each in cache[:-1]:
             each.update_and_fetch(inputs[:, None, :, None], inputs[:, None, :, None])
         cache[-1][0] = inputs[:, -1:]
+        return _logits_for(mx.ones_like(inputs))
+
+
+class Unread:
+    """Updates a cache whose counters it never reads, and notes the size of their graph."""
+
+    def __init__(self, is_recurrent: bool) -> None:
+        self.layers, self.is_recurrent, self.graphs = [None], is_recurrent, list[int]()
+
+    def make_cache(self) -> list[Any]:
+        return [ArraysCache(1) if self.is_recurrent else KVCache()]
+
+    def __call__(self, inputs: Any, cache: list[Any]) -> Any:
+        counters = [getattr(cache[0], name, None) for name in ("left_padding", "lengths", "offset")]
+        mx.export_to_dot(graph := io.StringIO(), [c for c in counters if isinstance(c, mx.array)])
+        self.graphs.append(graph.getvalue().count("->"))
+        if self.is_recurrent:
+            cache[0][0] = inputs[:, -1:]
+            cache[0].advance(inputs.shape[1])
+        else:
+            cache[0].update_and_fetch(inputs[:, None, :, None], inputs[:, None, :, None])
         return _logits_for(mx.ones_like(inputs))
 
 

@@ -26,6 +26,7 @@ from mlx_lm import server
 from mlx_lm.tokenizer_utils import TokenizerWrapper
 
 from .._core.edits import OUTERMOST, Edits, Function
+from .._shared.server import Overlay
 from .batches import Table, control
 from .sampling import sampling
 from .vocabulary import IDS, MARKERS, OTHER_END, SUCCESSORS, TOKENS, Tokenizer
@@ -45,6 +46,7 @@ class Answer(NamedTuple):
     text: str = ""  # With no answer, the cause.
     reasoning: str = ""
     logprobs: Any = None
+    calls: int = 0
 
 
 def on_a_server(is_faulty: Callable[["Server"], bool], **settings: Any) -> bool:
@@ -121,7 +123,12 @@ class _Handler(server.APIHandler):  # type: ignore[misc]
 
 class Server:
     def __init__(
-        self, errors: list[str], padding: int = 0, new_cache: Any = None, **tokenizing: Any
+        self,
+        errors: list[str],
+        padding: int = 0,
+        new_cache: Any = None,
+        flags: dict[str, Any] | None = None,
+        **tokenizing: Any,
     ) -> None:
         self._errors = errors
         self.model = Table(len(TOKENS) + padding, SUCCESSORS)
@@ -130,11 +137,14 @@ class Server:
         self._tokenizer = TokenizerWrapper(
             Tokenizer(), eos_token_ids=[0, IDS[OTHER_END]], **tokenizing
         )
+        self.store = server.LRUPromptCache()
+        self.connection: Any = None  # A socket, for a probe that needs the handler to have one.
         options, threads = copy.copy(_default_options()), list[threading.Thread]()
         options.model, options.max_tokens = "probe", 8
+        vars(options).update(flags or {})
         with self._apart(), _instead((threading.Thread, "start", threads.append)):
             provider = server.ModelProvider(options)
-            self._generator = server.ResponseGenerator(provider, server.LRUPromptCache())
+            self._generator = server.ResponseGenerator(provider, self.store)
         for thread in threads:
             vars(thread)["is_alive"] = lambda: True
         # Thread.run would work only once.
@@ -143,6 +153,11 @@ class Server:
         answer = self.ask("a", max_tokens=1)
         control(answer.text == "c", f"the server answers a plain request, but: {answer.text!r}")
 
+    def recite(self, *tokens: str) -> None:
+        """From now on, the first of these is followed by the others."""
+        successors = {IDS[last]: [IDS[each]] for last, each in itertools.pairwise(tokens)}
+        self.model.logits = Table(len(TOKENS), successors).logits
+
     def ask(self, cue: Any, /, **fields: Any) -> Answer:
         """`chat=True` chooses that route. The other fields go into the request."""
         chat = fields.pop("chat", False)
@@ -150,8 +165,9 @@ class Server:
         body, route = json.dumps(prompt | fields), "chat/completions" if chat else "completions"
         request = f"POST /v1/{route} HTTP/1.0\r\nContent-Length: {len(body)}\r\n\r\n{body}"
         sent = io.BytesIO()
-        socket = SimpleNamespace(
-            makefile=lambda *_: io.BytesIO(request.encode()), sendall=sent.write
+        send = self.connection.sendall if self.connection else sent.write
+        socket = Overlay(
+            self.connection, makefile=lambda *_: io.BytesIO(request.encode()), sendall=send
         )
         self._errors.clear()
         self._generator._stop, self.requests.last_replies = _Patience(), None
@@ -162,7 +178,7 @@ class Server:
             return Answer(NO_ANSWER, self._errors[0] if self._errors else repr(error))
         if self.requests.last_replies and self.requests.last_replies.empty():
             return Answer(NO_ANSWER, "the request is never answered")
-        return _read(sent.getvalue().decode())
+        return _read(sent.getvalue().decode()) if sent.tell() else Answer(NO_ANSWER)
 
     def _apart(self) -> Any:
         def load(*_: Any, return_config: bool = False, **__: Any) -> tuple[Any, ...]:
@@ -222,7 +238,8 @@ def _read(reply: str) -> Answer:
     parts = [each.get("message") or each.get("delta") or each for each in choices]
     text = "".join(part.get("text") or part.get("content") or "" for part in parts)
     reasoning = "".join(part.get("reasoning") or "" for part in parts)
-    return Answer(status, text, reasoning, choices[-1].get("logprobs"))
+    calls = sum(len(part.get("tool_calls") or ()) for part in parts)
+    return Answer(status, text, reasoning, choices[-1].get("logprobs"), calls)
 
 
 @contextmanager

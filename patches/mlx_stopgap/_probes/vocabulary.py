@@ -1,10 +1,12 @@
 """The tokens of the server's probes, and what their model says. A prompt's last token decides."""
 
+import re
 from itertools import pairwise
 from typing import Any
 
 END, OTHER_END = "<end>", "<other end>"
 MARKERS = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
+CALL_START, CALL_END = '{"name":"f","arguments":{"v":"', '"}}'
 PADDING = 300  # The model has this many more tokens than the tokenizer.
 
 _REPLIES = [
@@ -16,7 +18,7 @@ _REPLIES = [
     ["s", "u<", "think>", "v</think>t"],
     ["<think>", "r", "</"],
 ]
-_TOKENS = [END, OTHER_END, *"defgh123END!\n", *MARKERS]
+_TOKENS = [END, OTHER_END, *"defgh123END!\n", *MARKERS, CALL_START, CALL_END, "tool_call>"]
 TOKENS = list(dict.fromkeys(_TOKENS + [token for reply in _REPLIES for token in reply]))
 IDS = {token: id for id, token in enumerate(TOKENS)}
 
@@ -44,7 +46,8 @@ class Tokenizer:
         text.encode()  # As any tokenizer, it takes only valid text.
         if text == "\n" and add_special_tokens:
             return [IDS["!"], IDS[text]]  # As with one that puts a token first.
-        return [IDS[text]] if text in MARKERS else [IDS.get(each, IDS["!"]) for each in text]
+        pieces = re.findall("|".join([*MARKERS, "."]), text, re.DOTALL)
+        return [IDS.get(each, IDS["!"]) for each in pieces]
 
     def decode(self, ids: list[int], **_: Any) -> str:
         return "".join(filter(None, self.convert_ids_to_tokens(ids)))

@@ -1,10 +1,10 @@
 """Divides a reply's text into content, reasoning and tool calls, by the markers in it."""
 
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from .text_search import Needles
+from .tools import Calls, Tools
 
 # The parts that a client gets. A response format can have others, such as a message's header.
 VISIBLE = ("normal", "reasoning", "tool")
@@ -35,59 +35,101 @@ def transitions_of(tokenizer: Any, calls_in_reasoning: bool = False) -> Transiti
 
 
 class Splitter:
-    """A tool marker that is not certain counts only if the call that it bounds can be parsed."""
+    """A tool marker counts only around a call that can be parsed. Otherwise it is text.
 
-    def __init__(self, transitions: Transitions, part: str, parses: Callable[[str], bool]) -> None:
-        self._transitions, self._part, self._parses = transitions, part, functools.cache(parses)
+    What follows a marker can decide its meaning, so text is held back until that is known.
+    """
+
+    def __init__(self, transitions: Transitions, part: str, tools: Tools, is_strict: bool) -> None:
+        """With `is_strict`, a thinking marker amid the content counts only if it is closed."""
+        self._transitions, self._part, self._tools = transitions, part, tools
         self._markers = {part: Needles(edges) for part, edges in transitions.items()}
         self._text = ""  # What has not been given out yet.
-        self._certain: set[int] = set()  # Where, in that text, certain markers end.
+        self._is_strict, self._has_content, self._has_left_reasoning = is_strict, False, False
 
-    def feed(self, text: str, is_certain: bool, is_last: bool) -> Iterator[Piece]:
-        """`is_certain` speaks of the markers that end in this text."""
-        before, self._text = len(self._text), self._text + text
-        if is_certain:
-            self._certain.update(range(before + 1, len(self._text) + 1))
-        while found := self._markers[self._part].first_in(self._text):
-            yield Piece(self._part, self._take(found[0]))
+    def feed(self, text: str, is_last: bool, is_whole: bool) -> Iterator[Piece]:
+        """`is_whole` says that the model ended the reply itself, and no limit or stop did."""
+        self._text += text
+        while self._knows_its_part(is_last):
+            if not (found := self._markers[self._part].first_in(self._text)):
+                settled = self._markers[self._part].settled_length(self._text)
+                yield self._piece(len(self._text) if is_last else settled)
+                return
+            yield self._piece(found[0])
             marker = self._text[: found[1] - found[0]]
-            if (to := self._transitions[self._part][marker]) != "tool":
-                self._take(len(marker))
-                self._part = to
-            elif span := self._end_of_call(marker, is_last):
+            to = self._transitions[self._part][marker]
+            if to == "tool":
+                if (span := self._end_of_call(marker, is_last)) is None:
+                    return
                 yield from self._call(marker, *span)
+            elif not self._may_be_a_mention(to) or (is_last and not is_whole):
+                self._text, self._part = self._text[len(marker) :], to
+            elif is_last:
+                yield self._piece(len(marker))
             else:
                 return
-        held_from = self._markers[self._part].settled_length(self._text)
-        yield Piece(self._part, self._take(len(self._text) if is_last else held_from))
 
-    def _call(self, marker: str, start: int, end: int) -> Iterator[Piece]:
-        """`start` and `end` are those of the marker that closes it."""
-        call = self._text[len(marker) : start]
-        if len(marker) not in self._certain and not self._parses(call):
-            yield Piece(self._part, self._take(len(marker)))
+    def _piece(self, length: int) -> Piece:
+        taken, self._text = self._text[:length], self._text[length:]
+        self._has_content |= self._part == "normal" and bool(taken.strip())
+        return Piece(self._part, taken)
+
+    def _leading(self, part: str, to: str) -> list[str]:
+        return [marker for marker, goal in self._transitions[part].items() if goal == to]
+
+    def _may_be_a_mention(self, to: str) -> bool:
+        if not (
+            self._is_strict and self._has_content and (self._part, to) == ("normal", "reasoning")
+        ):
+            return False
+        return not any(marker in self._text for marker in self._leading("reasoning", "normal"))
+
+    def _knows_its_part(self, is_last: bool) -> bool:
+        """After a call amid reasoning, some models go on to close it, and some never do."""
+        if self._has_left_reasoning:
+            closings = self._leading("reasoning", "normal")
+            found = Needles(closings + self._leading("normal", "reasoning")).first_in(self._text)
+            if not (found or is_last):
+                return False
+            self._has_left_reasoning = False
+            if found and self._text[found[0] : found[1]] in closings:
+                self._part = "reasoning"
+        return True
+
+    def _call(self, opening: str, start: int, end: int) -> Iterator[Piece]:
+        """`start` and `end` are those of the marker that closes it, and 0 if it is no call."""
+        if not end:
+            self._part = self._part if self._part in VISIBLE else "normal"
+            yield self._piece(len(opening))
             return
-        self._take(end)
-        self._part = "tool" if start == end else "normal"
-        yield Piece("tool", call)
-        yield Piece(self._part, "")
+        yield Piece("tool", self._text[len(opening) : start])
+        yield Piece("normal", "")
+        self._has_left_reasoning = self._part == "reasoning"
+        self._text, self._part = self._text[end:], "normal"
 
     def _end_of_call(self, opening: str, is_last: bool) -> tuple[int, int] | None:
-        """None while that is not known. An argument may hold the closing marker, or half of it."""
-        closings = self._markers["tool"].all_in(self._text)
-        fitting = None
-        for start, end in closings:
-            if fitting and opening in self._text[fitting[1] : start]:
+        """None while that is not known."""
+        span, calls, parse = (0, 0), None, self._tools.parse
+        # An argument may hold the closing marker, and some parsers take half a call for a whole.
+        # So a later marker wins if the text up to it is read differently.
+        for start, end in self._markers["tool"].all_in(self._text):
+            if calls and opening in self._text[span[1] : start]:
                 break
-            is_whole = self._parses(self._text[len(opening) : start])
-            if end in self._certain:
-                return fitting if fitting and not is_whole else (start, end)
-            fitting = fitting or ((start, end) if is_whole else None)
-        if fitting and (is_last or opening in self._text[fitting[1] :]):
-            return fitting
-        return next(iter(closings), (len(self._text),) * 2) if is_last else None
+            if (longer := parse(self._text[len(opening) : start])) and longer != calls:
+                span, calls = (start, end), longer
+        if not (is_last or (calls and opening in self._text[span[1] :])):
+            return None
+        unclosed = None if calls else parse(self._text[len(opening) :])
+        if unclosed and (
+            not self._transitions["tool"] or dict(unclosed).keys() <= self._tools.names
+        ):
+            span, calls = (len(self._text),) * 2, unclosed
+        # If a later opening gives the same arguments, this one was only mentioned.
+        for _, end in Needles([opening]).all_in(self._text[: span[0]])[1:]:
+            if _arguments(parse(self._text[end : span[0]])) == _arguments(calls):
+                return 0, 0
+        return span
 
-    def _take(self, length: int) -> str:
-        taken, self._text = self._text[:length], self._text[length:]
-        self._certain = {end - length for end in self._certain if end > length}
-        return taken
+
+def _arguments(calls: Calls | None) -> list[str]:
+    return [arguments for _, arguments in calls or ()]

@@ -4,12 +4,14 @@ The handler has had three designs. Up to 0.31.1 it compares each response's text
 0.31.2 and 0.31.3 read a label on the response, and later releases search the text.
 """
 
+import dataclasses
 from typing import Any
 
 from .._core.edits import OUTERMOST, Edits, Function
-from .markers import VISIBLE, Splitter, Transitions, transitions_of
+from .markers import VISIBLE, Splitter, transitions_of
 from .replies import Reply, Responses, rewrite_replies
 from .server import Overlay, exchange_of, mlx_server
+from .tools import Tools
 
 # What the handler gets in place of the markers. U+FDD0 is for a program's own use, never for text.
 _SIGNS = {part: f"\ufdd0{part}" for part in VISIBLE}
@@ -42,46 +44,61 @@ def _keep_matched_text(original: Function, generator: Any, /, *args: Any, **kwar
     return Overlay(queue, put=put), *taken[1:]
 
 
+def first_part(tokenized: Any, tokenizer: Any) -> str:
+    """The part that a reply begins in. Takes what the server's `_tokenize` returned."""
+    if isinstance(tokenized, tuple):
+        return str(tokenized[3])
+    markers = tokenizer.think_start_id, tokenizer.think_end_id
+    last = next((token for token in reversed(tokenized) if token in markers), -1)
+    return "reasoning" if last == markers[0] else "normal"
+
+
 def _in_parts(reply: Reply, responses: Responses) -> Responses:
     """Not a generator itself: the handler reads the context before the first response."""
-    context, tokenizer = reply.context, reply.tokenizer
-    transitions = transitions_of(tokenizer, calls_in_reasoning=hasattr(context, "text_sm"))
-    if hasattr(context, "text_sm"):
-        part = context.initial_state
-        stops = () if exchange_of(reply.handler).cuts_stops else reply.arguments.stop_words
+    context, tokenizer, exchange = reply.context, reply.tokenizer, exchange_of(reply.handler)
+    searches_text, part = hasattr(context, "text_sm"), first_part(reply.tokenized, tokenizer)
+    transitions = transitions_of(
+        tokenizer, searches_text or (exchange.is_strict and _reads_labels())
+    )
+    stops = () if exchange.cuts_stops else reply.arguments.stop_words
+    if searches_text:
         signs = [(sign, to) for to, sign in _SIGNS.items()]
         edges = {each: [*signs, *((stop, each) for stop in stops)] for each in VISIBLE}
         context.text_sm = mlx_server().TextStateMachine(edges)
         context.initial_state = part if part in VISIBLE else "normal"
-    elif _reads_labels():
-        part = reply.tokenized[3]
-    else:
-        part = "reasoning" if _opens_reasoning(context) else "normal"
+    elif not _reads_labels():
+        if stops:  # This handler leaves at a stop unannounced, and what we hold would be lost.
+            return responses
         transitions["normal"].pop(tokenizer.think_start, None)  # It cannot go back to reasoning.
+        context.has_thinking = part == "reasoning"
         context.tool_call_start = _SIGNS["tool"]
         context.tool_call_end = context.think_end = _SIGNS["normal"]
-    return _split(reply, responses, transitions, part)
+    if not (tools := _tools_of(reply, exchange.is_strict)):
+        for each in VISIBLE:
+            transitions[each] = {m: to for m, to in transitions[each].items() if to != "tool"}
+    return _split(reply, responses, Splitter(transitions, part, tools, exchange.is_strict), part)
 
 
-def _opens_reasoning(context: Any) -> bool:
-    markers = context.think_start_id, context.think_end_id
-    return bool(next((t for t in reversed(context.prompt) if t in markers), -1) == markers[0])
+def _tools_of(reply: Reply, is_strict: bool) -> Tools:
+    body, is_chat = reply.handler.body, reply.handler.object_type.startswith("chat")
+    is_forbidden = is_strict and body.get("tool_choice") == "none"
+    return Tools(is_chat and not is_forbidden and body.get("tools"), reply.tokenizer.tool_parser)
 
 
-def _split(reply: Reply, responses: Responses, transitions: Transitions, part: str) -> Responses:
-    splitter = Splitter(transitions, part, lambda call: _parses(reply, call))
+def _split(reply: Reply, responses: Responses, splitter: Splitter, part: str) -> Responses:
     part, has_labels = part if part in VISIBLE else "normal", _reads_labels()
-    spellings, tokens = _tool_markers_as_tokens(reply), list[int]()
-    for response in responses:
-        tokens += [response.token] * (response.token is not None)
-        is_certain = spellings is None or any(tokens[-len(s) :] == s for s in spellings)
+    for response in _with_an_end(reply, responses):
         # At a stop the handler drops the response's own text, and what it has held back.
         text, response.text = (
             ("", response.text) if response.finish_reason == "stop" else (response.text, "")
         )
-        pieces = splitter.feed(text, is_certain, is_last=bool(response.finish_reason))
+        is_stop, has_stops = response.finish_reason == "stop", any(reply.arguments.stop_words)
+        is_last = is_stop or (bool(response.finish_reason) and response.token is not None)
+        is_whole = reply.ends_sequence(response) or (is_stop and not has_stops)
         waiting = ""
-        for to, piece in (each for each in pieces if each.part in VISIBLE):
+        for to, piece in splitter.feed(text, is_last, is_whole):
+            if to not in VISIBLE:
+                continue
             if to != part:
                 yield _labelled(reply.filler(response, waiting, flush=True), part, has_labels)
                 part, waiting = to, ""
@@ -91,30 +108,20 @@ def _split(reply: Reply, responses: Responses, transitions: Transitions, part: s
         if response.finish_reason != "stop":
             response.text = waiting
         elif waiting:
-            yield _labelled(reply.filler(response, waiting), part, has_labels)
+            yield _labelled(reply.filler(response, waiting, flush=is_whole), part, has_labels)
         yield _labelled(response, part, has_labels)
+
+
+def _with_an_end(reply: Reply, responses: Responses) -> Responses:
+    """0.31.2 leaves out the responses that match a stop or the end token."""
+    response = None
+    for response in responses:
+        yield response
+    if response and not response.finish_reason:
+        yield dataclasses.replace(reply.filler(response, ""), finish_reason="stop")
 
 
 def _labelled(response: Any, part: str, has_labels: bool) -> Any:
     if has_labels:
         response.state = part
     return response
-
-
-def _tool_markers_as_tokens(reply: Reply) -> list[list[int]] | None:
-    """The tokens that mlx-lm itself takes for a marker. None if it takes any spelling for one."""
-    if hasattr(reply.context, "text_sm"):
-        return None
-    markers = filter(None, [reply.tokenizer.tool_call_start, reply.tokenizer.tool_call_end])
-    return [reply.tokenizer.encode(each, add_special_tokens=False) for each in markers]
-
-
-def _parses(reply: Reply, call: str) -> bool:
-    if not (tools := reply.handler.body.get("tools")):
-        return False
-    try:
-        parsed = reply.tokenizer.tool_parser(call, tools)
-        calls = parsed if isinstance(parsed, list) else [parsed]
-        return bool(calls) and all("name" in each and "arguments" in each for each in calls)
-    except Exception:
-        return False

@@ -55,6 +55,7 @@ class Exchange:
     has_sent_headers = False
     is_rewritten = False  # A patch rewrites its reply.
     cuts_stops = False  # A patch ends that reply at its stop, so the handler need not.
+    is_strict = False  # A marker in that reply counts only in its context.
     fillers = 0  # Responses in that reply that stand for no token.
     arguments: Any = None
     tokenizer: Any = None

@@ -38,4 +38,18 @@ FAMILIES = {
     "speculation_caches": ["speculative-cache-*"],
     "chunk_reuse": ["prompt-cache-slid-*", "speculative-slid-chunk"],
     "padded_batches": ["padding-*"],
+    "gemma2_batches": ["gemma2-batch-mask"],
+    "graph_growth": ["*-graph-growth"],
+    "tool_arguments": ["tool-argument-*"],
+    "markers": [
+        "server-marker-in-*",
+        "server-marker-without-tools",
+        "server-marker-anywhere",
+        "server-unparsed-call",
+        "server-call-in-reasoning",
+        "server-tool-choice-none",
+    ],
+    "abandoned_requests": ["server-abandoned-request"],
+    "penalties": ["server-penalty-*"],
+    "flag_limits": ["server-limit-*"],
 }

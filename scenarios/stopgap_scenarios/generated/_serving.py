@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from random import Random
 from typing import Any
 
-from stopgap_harness.kit import expect
+from stopgap_harness.kit import expect, violation
 from stopgap_harness.kit.http.answers import Answer, Json
-from stopgap_harness.kit.http.failures import Refused
+from stopgap_harness.kit.http.failures import CutShort, Dropped, Refused
 from stopgap_harness.kit.http.reciter import PATHS, reciter
-from stopgap_harness.kit.http.routes import COMPLETION, ROUTES
+from stopgap_harness.kit.http.routes import CHAT, COMPLETION, ROUTES
 from stopgap_harness.wire.observations import refusal_of
 
 ROUTE = {str(route): route for route in ROUTES}
+TOOLS = [{"type": "function", "function": {"name": "f"}}]
 
 
 def ways(chance: Random, paths: tuple[str, ...] = PATHS) -> Iterator[dict[str, Any]]:
@@ -59,3 +62,18 @@ def try_fields(path: str, route: str, fields: Json, must_be: str = "", beside: b
     if must_be == "served":
         expect("ab".startswith(answer.text) and bool(answer.text), True, "the reply is the model's")
     return "served"
+
+
+@cache
+def sets_reasoning_apart() -> bool:
+    """Up to 0.31.1 the server does so only if the prompt opened it."""
+    return bool(reciter().say(["<think>", "a", "</think>", "."], CHAT).reasoning)
+
+
+@contextmanager
+def reply_is_owed() -> Iterator[None]:
+    """For a scenario: the request is good, so it is the bug if the server gives up on it."""
+    try:
+        yield
+    except (CutShort, Dropped, Refused) as failure:
+        violation(f"the request gets no reply: {failure}")

@@ -4,7 +4,6 @@ import json
 import re
 import sys
 from collections.abc import Iterator
-from functools import cache
 from itertools import product
 from random import Random
 from types import SimpleNamespace
@@ -15,8 +14,7 @@ from mlx_lm.tokenizer_utils import TokenizerWrapper
 from stopgap_harness.kit import expect
 from stopgap_harness.kit.batch_api import generate
 from stopgap_harness.kit.http.reciter import IDS, PATHS, Reciter, reciter
-from stopgap_harness.kit.http.routes import CHAT
-from stopgap_scenarios.generated._serving import ROUTE, ways
+from stopgap_scenarios.generated._serving import ROUTE, TOOLS, sets_reasoning_apart, ways
 
 WORDS = ["a", "b", " ", "ab", "END", "<", "\u00e9"]
 STOPS = ["END", "aab", "ab", "b ", " E", "N", "Db", "\u00e9a", "b!"]
@@ -28,7 +26,6 @@ OVERLAPS = [
     (["b", "a", "a", "ab"], ["aab", "!"]),
     (["a", "<think>", "b", "</think>", "a"], ["ink", "</"]),
 ]
-TOOLS = [{"type": "function", "function": {"name": "f"}}]
 OPEN, CLOSE = "<tool_call>", "</tool_call>"
 # A response format in which each message has a header that the client never sees.
 HEADERS = SimpleNamespace(
@@ -111,17 +108,11 @@ def observe(
     bare = re.sub("</?think>", lambda marker: "\0" * len(marker[0]), text)
     spans = [(bare.find(stop) + len(stop), bare.find(stop)) for stop in stops or () if stop in bare]
     text = text[: min(spans)[1]] if spans else text
-    thought = r"<think>(.*?)(?:</think>|$)" if _sets_reasoning_apart() else "$()"
+    thought = r"<think>(.*?)(?:</think>|$)" if sets_reasoning_apart() else "$()"
     reasoning = "".join(re.findall(thought, text)) if "chat" in route else ""
     right = re.sub(thought, "", text), reasoning, "length" if is_cut and not spans else "stop"
     found = answer.text, answer.reasoning, answer.finish_reason
     expect(found, right, "content, reasoning and finish reason")
-
-
-@cache
-def _sets_reasoning_apart() -> bool:
-    """Up to 0.31.1 the server does so only if the prompt opened it."""
-    return bool(reciter().say(["<think>", "a", "</think>", "."], CHAT).reasoning)
 
 
 def _with_headers(path: str) -> Reciter:

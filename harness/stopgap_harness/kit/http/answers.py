@@ -17,6 +17,8 @@ class Answer:
     finish_reason: str | None = None
     logprobs: list[tuple[str | None, float]] = field(default_factory=list)
     completion_tokens: int | None = None
+    cached_tokens: int | None = None
+    call_ids: list[str] = field(default_factory=list, compare=False)
 
 
 def read_completion(packets: Iterable[Json]) -> Answer:
@@ -27,11 +29,15 @@ def read_completion(packets: Iterable[Json]) -> Answer:
             message = choice.get("delta") or choice.get("message") or {}
             answer.text += choice.get("text") or message.get("content") or ""
             answer.reasoning += message.get("reasoning_content") or message.get("reasoning") or ""
-            answer.tool_calls += [call["function"] for call in message.get("tool_calls") or ()]
+            for call in message.get("tool_calls") or ():
+                answer.tool_calls.append(call["function"])
+                answer.call_ids.append(call.get("id"))
             answer.logprobs += _logprobs(choice.get("logprobs") or {})
             answer.finish_reason = choice.get("finish_reason") or answer.finish_reason
         if packet.get("usage"):
             answer.completion_tokens = packet["usage"].get("completion_tokens")
+            details = packet["usage"].get("prompt_tokens_details") or {}
+            answer.cached_tokens = details.get("cached_tokens")
     return _whole(answer)
 
 

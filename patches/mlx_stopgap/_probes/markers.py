@@ -1,0 +1,36 @@
+"""The replies that the probe of `server-markers` has its model give."""
+
+from typing import Any
+
+from .server import WAYS, Server
+from .vocabulary import CALL_END, CALL_START
+
+_OPEN, _CLOSE = "<tool_call>", "</tool_call>"
+_CALL = [_OPEN, CALL_START, CALL_END, _CLOSE]
+_TOOLS: dict[str, Any] = {"tools": [{"function": {"name": "f"}}]}
+
+# What the model says, the request's fields, and how many calls that is. The rest is content.
+_CASES: list[tuple[list[str], dict[str, Any], int]] = [
+    (["c", _OPEN, "x"], {}, 0),
+    (["c", _OPEN, "x"], _TOOLS, 0),
+    (["c", "<think>", "x"], {}, 0),
+    ([_OPEN, CALL_START, _CLOSE], _TOOLS, 0),
+    (_CALL, {}, 0),
+    (_CALL, _TOOLS | {"tool_choice": "none"}, 0),
+    ([_OPEN, CALL_START, "</", "tool_call>", CALL_END, _CLOSE], _TOOLS, 1),
+]
+
+
+def misreads_one(server: Server) -> bool:
+    for turn, (said, fields, calls) in enumerate(_CASES):
+        server.recite("a", *said)
+        answer = server.ask("a", **WAYS[turn % 4] | fields | {"chat": True})
+        if (answer.text, answer.calls) != ("" if calls else "".join(said), calls):
+            return True
+    server.recite("a", "c")
+    if server.ask("<think>a", chat=True).text != "c":
+        return True
+    server.recite("a", "<think>", "r", *_CALL, "</think>")
+    answer = server.ask("a", chat=True, **_TOOLS)
+    # Up to 0.31.1, the server leaves reasoning in the text unless the prompt opened it.
+    return answer.calls != 1 or (bool(answer.reasoning) and answer.text != "")

@@ -1,0 +1,55 @@
+"""Give each row of a gemma2 batch its own mask.
+
+gemma2 groups its heads into a fifth axis, and a batch's mask has four. Its rows then line up with
+the key heads: a wrong reply if there are as many of each, and otherwise an exception.
+"""
+
+import importlib
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+
+from ._core.edits import Edits, Function
+from ._core.patch import Patch
+
+_MODULE = "mlx_lm.models.gemma2"
+
+
+def install(edits: Edits) -> None:
+    edits.wrap_method(importlib.import_module(_MODULE).Attention, "__call__", _with_grouped_mask)
+
+
+def _with_grouped_mask(
+    original: Function, attention: Any, x: Any, mask: Any = None, *args: Any, **kwargs: Any
+) -> Any:
+    if attention.repeats > 1 and getattr(mask, "ndim", 0) == 4:
+        mask = mask[:, :, None]
+    return original(attention, x, mask, *args, **kwargs)
+
+
+def probe() -> bool:
+    from ._probes.architectures import attends_to_padding
+    from ._probes.sampling import sampling
+
+    def mixes_rows() -> bool:
+        try:
+            return attends_to_padding("gemma2", [[1, 0], [0, 2, 1]])
+        except ValueError as error:
+            if "broadcast" not in str(error):
+                raise
+            return True
+
+    return sampling(mixes_rows)
+
+
+PATCH = Patch(
+    id="gemma2-batch-mask",
+    symptom="With gemma2, a request in a batch gets a wrong reply or ends generation.",
+    affects=SpecifierSet(">=0.30.7"),
+    upstream_status="unreported",
+    upstream_links=(),
+    scenarios=("gemma2-batch-mask",),
+    install=install,
+    probe=probe,
+    waits_for=_MODULE,
+)

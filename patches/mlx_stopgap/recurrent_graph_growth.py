@@ -1,0 +1,72 @@
+"""Evaluate the counters of a batch's caches, which the model may never read.
+
+Each step updates every layer's padding, lengths or offset lazily. A model reads those of one layer,
+and the others' graphs grow by a step for as long as the batch lives.
+"""
+
+import importlib
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from packaging.specifiers import SpecifierSet
+
+from ._core.edits import Edits, Function
+from ._core.patch import Patch
+from ._shared.caches import parts_of
+
+_COUNTERS = ("left_padding", "lengths", "offset")
+# Most models without recurrent layers read every offset, and should not pay at each step.
+_STEPS_APART = 16
+_steps: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+
+
+def install(edits: Edits) -> None:
+    generator = importlib.import_module("mlx_lm.generate").BatchGenerator
+    mx = importlib.import_module("mlx.core")
+    recurrent = importlib.import_module("mlx_lm.models.cache").ArraysCache
+
+    def step_and_evaluate(original: Function, batches: Any, /, *args: Any, **kwargs: Any) -> Any:
+        responses, parts = original(batches, *args, **kwargs), parts_of(_decoding_cache(batches))
+        step = _steps[batches] = _steps.get(batches, 0) + 1
+        if step % _STEPS_APART == 0 or any(isinstance(each, recurrent) for each in parts):
+            mx.async_eval([getattr(part, name, None) for part in parts for name in _COUNTERS])
+        return responses
+
+    edits.wrap_method(generator, "_next", step_and_evaluate)
+
+
+def _decoding_cache(generator: Any) -> list[Any]:
+    if hasattr(generator, "active_batch"):  # Up to 0.31.1.
+        return generator.active_batch.cache if generator.active_batch else []
+    return generator._generation_batch.prompt_cache  # type: ignore[no-any-return]
+
+
+def probe() -> bool:
+    from ._probes.batches import batch_on
+    from ._probes.caches import Unread
+
+    def grows(is_recurrent: bool, lengths: list[int]) -> bool:
+        with batch_on(model := Unread(is_recurrent)) as batch:
+            for length in lengths:
+                batch.insert([1] * length, 99)
+            for _ in range(2 * _STEPS_APART + 4):
+                batch.step()
+        return model.graphs[-1] > model.graphs[-1 - _STEPS_APART]
+
+    return grows(True, [2, 5]) or grows(True, [2, 2]) or grows(False, [2, 5])
+
+
+PATCH = Patch(
+    id="recurrent-graph-growth",
+    symptom="With a hybrid model, a batch's lazy graph grows at each step, up to Metal's limit.",
+    affects=SpecifierSet(">=0.30.7"),
+    upstream_status="reported",
+    upstream_links=(
+        "https://github.com/ml-explore/mlx-lm/issues/1641",
+        "https://github.com/ml-explore/mlx-lm/issues/1845",
+        "https://github.com/ml-explore/mlx-lm/issues/1911",
+    ),
+    scenarios=("recurrent-graph-growth", "offset-graph-growth"),
+    install=install,
+    probe=probe,
+)

@@ -1,0 +1,83 @@
+"""Obey a thinking or tool marker only where the format gives it a meaning, and lose no text.
+
+The server takes a marker at its word wherever it stands: in a user's message, in a tool's argument,
+or in a reply to a request that offered no tools. A call that it then cannot parse is thrown away.
+"""
+
+import copy
+import dataclasses
+import json
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+
+from ._core.edits import Edits, Function
+from ._core.patch import Patch
+from ._shared.parts import find_markers, first_part
+from ._shared.server import SERVER, exchange_of, mlx_server
+
+
+def install(edits: Edits) -> None:
+    find_markers(edits)
+    edits.wrap_method(mlx_server().ResponseGenerator, "_tokenize", _note_context)
+
+
+def _note_context(
+    original: Function, generator: Any, tokenizer: Any, request: Any, /, *args: Any
+) -> Any:
+    """Only the chat template opens the reasoning, so it must do that without the mentions too."""
+    exchange = exchange_of(request)
+    exchange.is_strict = True
+    # Copied first, since mlx-lm alters the messages.
+    plain = _without_mentions(request, tokenizer.think_start) if exchange.is_rewritten else None
+    tokenized = original(generator, tokenizer, request, *args)
+    if plain and first_part(tokenized, tokenizer) == "reasoning":
+        exchange.tokenized = original(generator, tokenizer, plain, *args)
+    return tokenized
+
+
+def _without_mentions(request: Any, marker: str | None) -> Any:
+    """None if the request has none."""
+    text = json.dumps([request.prompt, request.messages, request.tools], ensure_ascii=False)
+    if not marker or marker not in text:
+        return None
+    prompt, messages, tools = json.loads(text.replace(marker, "marker"))
+    # A client may begin the reply itself, and its reasoning with it.
+    if request.request_type == "chat" and messages[-1].get("role") == "assistant":
+        messages[-1] = copy.deepcopy(request.messages[-1])
+    return dataclasses.replace(request, prompt=prompt, messages=messages, tools=tools)
+
+
+def probe() -> bool:
+    from ._probes.markers import misreads_one
+    from ._probes.server import on_a_server
+
+    return on_a_server(misreads_one, tool_parser=lambda text, _: json.loads(text))
+
+
+PATCH = Patch(
+    id="server-markers",
+    symptom=(
+        "A marker in a prompt, in an argument or with no tools offered is obeyed, and text or a "
+        "tool call is lost."
+    ),
+    affects=SpecifierSet(">=0.30.7"),
+    upstream_status="reported",
+    upstream_links=(
+        "https://github.com/ml-explore/mlx-lm/issues/899",
+        "https://github.com/ml-explore/mlx-lm/issues/1262",
+        "https://github.com/ml-explore/mlx-lm/issues/1277",
+    ),
+    scenarios=(
+        "server-marker-in-prompt",
+        "server-call-in-reasoning",
+        "server-marker-without-tools",
+        "server-marker-in-argument",
+        "server-unparsed-call",
+        "server-tool-choice-none",
+        "server-marker-anywhere",
+    ),
+    install=install,
+    probe=probe,
+    waits_for=SERVER,
+)

@@ -1,0 +1,55 @@
+"""Neither work nor memory grows without bound."""
+
+import pytest
+from mlx_lm.generate import BatchGenerator
+
+from stopgap_harness.kit import control, expect, scenario, small_model
+from stopgap_harness.kit.greedy_batches import advance
+from stopgap_scenarios.generated import abandoned_requests, graph_growth
+
+pytestmark = pytest.mark.usefixtures("uncompiled")
+
+
+@scenario("server-abandoned-request", faulty_in=">=0.30.7")
+def test_a_client_that_has_gone_holds_nobody_up() -> None:
+    """A seeded request does not wait for a reply, not streamed, whose client has gone."""
+    for path in ("seeded", "batched"):
+        abandoned_requests.observe(path, "completions", "closes")
+
+
+@scenario("server-half-closed-client")
+def test_a_client_that_still_listens_is_served() -> None:
+    """A client that closes its sending side after its request gets its whole reply."""
+    for route in ("completions", "chat/completions, streamed"):
+        abandoned_requests.observe("batched", route, "half closes")
+
+
+@scenario("recurrent-graph-growth", faulty_in=">=0.31.3")
+def test_the_graph_of_a_recurrent_cache() -> None:
+    """While a hybrid model decodes a short prompt beside a long one, no lazy graph grows."""
+    graph_growth.observe("lfm2", [1, 12])
+
+
+@scenario("offset-graph-growth", faulty_in=">=0.30.7")
+def test_the_graph_of_an_offset() -> None:
+    """Nor does it with smollm3, of whose layers some have no use for their offsets."""
+    graph_growth.observe("smollm3", [1, 12])
+
+
+@scenario(
+    "batch-kv-limit",
+    faulty_in=">=0.30.7,!=0.31.2,!=0.31.3",
+    links=["https://github.com/ml-explore/mlx-lm/issues/1343"],
+)
+def test_a_batch_keeps_to_max_kv_size() -> None:
+    """With llama and max_kv_size=8, a batch holds at most 8 positions of a request."""
+    control(positions_held("qwen3") <= 8, "qwen3 keeps to the limit")
+    expect(max(positions_held("llama"), 8), 8, "positions held after a prompt of 6 and 20 tokens")
+
+
+def positions_held(arch: str) -> int:
+    batch = BatchGenerator(small_model(arch), max_kv_size=8)
+    batch.insert([[1, 2, 3, 4, 5, 6]], max_tokens=[20])
+    *_, last = (response for _ in range(24) for response in advance(batch))
+    control(bool(last.finish_reason), "the request ends")
+    return int(max(min(layer.offset, layer.keys.shape[2]) for layer in last.prompt_cache))
