@@ -15,7 +15,8 @@ def project(tmp_path):
     """A copy of the project to run, and to spoil, in a folder with a space and an accent."""
     folder = tmp_path / "the café"
     for package in PACKAGES:
-        shutil.copytree(ROOT / package, folder / "source" / package.name)
+        drafts = shutil.ignore_patterns("*.pyc.*")
+        shutil.copytree(ROOT / package, folder / "source" / package.name, ignore=drafts)
     return Project(folder)
 
 

@@ -122,6 +122,7 @@ REFUSED = Observation("right", refusal_of("top_k"))
         (WRONG, Observation("wrong", "dropped"), [], ["undecided"]),
         (RIGHT, REFUSED, ["seed"], ["harmed"]),
         (RIGHT, REFUSED, ["top_k"], []),
+        (RIGHT, Observation("right", {"refused": False}), [], ["undecided"]),
         (Observation("error"), RIGHT, [], ["unchecked"]),
         (WRONG, None, [], ["unmended"]),
     ],

@@ -140,7 +140,10 @@ _GATE_TROUBLE = {
     ("needed", False): ("gate_too_narrow", "is needed but its gate is off: widen the gate"),
     ("droppable", True): ("gate_too_wide", "is not needed but its gate is on: narrow the gate"),
     ("ineffective", True): ("patch_ineffective", "is ineffective and its gate is on: mend it"),
-    ("harmful", True): ("patch_harmful", "is harmful and its gate is on: narrow the gate"),
+    ("harmful", True): (
+        "patch_harmful",
+        "is harmful and its gate is on: mend it, or narrow the gate",
+    ),
 }
 
 

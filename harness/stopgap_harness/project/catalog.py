@@ -72,7 +72,9 @@ class Catalog:
         if any(patch.id == name for patch in self.patches):
             return UsageError(f"{name!r} is a patch: select it with -p")
         if any(scenario.id == name for scenario in self.scenarios):
-            return UsageError(f"{name!r} is a scenario: select it with -s")
+            return UsageError(
+                f"{name!r} is a scenario, and no patch has that id: select it with -s"
+            )
         return UsageError(unknown_name(kind, name, known))
 
 

@@ -100,7 +100,7 @@ def _kind(stock: Observation, patched: Observation | None, refuses: Collection[s
 
 def _is_refusal(observation: Observation) -> bool:
     answer = observation.answer
-    return isinstance(answer, dict) and answer.keys() == refusal_of("").keys()
+    return isinstance(answer, dict) and answer in map(refusal_of, map(str, answer.values()))
 
 
 def _words(observation: Observation | None) -> str:

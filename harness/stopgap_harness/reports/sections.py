@@ -48,6 +48,9 @@ def sections_of(assessment: Assessment) -> list[Section]:
         Section("Notes", _items([*sentences.notes(run), *tracks.caveats(run)]), weight="urgent"),
         Section("Found by generated inputs", _items(sentences.findings(assessment))),
         Section(
+            "No harm on generated inputs", _items(sentences.harmless(assessment)), is_long=True
+        ),
+        Section(
             "What each droppable rests on", _items(sentences.grounds(assessment)), is_long=True
         ),
         Section(

@@ -147,6 +147,18 @@ def findings(assessment: Assessment) -> list[str]:
     return lines
 
 
+def harmless(assessment: Assessment) -> list[str]:
+    """The needed patches that were tried for harm."""
+    groups = _grouped(
+        ((verdict.patch, verdict.inputs), verdict.target)
+        for row in assessment.verdicts.values()
+        for verdict in row
+        if verdict.verdict == "needed" and verdict.inputs
+    )
+    run = assessment.run
+    return [f"{id} on {stretches(run, on)}: {count} inputs" for (id, count), on in groups.items()]
+
+
 def grounds(assessment: Assessment) -> list[str]:
     """What each `droppable` rests on."""
     groups = _grouped(

@@ -83,7 +83,8 @@ def new_workspace() -> Iterator[Workspace]:
             shutil.copytree(
                 package.__path__[0],
                 workspace.library / package.__name__,
-                ignore=shutil.ignore_patterns("__pycache__"),
+                # With their bytecode, but not the drafts of it that another process is writing.
+                ignore=shutil.ignore_patterns("*.pyc.*"),
             )
         yield workspace
 
