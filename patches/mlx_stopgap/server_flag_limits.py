@@ -4,6 +4,7 @@ The server applies the first only as a request joins a batch, so never with a se
 `--kv-bits`. It raises the second to `--prompt-concurrency`.
 """
 
+from contextvars import ContextVar
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
@@ -12,18 +13,31 @@ from ._core.edits import Edits, Function
 from ._core.patch import Patch
 from ._shared.server import SERVER, mlx_server
 
+# While a request is served outside the batch, the limit on the stored caches.
+_limit: ContextVar[int | None] = ContextVar("limit", default=None)
+
 
 def install(edits: Edits) -> None:
-    edits.wrap_method(mlx_server().ResponseGenerator, "_serve_single", _trim_afterwards)
-    edits.wrap_method(mlx_server().ResponseGenerator, "_generate", _prefill_no_more_than_decode)
+    server = mlx_server()
+    edits.wrap_method(server.ResponseGenerator, "_serve_single", _note_limit)
+    edits.wrap_method(server.LRUPromptCache, "insert_cache", _make_room_first)
+    edits.wrap_method(server.ResponseGenerator, "_generate", _prefill_no_more_than_decode)
 
 
-def _trim_afterwards(original: Function, generator: Any, /, *args: Any) -> None:
-    original(generator, *args)
-    store, limit = generator.prompt_cache, getattr(generator.cli_args, "prompt_cache_bytes", None)
-    # As in a batch, one cache stays until the next request, which may go on from it.
-    while limit is not None and store.nbytes > limit and len(store) > 1:
-        store.trim_to(n_sequences=len(store) - 1)
+def _note_limit(original: Function, generator: Any, /, *args: Any) -> Any:
+    token = _limit.set(getattr(generator.cli_args, "prompt_cache_bytes", None))
+    try:
+        return original(generator, *args)
+    finally:
+        _limit.reset(token)
+
+
+def _make_room_first(original: Function, store: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """As in a batch, the newest cache stays whatever its size: the next turn goes on from it."""
+    if (limit := _limit.get()) is not None:
+        _, _, cache = args
+        store.trim_to(n_bytes=limit - sum(layer.nbytes for layer in cache))
+    return original(store, *args, **kwargs)
 
 
 def _prefill_no_more_than_decode(original: Function, generator: Any) -> Any:

@@ -38,13 +38,17 @@ def _parse(form: Form, original: Function, /, *args: Any, **kwargs: Any) -> Any:
         for at, (name, values) in enumerate(calls):
             for key, written in values.items():
                 value = value_of(written, key, schemas.get(name), form.writes_python)
-                values[key] = _reading_of(theirs(), at, key, written) if value is UNSURE else value
+                values[key] = _reading_of(theirs, at, key, written) if value is UNSURE else value
     parsed = [{"name": name, "arguments": values} for name, values in calls]
     return parsed[0] if len(parsed) == 1 else parsed
 
 
-def _reading_of(parsed: Any, at: int, key: str, written: str) -> Any:
+def _reading_of(parse: Function, at: int, key: str, written: str) -> Any:
     """mlx-lm's reading of one argument. A string that it has cut or stripped is made whole."""
+    try:
+        parsed = parse()
+    except (AttributeError, TypeError):  # It stumbles over a valid schema, such as `true`.
+        return written
     calls = parsed if isinstance(parsed, list) else [parsed]
     value = calls[at]["arguments"].get(key, written) if at < len(calls) else written
     is_part = isinstance(value, str) and written.strip().startswith(value.strip())

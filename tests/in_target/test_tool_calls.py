@@ -11,6 +11,7 @@ from mlx_lm import tool_parsers
 import mlx_stopgap
 from stopgap_harness.kit import Record
 from stopgap_harness.kit.http.reciter import Reciter
+from stopgap_harness.kit.http.routes import CHAT
 from stopgap_scenarios import test_tool_arguments as scenarios
 from stopgap_scenarios.generated._call_writers import WRITERS
 
@@ -68,7 +69,9 @@ def test_an_openai_client_completes_a_tool_loop(parser):
         ("minimax_m2", "<invoke name='edit'><parameter name='id'>5</parameter></invoke>"),
         ("pythonic", "[edit(text=bare words, id=1)]"),
         ("pythonic", "[edit(text=('a', 'b'))]"),
+        ("pythonic", "[edit(text=dict(a=1))]"),
         ("pythonic", "[(1, 2)]"),
+        ("gemma4", 'call:edit{text:"x is None"}'),
         ("mistral", "no call"),
     ],
 )
@@ -83,6 +86,72 @@ def test_what_neither_form_nor_schema_settles_is_read_as_on_stock(parser, text):
     on_stock = reading()
     mlx_stopgap.apply("tool-arguments")
     assert reading() == on_stock
+
+
+@pytest.mark.parametrize(
+    ("parameters", "text", "value"),
+    [
+        ({"properties": {"v": {"enum": ["5", 1]}}}, "5", "5"),
+        ({"properties": {"v": {"enum": ["a"]}}}, "null", None),
+        ({"properties": {"v": {"anyOf": [{"type": "string"}, {}]}}}, '{"a": 1}', {"a": 1}),
+        ({"properties": {"v": True}}, "a", "a"),
+        ({"additionalProperties": {"type": "integer"}}, "5", 5),
+        ({"$ref": "#/$defs/A", "$defs": {"A": {"properties": {"v": {"const": 5}}}}}, "5", 5),
+    ],
+)
+def test_other_ways_to_write_a_schema(parameters, text, value):
+    mlx_stopgap.apply("tool-arguments")
+    parse = importlib.import_module("mlx_lm.tool_parsers.glm47").parse_tool_call
+    tools = [{"function": {"name": "f", "parameters": parameters}}]
+    assert parse(WRITERS["glm47"].write("f", {"v": text}), tools)["arguments"] == {"v": value}
+
+
+def test_a_string_in_triple_quotes():
+    mlx_stopgap.apply("tool-arguments")
+    parse = importlib.import_module("mlx_lm.tool_parsers.pythonic").parse_tool_call
+    code = 'print("true :)", x=1)'
+    assert parse(f'[f-1(v="""{code}""", w="")]')["arguments"] == {"v": code, "w": ""}
+
+
+def whole(parser, text):
+    return f"<tool_call>{WRITERS[parser].write('edit', {'text': text})}</tool_call>"
+
+
+UNFINISHED = "<tool_call>\n<function=g>\n<parameter=u>\na\n{}</tool_call>"
+CUT = "<tool_call>edit<arg_key>text</arg_key><arg_value>a"
+
+
+@pytest.mark.parametrize(
+    ("parser", "said", "content", "values"),
+    [
+        *(
+            ("qwen3_coder", broken + whole("qwen3_coder", "b"), broken, ["b"])
+            for broken in map(UNFINISHED.format, ["", "</parameter>\n"])
+        ),
+        ("glm47", "<tool_call>edit</tool_call>a </tool_call>.", "a </tool_call>.", [None]),
+        ("glm47", whole("glm47", "a</tool_call><tool_call>b"), "", ["a</tool_call><tool_call>b"]),
+        ("glm47", CUT, CUT, []),
+        ("glm47", "Use <tool_call> and </tool_call>.", "Use <tool_call> and </tool_call>.", []),
+        ("mistral", '[TOOL_CALLS]edit[ARGS]{"text":"}"} Done [1].', " Done [1].", ["}"]),
+        ("mistral", '[TOOL_CALLS]edit[ARGS]{"text":"a"}' * 2, "", ["a", "a"]),
+    ],
+)
+def test_broken_calls_and_stray_markers_cost_no_other_text(parser, said, content, values):
+    mlx_stopgap.apply()
+    server = Reciter(files={"tokenizer_config.json": {"tool_parser_type": parser}})
+    answer = server.say(said, CHAT, tools=TOOLS, max_tokens=400)
+    found = [json.loads(call["arguments"]).get("text") for call in answer.tool_calls]
+    assert (answer.text, found) == (content, values)
+
+
+def test_under_a_limit_on_bytes_the_next_turn_still_finds_its_cache():
+    mlx_stopgap.apply()
+    files = {"config.json": {"second_cache": "recurrent"}}
+    server = Reciter(options=["--prompt-cache-bytes=1"], files=files)
+    server.say("a", CHAT, max_tokens=1)  # It leaves a checkpoint, which mlx-lm evicts last.
+    prompt = server.prompt("abc")
+    server.complete(prompt, seed=1, max_tokens=1)
+    assert server.complete(prompt + "ab", seed=1).cached_tokens == len(prompt) + 1
 
 
 def test_a_parser_that_we_cannot_write_for_is_listed(tmp_path, monkeypatch):

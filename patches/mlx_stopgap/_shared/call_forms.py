@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 Call = tuple[str, dict[str, Any]]
 
 _NAME = r"([\w.:/-]+)"
+_JSON_STRING = r'"(?:[^"\\]|\\.)*"'
 
 
 class Tags(NamedTuple):
@@ -39,6 +40,9 @@ class Tags(NamedTuple):
             at = closed.end()
         return calls
 
+    def ends_inside_a_value(self, text: str) -> bool:
+        return bool(re.search(self.key, re.split(self.closing, text)[-1]))
+
     def _unwrapped(self, value: str) -> str:
         is_xml = self.closing == "</param>"
         found = is_xml and re.fullmatch(r"\s*<!\[CDATA\[(.*)\]\]>\s*", value, re.DOTALL)
@@ -66,28 +70,25 @@ class Literals(NamedTuple):
     def _as_json(self, text: str) -> str:
         if not self.quote:
             return text
-        quote = re.escape(self.quote)
-        pieces = (
-            rf'{quote}(.*?){quote}|(?<=[{{,])\s*([^\s{{}}\[\],:<"][^{{}}\[\],:<"]*)(?=:)|\bNone\b'
-        )
-        return re.sub(
-            pieces, lambda m: json.dumps(m[1] if m[2] is None else m[2]), text, flags=re.S
-        )
+        quote, key = re.escape(self.quote), r'[^\s{}\[\],:<"][^{}\[\],:<"]*'
+        pieces = rf"{quote}(.*?){quote}|(?<=[{{,])\s*({key})(?=:)|\bNone\b|({_JSON_STRING})"
+        return re.sub(pieces, lambda m: m[3] or json.dumps(m[2] or m[1]), text, flags=re.DOTALL)
 
 
 class Python:
     """A list of calls with keywords, as in Python, but a name or a key need be no identifier."""
 
-    _STRING = r""" "(?:[^"\\]|\\.)*" | '(?:[^'\\]|\\.)*' """
-    _PIECES = rf"{_STRING} | {_NAME}\s*([(=]) | \) | \b(?:true|false|null)\b"
+    _STRING = r"""(?P<quote>"{3}|'{3}|"|')(?:\\.|[^\\])*?(?P=quote)"""
+    _PIECES = re.compile(rf"{_NAME}\s*([(=])|{_STRING}|\)|\b(?:true|false|null)\b", re.DOTALL)
 
     def read(self, text: str) -> list[Call] | None:
         try:
-            calls = ast.literal_eval(re.sub(self._PIECES, self._as_data, text.strip(), flags=re.X))
+            calls = ast.literal_eval(self._PIECES.sub(self._as_data, text.strip()))
+            # A call among the values has become a tuple, which JSON does not give back.
+            plain = [(name, json.loads(json.dumps({**values}))) for name, values in calls]
         except (MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
             return None
-        is_list = isinstance(calls, list) and all(isinstance(each, tuple) for each in calls)
-        return calls if is_list and all(isinstance(values, dict) for _, values in calls) else None
+        return plain if plain == calls else None
 
     def _as_data(self, piece: re.Match[str]) -> str:
         if piece[1]:

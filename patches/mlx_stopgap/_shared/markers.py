@@ -108,27 +108,38 @@ class Splitter:
         self._text, self._part = self._text[end:], "normal"
 
     def _end_of_call(self, opening: str, is_last: bool) -> tuple[int, int] | None:
-        """None while that is not known."""
-        span, calls, parse = (0, 0), None, self._tools.parse
-        # An argument may hold the closing marker, and some parsers take half a call for a whole.
-        # So a later marker wins if the text up to it is read differently.
+        """None while that is not known: until another call begins, or the reply ends."""
+        text, begin = self._text, len(opening)
+        if not is_last and text.find(opening, begin) < 0:
+            return None
+        span, calls = self._closed_call(opening)
+        if not (is_last or (calls and opening in text[span[1] :])):
+            return None
+        if not calls and (calls := self._tools.parse(text[begin:])):
+            if not self._transitions["tool"]:
+                span = (begin + self._tools.length_of_calls(text[begin:]),) * 2
+            elif self._tools.offers(calls):
+                span = (len(text),) * 2
+        # If a later opening gives the call, this one was only mentioned, or was broken off.
+        for _, end in Needles([opening]).all_in(text[: span[0]])[1:]:
+            later = self._tools.parse(text[end : span[0]])
+            is_whole = self._transitions["tool"] and self._tools.offers(later)
+            if is_whole or _arguments(later) == _arguments(calls):
+                return 0, 0
+        return span
+
+    def _closed_call(self, opening: str) -> tuple[tuple[int, int], Calls | None]:
+        """A closing marker does not end the call if it turns out to be part of an argument."""
+        span, calls, passed = (0, 0), None, list[str]()
         for start, end in self._markers["tool"].all_in(self._text):
             if calls and opening in self._text[span[1] : start]:
                 break
-            if (longer := parse(self._text[len(opening) : start])) and longer != calls:
+            longer = self._tools.parse(self._text[len(opening) : start])
+            held = "".join(_arguments(longer))
+            if longer and all(held.count(each) >= passed.count(each) for each in {*passed}):
                 span, calls = (start, end), longer
-        if not (is_last or (calls and opening in self._text[span[1] :])):
-            return None
-        unclosed = None if calls else parse(self._text[len(opening) :])
-        if unclosed and (
-            not self._transitions["tool"] or dict(unclosed).keys() <= self._tools.names
-        ):
-            span, calls = (len(self._text),) * 2, unclosed
-        # If a later opening gives the same arguments, this one was only mentioned.
-        for _, end in Needles([opening]).all_in(self._text[: span[0]])[1:]:
-            if _arguments(parse(self._text[end : span[0]])) == _arguments(calls):
-                return 0, 0
-        return span
+            passed.append(self._text[start:end])
+        return span, calls
 
 
 def _arguments(calls: Calls | None) -> list[str]:

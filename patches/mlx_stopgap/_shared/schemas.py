@@ -17,33 +17,52 @@ _TYPES: dict[type, set[str]] = {
     str: {"string"},
 }
 _PYTHONS = {"None": "null", "True": "true", "False": "false"}
+_UNIONS = ("anyOf", "oneOf", "allOf")
+_DECIDING = {"type", "enum", "const", "$ref", *_UNIONS}
 _MOST_DEPTH = 8
 
 
 def value_of(text: str, key: str, parameters: Any, writes_python: bool) -> Any:
-    """`UNSURE` if the schema allows no reading. Where it allows two, a string comes second."""
-    types = _types_of(_member(_member(parameters, "properties"), key), parameters, _MOST_DEPTH)
-    if "string" not in types or text == text.strip():
+    """`UNSURE` if the schema settles no reading. Where it allows two, a string comes second."""
+    options = [
+        option
+        for whole in _options_in(parameters, parameters)
+        for schema in [_member(whole.get("properties"), key) or whole.get("additionalProperties")]
+        for option in _options_in(schema, parameters)
+    ]
+    if any(text in _members(option) for option in options):
+        return text
+    may_be_text = any(_allows(option, text) for option in options)
+    if not may_be_text or text == text.strip():
         literal = _PYTHONS.get(text, text) if writes_python else text
         with suppress(RecursionError, ValueError):
             value = json.loads(literal, strict=False, parse_constant=int)  # int refuses NaN.
-            if not isinstance(value, str) and _TYPES[type(value)] & types:
+            if not isinstance(value, str) and any(_allows(option, value) for option in options):
                 return value
-    return text if "string" in types else UNSURE
+    is_open = any(not option.keys() & _DECIDING for option in options)
+    return text if may_be_text and not is_open else UNSURE
 
 
-def _types_of(schema: Any, root: Any, depth: int) -> set[str]:
+def _options_in(schema: Any, root: Any, depth: int = _MOST_DEPTH) -> list[dict[str, Any]]:
+    """The schema, and all that it is made of."""
     if not (isinstance(schema, dict) and depth):
-        return set()
-    types = {str(each) for each in _listed(schema.get("type"))}
-    if not types:
-        for value in [*_listed(schema.get("enum")), *_listed(schema.get("const"))]:
-            types |= _TYPES.get(type(value), set())
-    parts = [each for key in ("anyOf", "oneOf", "allOf") for each in _listed(schema.get(key))]
+        return []
+    parts = [each for key in _UNIONS for each in _listed(schema.get(key))]
     if isinstance(reference := schema.get("$ref"), str):
         parts.append(functools.reduce(_member, reference.split("/")[1:], root))
-    types |= {"null"} if schema.get("nullable") else set()
-    return types.union(*(_types_of(each, root, depth - 1) for each in parts))
+    return [schema, *(each for part in parts for each in _options_in(part, root, depth - 1))]
+
+
+def _allows(schema: dict[str, Any], value: Any) -> bool:
+    if value is None and schema.get("nullable"):
+        return True
+    if members := _members(schema):
+        return any(each == value and type(each) is type(value) for each in members)
+    return any(str(each) in _TYPES[type(value)] for each in _listed(schema.get("type")))
+
+
+def _members(schema: dict[str, Any]) -> list[Any]:
+    return [schema["const"]] if "const" in schema else _listed(schema.get("enum"))
 
 
 def _member(table: Any, key: str) -> Any:
