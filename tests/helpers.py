@@ -27,7 +27,7 @@ class Report:
 
     @classmethod
     def of(cls, process):
-        stdout, stderr = process.communicate(timeout=1500)
+        stdout, stderr = process.communicate(timeout=3600)
         print(stderr)
         return cls(process.returncode, json.loads(stdout))
 

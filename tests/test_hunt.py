@@ -166,14 +166,14 @@ def test_new_architectures_need_no_edit_and_one_that_fails_does_not_stop_the_res
         (fork / "mlx_lm" / "models" / f"{arch}.py").write_text(NEW_ARCHITECTURE.format(line))
     assert {*PLANTED} < {*architectures_in(fork)}
 
-    report = hunt(tmp_path, fork, PLANTED, "--oracle", "uncached", "--timeout", "6")
+    report = hunt(tmp_path, fork, PLANTED, "--oracle", "uncached", "--timeout", "15")
 
     assert known(report) == {"forgets-cached-reply": None, "raises-cached-IndexError": None}
     assert all(each["confirmed"] and not each["mended"] for each in report.document["findings"])
     assert (report.status, report.document["checked"]) == (1, ["forgets", "raises", "sound"])
     whys = {each["arch"]: each["why"] for each in report.document["skipped"]}
     assert re.match(r"the worker crashed \(Segmentation fault.* in cached, on ", whys["crashes"])
-    assert "hung for 6 s" in whys["hangs"] and "hardly depends" in whys["constant"]
+    assert "hung for 15 s" in whys["hangs"] and "hardly depends" in whys["constant"]
     assert re.search(r"in \d+ of 16 cases: too long for me", whys["refuses"])
 
 

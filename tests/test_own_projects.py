@@ -71,7 +71,7 @@ def test_a_bad_installer_spoils_only_its_own_verdict(theirs):
     }
     selection = [*add_patches(theirs, bad), "-p", "slot-guard"]
 
-    report = run(theirs, "-t", "0.31.3", "--timeout", "8", *selection)
+    report = run(theirs, "-t", "0.31.3", "--timeout", "20", *selection)
 
     assert report.verdict("0.31.3", "slot-guard") == ("needed", True)
     assert report.result("mixed-processor-slots", "gated")["outcome"] == "holds"

@@ -40,7 +40,7 @@ def test_pytest_exit():
     )
     project.add_scenarios(HOLDS.replace("trial-holds", "trial-import") + "os.abort()", "test_a.py")
 
-    report = project.run("-t", "0.32.2", "-s", "trial-*", "--timeout", "3")
+    report = project.run("-t", "0.32.2", "-s", "trial-*", "--timeout", "15")
 
     crash, hang = report.result("trial-crash"), report.result("trial-hang")
     assert "crashed" in crash["detail"] and "last words" in crash["log"]

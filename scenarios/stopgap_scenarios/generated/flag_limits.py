@@ -41,12 +41,12 @@ def observe(flags: list[str], path: str) -> None:
     # A seed is no reason for another server.
     server = reciter(path.replace("seeded", "batched"), *options)
     fields = {"seed": 1} if path == "seeded" else {}
-    found = _extremes(server, fields)
-    for flag in flags:
-        if flag.startswith("prompt-cache"):
-            what = f"with --{flag} 1, the oldest of {REQUESTS} prompts is still cached ({path})"
-            expect(_keeps_the_oldest(server, fields), False, what)
-        else:
+    for flag in (each for each in flags if each.startswith("prompt-cache")):
+        what = f"with --{flag} 1, the oldest of {REQUESTS} prompts is still cached ({path})"
+        expect(_keeps_the_oldest(server, fields), False, what)
+    if others := [each for each in flags if not each.startswith("prompt-cache")]:
+        found = _extremes(server, fields)
+        for flag in others:
             limit = FLAGS[flag][0]
             expect(max(found[flag], limit), limit, f"the most under --{flag} {limit} ({path})")
 
