@@ -70,6 +70,12 @@ def test_every_marker_in_every_state() -> None:
         spelled, route = chance.choice([*product([False, True], CHAT_ROUTES)])
         with reply_is_owed():
             markers.observe(**case, spelled=spelled, route=str(route))
+    said, usage = tokens_of(f"a{call()}b"), {"include_usage": True}
+    for route in CHAT_ROUTES:
+        counted = reciter().say(said, route, tools=TOOLS, stream_options=usage).completion_tokens
+        expect(
+            counted in (len(said), len(said) + 1), True, f"{len(said)} tokens count as {counted}"
+        )
 
 
 def whole_and_streamed(said: str | list[str], **case: Any) -> None:
