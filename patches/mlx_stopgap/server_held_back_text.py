@@ -28,6 +28,7 @@ def _flush_before_the_end(reply: Reply, responses: Responses) -> Responses:
 
 def probe() -> bool:
     from ._probes.server import Server, on_a_server, two_ways
+    from ._probes.vocabulary import OPENS_REASONING
 
     endings = [
         ("j", "k<!", "k<"),
@@ -41,7 +42,7 @@ def probe() -> bool:
         for turn, (cue, stop, text) in enumerate(endings):
             if any(server.ask(cue, stop=stop, **way).text != text for way in two_ways(turn)):
                 return True
-        return server.ask("<think>", chat=True).reasoning != "r</"
+        return server.ask(OPENS_REASONING, chat=True).reasoning != "r</"
 
     return on_a_server(loses_an_ending)
 

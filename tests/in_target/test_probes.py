@@ -35,6 +35,8 @@ def test_each_probe_agrees_with_its_specifier_and_sees_its_patch_work():
         mlx_stopgap.apply(id)
         assert not PATCHES[id].probe(), id
         mlx_stopgap.revert()
+    mlx_stopgap.apply()
+    assert [id for id, patch in PATCHES.items() if patch.probe()] == []
 
 
 def test_probes_leave_the_random_state_and_logging_alone(monkeypatch):

@@ -103,5 +103,5 @@ def _rebind(old: object, new: object) -> None:
             continue
         # Plain attribute access would make a lazy module load itself.
         namespace = object.__getattribute__(module, "__dict__")
-        for name in [name for name, value in namespace.copy().items() if value is old]:
-            namespace[name] = new
+        if id(old) in map(id, namespace.values()):  # Few modules have it, and this is quick.
+            namespace.update({name: new for name, each in namespace.copy().items() if each is old})

@@ -7,6 +7,7 @@ from typing import Any
 END, OTHER_END = "<end>", "<other end>"
 MARKERS = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
 CALL_START, CALL_END = '{"name":"f","arguments":{"v":"', '"}}'
+OPENS_REASONING = "?"  # For this message, the chat template opens the reasoning.
 PADDING = 300  # The model has this many more tokens than the tokenizer.
 
 _REPLIES = [
@@ -58,5 +59,6 @@ class Tokenizer:
         return [*map(self.convert_ids_to_tokens, ids)]
 
     def apply_chat_template(self, messages: list[Any], **_: Any) -> list[int]:
+        text = messages[-1]["content"]
         # Some releases fail on a chat prompt that is shorter than any real template makes it.
-        return self.encode("!" * 11) + self.encode(messages[-1]["content"])
+        return self.encode("!" * 11) + self.encode(MARKERS[0] if text == OPENS_REASONING else text)
