@@ -1,13 +1,30 @@
+import compileall
+import os
 import shutil
+import sys
 
 import pytest
 from hypothesis import settings
 
-from helpers import PACKAGES, ROOT, Project
+from helpers import PACKAGES, ROOT, SHORTCUTS, Project
 from histories import History
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shortcuts(tmp_path_factory):
+    """Hundreds of commands follow. What each would do anew is done once."""
+    for package in PACKAGES:
+        compileall.compile_dir(ROOT / package, quiet=1)
+    folder = tmp_path_factory.mktemp("forks")
+    os.mkfifo(folder / "lifeline")
+    with pytest.MonkeyPatch.context() as patch, (folder / "lifeline").open("r+b", buffering=0):
+        patch.setenv("SHARED_FORKS", str(folder))
+        if sys.platform == "linux" and shutil.which("g++"):
+            patch.setenv("PATH", str(SHORTCUTS / "bin"), prepend=os.pathsep)
+        yield
 
 
 @pytest.fixture

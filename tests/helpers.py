@@ -11,6 +11,7 @@ from pathlib import Path
 from stopgap_harness.records.runs import PatchInfo, Result, Run, ScenarioInfo, Target
 
 ROOT = Path(__file__).resolve().parent.parent
+SHORTCUTS = ROOT / "tests" / "shortcuts"
 PACKAGES = [
     Path("patches/mlx_stopgap"),
     Path("harness/stopgap_harness"),
@@ -47,8 +48,9 @@ class Report:
 
 
 def start_stopgap(folder, *arguments, **variables):
+    """With SHARED_FORKS="", the command starts its own fork servers, as it does for a user."""
     return subprocess.Popen(
-        [sys.executable, "-m", "stopgap_harness", *map(str, arguments)],
+        [sys.executable, SHORTCUTS / "shared_forks.py", *map(str, arguments)],
         cwd=folder,
         env=os.environ | {name: str(value) for name, value in variables.items()},
         stdout=subprocess.PIPE,

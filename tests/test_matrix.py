@@ -55,7 +55,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def matrix(folder):
-    return Report.of(start_stopgap(folder, "run", "--json"))
+    return Report.of(start_stopgap(folder, "run", "--json", SHARED_FORKS=""))
 
 
 def test_everything_is_as_declared(matrix):

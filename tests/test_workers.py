@@ -112,7 +112,7 @@ def test_hang():
     time.sleep(600)
 """)
     process = project.start(
-        "-t", "0.32.2", "-s", "trial-hang", "--jobs", "2", TMPDIR=project.folder
+        "-t", "0.32.2", "-s", "trial-hang", "--jobs", "2", TMPDIR=project.folder, SHARED_FORKS=""
     )
     wait_until(lambda: pids.exists() and len(pids.read_text().split()) == 4)
 

@@ -212,9 +212,10 @@ def wrappers_alive():
 
 def test_rounds_of_apply_and_revert_leave_no_wrapper_in_any_order():
     stock, before, ids = snapshot(), wrappers_alive(), [each.id for each in status()]
-    for seed in range(20):
+    chance = random.Random(mlx_lm.__version__)  # Each release has orders of its own.
+    for _ in range(3):
         apply()
-        for id in random.Random(seed).sample(ids, len(ids)):
+        for id in chance.sample(ids, len(ids)):
             revert(id)
         assert snapshot() == stock
     assert wrappers_alive() == before

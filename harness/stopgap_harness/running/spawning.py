@@ -55,22 +55,32 @@ class Spawner:
                 child.wait()
 
     def _fork_server(self, python: Path) -> Path:
-        """Its socket. One serves all our environments that differ only in mlx and mlx-lm."""
-        lock = (python.parents[1] / "requirements.txt").read_text().splitlines()
-        kind = python.resolve(), *(line for line in lock if not line.startswith("mlx"))
-        if kind not in self._fork_servers:
+        """Its socket."""
+        if (kind := kind_of(python)) not in self._fork_servers:
             folder = self.workspace.new_worker_folder()
-            path = self._fork_servers[kind] = folder / "socket"
-            with socket.socket(socket.AF_UNIX) as listener, address_of(path) as address:
-                listener.bind(address)
-                listener.listen()
+            self._fork_servers[kind] = folder / "socket"
+            with listening_at(folder / "socket") as listener:
                 options = ["--with-client"] if self.needs_http_client else []
                 server = spawn(
-                    [python, "-m", f"{_WORKER}.fork_server", str(listener.fileno()), *options],
+                    [python, "-m", f"{_WORKER}.fork_server", str(listener), *options],
                     cwd=folder,
                     env=self.workspace.variables(folder),
                     stdout=subprocess.DEVNULL,
-                    pass_fds=[listener.fileno()],
+                    pass_fds=[listener],
                 )
                 self.cleanup.enter_context(server)
         return self._fork_servers[kind]
+
+
+def kind_of(python: Path) -> tuple[object, ...]:
+    """One fork server serves all our environments that differ only in mlx and mlx-lm."""
+    lock = (python.parents[1] / "requirements.txt").read_text().splitlines()
+    return python.resolve(), *(line for line in lock if not line.startswith("mlx"))
+
+
+@contextmanager
+def listening_at(path: Path) -> Iterator[int]:
+    with socket.socket(socket.AF_UNIX) as listener, address_of(path) as address:
+        listener.bind(address)
+        listener.listen()
+        yield listener.fileno()
