@@ -31,15 +31,8 @@ def probe() -> bool:
     from ._probes.architectures import attends_to_padding
     from ._probes.sampling import sampling
 
-    def mixes_rows() -> bool:
-        try:
-            return attends_to_padding("gemma2", [[1, 0], [0, 2, 1]])
-        except ValueError as error:
-            if "broadcast" not in str(error):
-                raise
-            return True
-
-    return sampling(mixes_rows)
+    batches = [[1, 0], [0, 2, 1]]
+    return sampling(lambda: any(attends_to_padding("gemma2", heads, batches) for heads in (2, 1)))
 
 
 PATCH = Patch(

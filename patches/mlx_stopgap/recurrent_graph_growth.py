@@ -45,15 +45,15 @@ def probe() -> bool:
     from ._probes.batches import batch_on
     from ._probes.caches import Unread
 
-    def grows(is_recurrent: bool, lengths: list[int]) -> bool:
-        with batch_on(model := Unread(is_recurrent)) as batch:
+    def grows(kind: str, lengths: list[int]) -> bool:
+        with batch_on(model := Unread(kind)) as batch:
             for length in lengths:
                 batch.insert([1] * length, 99)
             for _ in range(2 * _STEPS_APART + 4):
                 batch.step()
         return model.graphs[-1] > model.graphs[-1 - _STEPS_APART]
 
-    return grows(True, [2, 5]) or grows(True, [2, 2]) or grows(False, [2, 5])
+    return grows("recurrent", [2, 5]) or grows("nested", [2, 2]) or grows("plain", [2, 5])
 
 
 PATCH = Patch(

@@ -84,9 +84,11 @@ def probe() -> bool:
             server.connection, client = socket.socketpair()
             client.close()
             with server.connection:
-                server.ask("d", max_tokens=24, **way)
-            # A probe's reply is whole before the handler reads it. One that gives up leaves some.
-            if server.requests.last_replies is None or server.requests.last_replies.qsize() < 4:
+                server.ask("!!d", max_tokens=4, **way)
+            # A probe's reply is whole before the handler reads it. One that gives up in prefill
+            # leaves every token unread.
+            unread = getattr(server.requests.last_replies, "queue", ())
+            if sum(hasattr(each, "token") for each in unread) < 4:
                 return True
         return False
 

@@ -5,6 +5,7 @@ The server applies the first only as a request joins a batch, so never with a se
 """
 
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
@@ -49,12 +50,12 @@ def _prefill_no_more_than_decode(original: Function, generator: Any) -> Any:
 def probe() -> bool:
     from ._probes.server import Server, on_a_server
 
-    def decodes_too_many(server: Server) -> bool:
+    def decodes_too_many(limit: int, server: Server) -> bool:
         rows: list[int] = []
         server.model.on_input = lambda inputs: rows.append(len(inputs) * (inputs.shape[1] == 1))
         server.requests.followers = [{}, {}]
         server.ask("a", max_tokens=3)
-        return max(rows) > 2
+        return max(rows) > limit
 
     def keeps_too_much(server: Server) -> bool:
         for cue in "def":
@@ -62,7 +63,10 @@ def probe() -> bool:
         return len(server.store) > 1
 
     has_limit = hasattr(mlx_server().LRUPromptCache, "trim_to")
-    return on_a_server(decodes_too_many, flags={"decode_concurrency": 2}) or any(
+    return any(
+        on_a_server(partial(decodes_too_many, limit), flags={"decode_concurrency": limit})
+        for limit in (1, 2)
+    ) or any(
         on_a_server(keeps_too_much, flags={"prompt_cache_bytes": 1, "draft_model": draft})
         for draft in (None, "probe") * has_limit
     )

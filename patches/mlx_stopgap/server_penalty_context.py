@@ -55,10 +55,12 @@ def probe() -> bool:
 
     def forgets_the_prompt(server: Server) -> bool:
         # After "1" the likeliest token is the newline, which the prompt has, and then "x".
-        penalties = [{"repetition_penalty": 9}, {"presence_penalty": 9}, {"frequency_penalty": 9}]
+        prompt, kinds = "!\n" + "!" * 30 + "1", ["repetition", "presence", "frequency"]
+        usual = {"max_tokens": 1, "logit_bias": {"0": -1}}
         return any(
-            server.ask("!\n!1", max_tokens=1, **penalty, **way).text != "x"
-            for penalty in penalties[: 3 if has_all else 1]
+            server.ask(prompt, **usual, **way, **{f"{k}_penalty": 9, f"{k}_context_size": 40}).text
+            != "x"
+            for k in kinds[: 3 if has_all else 1]
             for way in ({}, {"seed": 1}, {"seed": 1})
         )
 

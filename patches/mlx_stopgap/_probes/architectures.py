@@ -70,16 +70,22 @@ def takes_in_padding(arch: str, lengths: list[int]) -> bool:
         return _differ(_two_turns(model, [min(lengths)]), _two_turns(model, lengths))
 
 
-def attends_to_padding(arch: str, batches: list[list[int]]) -> bool:
-    """The same in single passes, for a model without recurrent layers. Takes each row's padding."""
-    model, tokens = _random_model(arch, num_hidden_layers=1), mx.array([[1, 2, 3]])
+def attends_to_padding(arch: str, key_heads: int, batches: list[list[int]]) -> bool:
+    """The same in a prefill and a step, with no recurrent layer. Takes each row's padding."""
+    model = _random_model(arch, num_hidden_layers=1, num_key_value_heads=key_heads)
 
     def last_logits(paddings: list[int]) -> Any:
-        rows = mx.repeat(tokens, len(paddings), axis=0)
-        return model(rows, cache=[BatchKVCache(paddings)])[0, -1]
+        cache, steps = [BatchKVCache(paddings)], ([1, 2, 3], [4])
+        return mx.stack(
+            [model(mx.array([each] * len(paddings)), cache=cache)[0, -1] for each in steps]
+        )
 
     with _uncompiled_layers():
-        return any(_differ(last_logits(each[:1]), last_logits(each)) for each in batches)
+        alone = [last_logits(each[:1]) for each in batches]
+        try:
+            return any(map(_differ, alone, map(last_logits, batches)))
+        except ValueError:  # A mask of the wrong shape, since each row runs alone.
+            return True
 
 
 def _random_model(arch: str, **settings: Any) -> Any:

@@ -8,8 +8,9 @@ from typing import Any
 
 import mlx.core as mx
 from mlx_lm.models.base import create_attention_mask
-from mlx_lm.models.cache import ArraysCache, KVCache, RotatingKVCache
+from mlx_lm.models.cache import ArraysCache, CacheList, KVCache, RotatingKVCache
 
+from .._shared.caches import parts_of
 from .batches import generate
 
 _TOKENS = 16
@@ -79,21 +80,28 @@ class Recurrent:
 class Unread:
     """Updates a cache whose counters it never reads, and notes the size of their graph."""
 
-    def __init__(self, is_recurrent: bool) -> None:
-        self.layers, self.is_recurrent, self.graphs = [None], is_recurrent, list[int]()
+    def __init__(self, kind: str) -> None:
+        """`kind` is "plain", "recurrent" or "nested"."""
+        self.layers, self.kind, self.graphs = [None], kind, list[int]()
 
     def make_cache(self) -> list[Any]:
-        return [ArraysCache(1) if self.is_recurrent else KVCache()]
+        caches = {
+            "plain": KVCache(),
+            "recurrent": ArraysCache(1),
+            "nested": CacheList(ArraysCache(1)),
+        }
+        return [caches[self.kind]]
 
     def __call__(self, inputs: Any, cache: list[Any]) -> Any:
-        counters = [getattr(cache[0], name, None) for name in ("left_padding", "lengths", "offset")]
+        (part,) = parts_of(cache)
+        counters = [getattr(part, name, None) for name in ("left_padding", "lengths", "offset")]
         mx.export_to_dot(graph := io.StringIO(), [c for c in counters if isinstance(c, mx.array)])
         self.graphs.append(graph.getvalue().count("->"))
-        if self.is_recurrent:
-            cache[0][0] = inputs[:, -1:]
-            cache[0].advance(inputs.shape[1])
+        if isinstance(part, ArraysCache):
+            part[0] = inputs[:, -1:]
+            part.advance(inputs.shape[1])
         else:
-            cache[0].update_and_fetch(inputs[:, None, :, None], inputs[:, None, :, None])
+            part.update_and_fetch(inputs[:, None, :, None], inputs[:, None, :, None])
         return _logits_for(mx.ones_like(inputs))
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .server import WAYS, Server
+from .server import Server, two_ways
 from .vocabulary import CALL_END, CALL_START
 
 _OPEN, _CLOSE = "<tool_call>", "</tool_call>"
@@ -14,6 +14,7 @@ _CASES: list[tuple[list[str], dict[str, Any], int]] = [
     (["c", _OPEN, "x"], {}, 0),
     (["c", _OPEN, "x"], _TOOLS, 0),
     (["c", "<think>", "x"], {}, 0),
+    (["c", "</think>", _CLOSE, "x"], _TOOLS, 0),
     ([_OPEN, CALL_START, _CLOSE], _TOOLS, 0),
     (_CALL, {}, 0),
     (_CALL, _TOOLS | {"tool_choice": "none"}, 0),
@@ -24,12 +25,15 @@ _CASES: list[tuple[list[str], dict[str, Any], int]] = [
 def misreads_one(server: Server) -> bool:
     for turn, (said, fields, calls) in enumerate(_CASES):
         server.recite("a", *said)
-        answer = server.ask("a", **WAYS[turn % 4] | fields | {"chat": True})
-        if (answer.text, answer.calls) != ("" if calls else "".join(said), calls):
-            return True
+        for way in two_ways(turn):
+            answer = server.ask("a", **way | fields | {"chat": True})
+            if (answer.text, answer.calls) != ("" if calls else "".join(said), calls):
+                return True
     server.recite("a", "c")
-    if server.ask("<think>a", chat=True).text != "c":
-        return True
+    for role in ("user", "system"):
+        messages = [{"role": role, "content": "<think>"}, {"role": "user", "content": "a"}]
+        if server.ask("", chat=True, messages=messages).text != "c":
+            return True
     server.recite("a", "<think>", "r", *_CALL, "</think>")
     answer = server.ask("a", chat=True, **_TOOLS)
     # Up to 0.31.1, the server leaves reasoning in the text unless the prompt opened it.

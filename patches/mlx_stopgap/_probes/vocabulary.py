@@ -59,6 +59,6 @@ class Tokenizer:
         return [*map(self.convert_ids_to_tokens, ids)]
 
     def apply_chat_template(self, messages: list[Any], **_: Any) -> list[int]:
-        text = messages[-1]["content"]
+        text = "".join(each["content"] for each in messages)
         # Some releases fail on a chat prompt that is shorter than any real template makes it.
         return self.encode("!" * 11) + self.encode(MARKERS[0] if text == OPENS_REASONING else text)

@@ -11,6 +11,7 @@ from typing import Any
 from stopgap_harness.kit import control, expect, reciting_model
 from stopgap_harness.kit.http.reciter import PATHS, reciter
 from stopgap_scenarios.generated._serving import ROUTE
+from stopgap_scenarios.generated.flag_limits import has_flag
 
 WHOLE = ["completions", "chat/completions"]
 # A batch lets go of a request only every half second, which is up to 50 of these steps.
@@ -39,11 +40,15 @@ def inputs(chance: Random) -> Iterator[dict[str, Any]]:
         yield {"path": path, "route": reset, "client": chance.choice(["resets", "closes at once"])}
         yield from ({"path": path, "route": route, "client": "half closes"} for route in ROUTE)
     yield {"path": "batched", "route": "chat/completions, streamed", "client": "closes"}
+    if has_flag("prefill-step-size"):
+        yield {"path": "batched", "route": "completions", "client": "closes", "in_prefill": True}
 
 
-def observe(path: str, route: str, client: str) -> None:
-    server, script = reciter(path), SlowScript(5 if client == "half closes" else LENGTH[path])
-    body = server.body(reciting_model.prompt_for(script), ROUTE[route], max_tokens=1_000_000)
+def observe(path: str, route: str, client: str, in_prefill: bool = False) -> None:
+    server = reciter(path, *["--prefill-step-size=4"] * in_prefill)
+    script = SlowScript(5 if client == "half closes" else LENGTH[path])
+    prompt = reciting_model.prompt_for(script) + "a" * len(script) * in_prefill
+    body = server.body(prompt, ROUTE[route], max_tokens=1_000_000)
     connection = server.server.send(ROUTE[route].endpoint, body)
     if client == "half closes":  # It has sent all, and still listens.
         connection.shutdown(socket.SHUT_WR)

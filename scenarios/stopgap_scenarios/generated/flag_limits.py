@@ -28,16 +28,19 @@ REQUESTS = 4
 def inputs(chance: Random) -> Iterator[dict[str, Any]]:
     for flag, path in product(filter(has_flag, FLAGS), PATHS):
         yield {"flags": [flag], "path": path}
+    for flag, value in product(["decode-concurrency", "prompt-concurrency"], [1, 3]):
+        yield {"flags": [flag], "path": "batched", "value": value}
 
 
 def has_flag(flag: str) -> bool:
     return f'"--{flag}"' in inspect.getsource(mlx_server.main)
 
 
-def observe(flags: list[str], path: str) -> None:
+def observe(flags: list[str], path: str, value: int | None = None) -> None:
     for flag in flags:
         require(has_flag(flag), f"--{flag}", since=FLAGS[flag][1])
-    options = [f"--{flag}={FLAGS[flag][0]}" for flag in flags]
+    limits = {flag: value or FLAGS[flag][0] for flag in flags}
+    options = [f"--{flag}={limit}" for flag, limit in limits.items()]
     # A seed is no reason for another server.
     server = reciter(path.replace("seeded", "batched"), *options)
     fields = {"seed": 1} if path == "seeded" else {}
@@ -47,7 +50,7 @@ def observe(flags: list[str], path: str) -> None:
     if others := [each for each in flags if not each.startswith("prompt-cache")]:
         found = _extremes(server, fields)
         for flag in others:
-            limit = FLAGS[flag][0]
+            limit = limits[flag]
             expect(max(found[flag], limit), limit, f"the most under --{flag} {limit} ({path})")
 
 

@@ -22,26 +22,39 @@ def kinds() -> list[str]:
 
 
 def inputs(chance: Random) -> Iterator[dict[str, Any]]:
-    for kind, path, text, context in product(kinds(), PATHS, ["pp", "qpp", "pp........"], [11, 20]):
+    reaches = [*product(["pp", "qpp", "pp........"], [11, 20]), ("pp" + "." * 60, 99)]
+    for kind, path, (text, context) in product(kinds(), PATHS, reaches):
         # A second speculative turn meets the fault of speculation_caches.
         times = 1 if path == "speculative" else 2
         case = {"kind": kind, "text": text, "context": context, "length": chance.choice([1, 4])}
         yield case | {"path": path, "route": chance.choice(list(ROUTE)), "times": times}
+    for kind, path in product(kinds(), PATHS):
+        times = 1 if path == "speculative" else 2
+        yield {"kind": kind, "path": path, "text": "pp", "times": times, "has_bias": True}
 
 
-def observe(kind: str, path: str, text: str, route: str = "completions", **options: int) -> None:
+def observe(kind: str, path: str, text: str, route: str = "completions", **options: Any) -> None:
     found, right = replies(kind, path, text, route, **options)
     expect(found, [right] * len(found), f"the replies under a {kind} penalty ({path})")
 
 
 def replies(
-    kind: str, path: str, text: str, route: str, context: int = 20, length: int = 1, times: int = 1
+    kind: str,
+    path: str,
+    text: str,
+    route: str,
+    context: int = 20,
+    length: int = 1,
+    times: int = 1,
+    has_bias: bool = False,
 ) -> tuple[list[str], str]:
     """The replies to a new prompt with `text` near its end, and the right one."""
     server, step = reciter(path), {token: math.exp(logit) for token, logit in LOGITS.items()}
     server.check_serving()  # This ends the batch, and so keeps out the fault of batch_rows.
     prompt = Reciter.prompt([]) + text + server.prompt([step] * length)
-    fields = {f"{kind}_penalty": PENALTIES[kind], f"{kind}_context_size": context}
+    fields: dict[str, Any] = {f"{kind}_penalty": PENALTIES[kind], f"{kind}_context_size": context}
+    if has_bias:  # The penalty is then not the first of the request's processors.
+        fields["logit_bias"] = {str(ord("z")): -1}
     found = [
         server.complete(prompt, ROUTE[route], max_tokens=length, **fields).text
         for _ in range(times)
