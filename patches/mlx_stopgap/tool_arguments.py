@@ -2,7 +2,8 @@
 
 mlx-lm's parsers strip strings, cut them at a closing tag, round large integers, and guess at types
 that the schema states. This reads a call that is in its template's own form, and takes each value
-that the schema settles. The other values, and any other text, are left to mlx-lm's parser.
+that the schema settles. The other values, any other text, and all that comes with no tools are left
+to mlx-lm's parser.
 """
 
 import importlib
@@ -30,7 +31,7 @@ def install(edits: Edits) -> None:
 
 def _parse(form: Form, original: Function, /, *args: Any, **kwargs: Any) -> Any:
     text, tools, *_ = (*args, *kwargs.values(), None)  # Each parser has its own names for them.
-    if not isinstance(text, str) or not (calls := form.read(text)):
+    if not (tools and isinstance(text, str)) or not (calls := form.read(text)):
         return original(*args, **kwargs)
     if isinstance(form, Tags):
         schemas = {str(each.get("name")): each.get("parameters") for each in functions_in(tools)}

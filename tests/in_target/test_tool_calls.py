@@ -88,6 +88,14 @@ def test_what_neither_form_nor_schema_settles_is_read_as_on_stock(parser, text):
     assert reading() == on_stock
 
 
+def test_without_tools_a_call_is_read_as_on_stock():
+    glm47 = importlib.import_module("mlx_lm.tool_parsers.glm47")
+    call = WRITERS["glm47"].write("edit", {"text": " a\n"})
+    on_stock = glm47.parse_tool_call(call, None)
+    mlx_stopgap.apply("tool-arguments")
+    assert glm47.parse_tool_call(call, None) == on_stock != glm47.parse_tool_call(call, TOOLS)
+
+
 @pytest.mark.parametrize(
     ("parameters", "text", "value"),
     [
@@ -110,7 +118,7 @@ def test_a_string_in_triple_quotes():
     mlx_stopgap.apply("tool-arguments")
     parse = importlib.import_module("mlx_lm.tool_parsers.pythonic").parse_tool_call
     code = 'print("true :)", x=1)'
-    assert parse(f'[f-1(v="""{code}""", w="")]')["arguments"] == {"v": code, "w": ""}
+    assert parse(f'[f-1(v="""{code}""", w="")]', TOOLS)["arguments"] == {"v": code, "w": ""}
 
 
 def whole(parser, text):
