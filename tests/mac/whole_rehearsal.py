@@ -45,7 +45,7 @@ def test_the_patches_and_the_kit(tmp_path, release):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_the_hunt_builds_every_architecture_that_has_a_kernel(tmp_path):
+def test_the_hunt_builds_each_architecture_with_a_kernel_or_says_why_not(tmp_path):
     *_, newest = PINNED
     archs = with_a_kernel(Environment(newest).code())
     assert {"rwkv7", "bitnet", "qwen3_5_moe", "muse_spark"} <= set(archs)
@@ -53,7 +53,11 @@ def test_the_hunt_builds_every_architecture_that_has_a_kernel(tmp_path):
     selection = [f"--arch={arch}" for arch in archs]
     report = rehearse(tmp_path, "hunt", "-t", newest, "--examples", "2", *selection)
 
-    assert (report.document["checked"], report.document["skipped"]) == (archs, [])
+    # It takes only a pack of 2-bit weights. Its kernel is that of qwen3_5.
+    archs.remove("prism_hadamard_qwen35")
+    (skipped,) = report.document["skipped"]
+    assert skipped["arch"] == "prism_hadamard_qwen35" and "Hadamard pack" in skipped["why"]
+    assert report.document["checked"] == archs
 
 
 def with_a_kernel(code):
