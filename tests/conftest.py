@@ -12,6 +12,13 @@ from histories import History
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 
+LONGEST = {"test_in_targets", "test_real_weights", "test_tracking"}
+
+
+def pytest_collection_modifyitems(items):
+    """A long test that starts last would leave a core idle."""
+    items.sort(key=lambda item: item.path.stem not in LONGEST)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _shortcuts(tmp_path_factory):
