@@ -19,7 +19,8 @@ from stopgap_harness.targets import declared, locks, sources
 from stopgap_harness.targets.uv import run_uv
 from stopgap_harness.wire.jobs import Setup
 
-_WRITE_BYTECODE = "import pytest, openai.resources.chat, hypothesis, mlx_lm.server"
+# Workers of a project's tests write no bytecode, and would compile these each time.
+_WRITE_BYTECODE = "import gc; gc.disable(); import pytest, mlx_lm.server"
 
 
 class Testable(ABC):
