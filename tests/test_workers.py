@@ -6,7 +6,7 @@ import pytest
 
 from helpers import is_running, wait_until
 from stopgap_harness.kit.http.process import untangled
-from stopgap_harness.running.workspace import new_workspace
+from stopgap_harness.running.workspace import keep_kernels, lend_kernels, new_workspace
 
 HOLDS = """
 @scenario("trial-holds")
@@ -142,3 +142,18 @@ def test_a_log_record_inside_a_traceback_does_not_hide_a_servers_death():
     lines = [f"Exception in thread T (_generate){request}", ":\n", f"ValueError{record}", ": no\n"]
     whole = ["Exception in thread T (_generate):\n", "ValueError: no\n"]
     assert list(untangled(lines)) == [request, whole[0], record, whole[1]]
+
+
+@pytest.mark.parametrize(
+    ("mlx", "lent"), [("1.0", {"1.0"}), ("3.0.dev1", {"1.0", "2.0"}), (None, {"1.0", "2.0"})]
+)
+def test_a_worker_is_lent_the_kernels_that_it_may_need(tmp_path, monkeypatch, mlx, lent):
+    monkeypatch.setenv("STOPGAP_CACHE_DIR", str(tmp_path / "cache"))
+    for version in ("1.0", "2.0"):
+        (folder := tmp_path / "first/mlx" / version / "cpu").mkdir(parents=True)
+        (folder / "kernel.so").touch()
+    keep_kernels(tmp_path / "first")
+
+    lend_kernels(tmp_path / "second", mlx)
+
+    assert {file.parts[-3] for file in tmp_path.glob("second/mlx/*/cpu/kernel.so")} == lent

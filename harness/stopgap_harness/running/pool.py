@@ -80,7 +80,7 @@ class Pool:
         Job(arm.name, arm.patch, self.plan.device, setup, packages, pythonpath, **work).write(
             folder
         )
-        lend_kernels(folder)
+        lend_kernels(folder, self.facts[target.id].get("mlx"))
         usual = self.workspace.variables(folder, setup) | self.variables(target)
         with (
             open_pipes(folder) as pipes,

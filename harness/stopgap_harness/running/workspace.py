@@ -102,10 +102,12 @@ def remove_abandoned_workspaces() -> None:
 # On the CPU, MLX builds each kernel in place under TMPDIR, where a second process could load it
 # half written and a killed one could leave it so. Workers therefore get links, and only one that
 # ended by itself gives new kernels back.
-def lend_kernels(worker_folder: Path) -> None:
+def lend_kernels(worker_folder: Path, mlx_version: str | None = None) -> None:
+    cache, own = cache_folder(f"kernels/{platform_name()}"), Path("mlx", str(mlx_version))
+    part = own if (cache / own).is_dir() else Path()  # All would be hundreds of links.
     shutil.copytree(
-        cache_folder(f"kernels/{platform_name()}"),
-        worker_folder,
+        cache / part,
+        worker_folder / part,
         copy_function=os.symlink,
         dirs_exist_ok=True,
         ignore=shutil.ignore_patterns(".*"),
