@@ -55,6 +55,8 @@ def probe() -> bool:
 
 PATCH = Patch(
     id="empty-processor-slots",
+    kind="crash",
+    needed_by="with logits processors or samplers in a batch",
     symptom=(
         "When requests with and without logits processors overlap in prefill, generation dies "
         "with \"TypeError: 'NoneType' object is not iterable\"."

@@ -37,6 +37,8 @@ def probe() -> bool:
 
 PATCH = Patch(
     id="gemma2-batch-mask",
+    kind="wrong",
+    needed_by="gemma2",
     symptom="With gemma2, a request in a batch gets a wrong reply or ends generation.",
     affects=SpecifierSet(">=0.30.7"),
     upstream_status="unreported",

@@ -123,6 +123,8 @@ def probe() -> bool:
 
 PATCH = Patch(
     id="padding-jamba",
+    kind="wrong",
+    needed_by="hybrid and recurrent models",
     symptom="With jamba and other recurrent models, a longer prompt in the batch changes a reply.",
     affects=SpecifierSet(">=0.30.7"),
     upstream_status="unreported",

@@ -80,6 +80,8 @@ def probe() -> bool:
 
 PATCH = Patch(
     id="prompt-cache-slid-chunk",
+    kind="wrong",
+    needed_by="llama4",
     symptom="With llama4, a prompt that shares the start of a long earlier one gets a wrong cache.",
     affects=SpecifierSet(">=0.30.7"),
     upstream_status="reported",

@@ -58,6 +58,8 @@ def probe() -> bool:
 
 PATCH = Patch(
     id="recurrent-graph-growth",
+    kind="wrong",
+    needed_by="hybrid and recurrent models",
     symptom="With a hybrid model, a batch's lazy graph grows at each step, up to Metal's limit.",
     affects=SpecifierSet(">=0.30.7"),
     upstream_status="reported",

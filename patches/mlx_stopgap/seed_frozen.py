@@ -71,6 +71,8 @@ def probe() -> bool:
 
 PATCH = Patch(
     id="seed-frozen",
+    kind="wrong",
+    needed_by="sampling off the main thread",
     symptom=(
         "Off the main thread, as in the server, sampling makes the same draw for ever, whatever "
         "the seed."

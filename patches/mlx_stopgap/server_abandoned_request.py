@@ -97,6 +97,8 @@ def probe() -> bool:
 
 PATCH = Patch(
     id="server-abandoned-request",
+    kind="protocol",
+    needed_by="any mlx_lm.server",
     symptom="A reply that is not streamed is generated to its end after its client has gone.",
     affects=SpecifierSet(">=0.30.7"),
     upstream_status="unreported",

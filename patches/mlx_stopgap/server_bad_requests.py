@@ -139,6 +139,8 @@ def probe() -> bool:
 
 PATCH = Patch(
     id="server-bad-requests",
+    kind="crash",
+    needed_by="any mlx_lm.server",
     symptom=(
         "One wrong request, such as an empty prompt or a top_k above the vocabulary size, ends "
         "generation for everyone."

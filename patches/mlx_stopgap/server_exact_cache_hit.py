@@ -60,6 +60,8 @@ def probe() -> bool:
 
 PATCH = Patch(
     id="server-exact-cache-hit",
+    kind="crash",
+    needed_by="any mlx_lm.server",
     symptom="A prompt that equals an earlier prompt plus its reply ends generation for everyone.",
     affects=SpecifierSet(">=0.30.7"),
     upstream_status="proposed",

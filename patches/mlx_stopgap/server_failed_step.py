@@ -96,6 +96,8 @@ def probe() -> bool:
 
 PATCH = Patch(
     id="server-failed-step",
+    kind="crash",
+    needed_by="any mlx_lm.server",
     symptom="One forward pass that raises ends generation for everyone, until a restart.",
     affects=SpecifierSet(">=0.30.7"),
     upstream_status="proposed",

@@ -74,6 +74,8 @@ def probe() -> bool:
 
 PATCH = Patch(
     id="server-flag-limits",
+    kind="wrong",
+    needed_by="with limits on caches or concurrency",
     symptom=(
         "With a seed or a draft model, --prompt-cache-bytes is ignored; so is a "
         "--decode-concurrency below --prompt-concurrency."

@@ -49,6 +49,8 @@ def probe() -> bool:
 
 PATCH = Patch(
     id="server-held-back-text",
+    kind="protocol",
+    needed_by="any mlx_lm.server",
     symptom="A reply that ends like the start of a stop string or a marker loses that ending.",
     affects=SpecifierSet(">=0.30.7,!=0.31.2,!=0.31.3"),
     upstream_status="unreported",

@@ -70,6 +70,8 @@ def probe() -> bool:
 
 PATCH = Patch(
     id="server-logprobs-token",
+    kind="protocol",
+    needed_by="with top_logprobs",
     symptom="With top_logprobs, each entry names the likeliest token, not the sampled one.",
     affects=SpecifierSet(">=0.30.7"),
     upstream_status="unreported",

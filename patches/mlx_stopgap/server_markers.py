@@ -57,6 +57,8 @@ def probe() -> bool:
 
 PATCH = Patch(
     id="server-markers",
+    kind="protocol",
+    needed_by="with tools or reasoning",
     symptom=(
         "A marker in a prompt, in an argument or with no tools offered is obeyed, and text or a "
         "tool call is lost."

@@ -42,6 +42,8 @@ def probe() -> bool:
 
 PATCH = Patch(
     id="server-padding-token",
+    kind="crash",
+    needed_by="SentencePiece models",
     symptom="Sampling a token beyond a SentencePiece vocabulary ends generation for everyone.",
     affects=SpecifierSet(">=0.30.7"),
     upstream_status="unreported",

@@ -72,6 +72,8 @@ def probe() -> bool:
 
 PATCH = Patch(
     id="server-penalty-context",
+    kind="wrong",
+    needed_by="with a seed or a draft model",
     symptom="With a seed or a draft model, penalties miss the prompt or its cached part.",
     affects=SpecifierSet(">=0.30.7"),
     upstream_status="unreported",

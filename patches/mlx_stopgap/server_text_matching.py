@@ -180,6 +180,8 @@ def probe() -> bool:
 
 PATCH = Patch(
     id="server-text-matching",
+    kind="protocol",
+    needed_by="any mlx_lm.server",
     symptom=(
         "A stop string that tokenizes differently in the reply does not end it, and text beside "
         "a stop or a marker is lost or lands in the wrong part."

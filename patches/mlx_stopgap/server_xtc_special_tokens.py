@@ -57,6 +57,8 @@ def probe() -> bool:
 
 PATCH = Patch(
     id="server-xtc-special-tokens",
+    kind="crash",
+    needed_by="with XTC",
     symptom="Any request that samples with XTC ends generation for everyone.",
     affects=SpecifierSet(">=0.30.7,<0.32.0"),
     upstream_status="fixed",

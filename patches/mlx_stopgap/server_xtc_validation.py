@@ -59,6 +59,8 @@ def probe() -> bool:
 
 PATCH = Patch(
     id="server-xtc-validation",
+    kind="crash",
+    needed_by="with XTC",
     symptom="One request with an xtc_threshold above 0.5 ends generation for everyone.",
     affects=SpecifierSet(">=0.30.7"),
     upstream_status="unreported",

@@ -90,6 +90,8 @@ def probe() -> bool:
 
 PATCH = Patch(
     id="speculative-cache-length",
+    kind="wrong",
+    needed_by="with a draft model",
     symptom="After speculative decoding, the next turn goes on from a cache that lacks a token.",
     affects=SpecifierSet(">=0.30.7"),
     upstream_status="unreported",

@@ -57,6 +57,8 @@ def probe() -> bool:
 
 PATCH = Patch(
     id="speculative-sliding-window",
+    kind="wrong",
+    needed_by="with a draft model",
     symptom="With a draft model, a reply goes wrong once the model's sliding window is full.",
     affects=SpecifierSet(">=0.30.7"),
     upstream_status="reported",

@@ -124,6 +124,8 @@ def probe() -> bool:
 
 PATCH = Patch(
     id="stop-match-sequence",
+    kind="protocol",
+    needed_by="with your own consumer of BatchGenerator",
     symptom=(
         "A response says that a request stopped but not on which sequence, so a streaming "
         "consumer cannot tell how many tokens to trim."

@@ -64,6 +64,8 @@ def probe() -> bool:
 
 PATCH = Patch(
     id="tool-arguments",
+    kind="protocol",
+    needed_by="with tools or reasoning",
     symptom="A tool's argument loses its indentation, its type or digits, or is cut at a tag.",
     affects=SpecifierSet(">=0.30.7"),
     upstream_status="reported",

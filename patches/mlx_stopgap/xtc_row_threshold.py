@@ -62,6 +62,8 @@ def probe() -> bool:
 
 PATCH = Patch(
     id="xtc-row-threshold",
+    kind="wrong",
+    needed_by="with XTC",
     symptom=(
         "When one XTC sampler serves a batch, a request loses tokens that it keeps when it runs "
         "alone."

@@ -5,13 +5,17 @@ from typing import Literal, NamedTuple
 
 from packaging.specifiers import SpecifierSet
 
+from . import activity
 from .edits import Edits
 
+Kind = Literal["crash", "wrong", "protocol"]
 UpstreamStatus = Literal["unreported", "reported", "proposed", "fixed"]
 
 
 class Patch(NamedTuple):
     id: str
+    kind: Kind
+    needed_by: str  # A few words, such as "gemma2" or "with a draft model".
     symptom: str
     affects: SpecifierSet
     upstream_status: UpstreamStatus
@@ -26,6 +30,10 @@ class Patch(NamedTuple):
     probe: Callable[[], bool] | None = None
     # The request fields whose wrong values it sets out to refuse, even where stock serves them.
     refuses: tuple[str, ...] = ()
+
+    def note_change(self, what: str) -> None:
+        """Call where the outcome differs from mlx-lm's own. `what` must hold no user's text."""
+        activity.note_change(self.id, what)
 
     @property
     def gate(self) -> str:

@@ -1,0 +1,16 @@
+"""Counts how often each patch has made an outcome differ from mlx-lm's own."""
+
+import logging
+import threading
+from collections import Counter
+
+counts: Counter[str] = Counter()
+_lock = threading.Lock()
+
+
+def note_change(patch_id: str, what: str) -> None:
+    with _lock:
+        counts[patch_id] += 1
+        is_first = counts[patch_id] == 1
+    if is_first:
+        logging.getLogger("mlx_stopgap").info("%s changed an outcome: %s", patch_id, what)
