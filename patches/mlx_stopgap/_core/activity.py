@@ -13,4 +13,5 @@ def note_change(patch_id: str, what: str) -> None:
         counts[patch_id] += 1
         is_first = counts[patch_id] == 1
     if is_first:
-        logging.getLogger("mlx_stopgap").info("%s changed an outcome: %s", patch_id, what)
+        # A warning, since a program that has not set up logging shows nothing less.
+        logging.getLogger("mlx_stopgap").warning("%s changed an outcome: %s", patch_id, what)
