@@ -45,6 +45,7 @@ OPEN_ON_THE_NEWEST = {
     *("recurrent-gemma-late-arrival", "batch-kv-limit", "server-seeded-reuse"),
     *("kv-bits-sliding-window", "kv-bits-nested", "kv-bits-latent-attention"),
     *("kv-bits-own-attention", "server-call-id-round-trip", "server-deepseek-second-turn"),
+    *("server-marker-in-argument", "server-think-mention"),
 }
 
 
@@ -89,6 +90,7 @@ def test_all_patches_together_leave_only_the_open_faults(matrix):
     unmended = {(row["target"], row["scenario"]) for row in gated if row["outcome"] == "violated"}
     assert {id for release, id in unmended if release == RELEASES[-1]} == OPEN_ON_THE_NEWEST
     fixed_since = {"quantized-batch-mask", "chunked-cache-live-tokens", "checkpoint-own-reply"}
+    fixed_since |= {"server-call-in-reasoning-missed", "server-call-retokenized"}
     assert {id for _, id in unmended} == OPEN_ON_THE_NEWEST | fixed_since
     # Stock 0.31.2 gives no Mistral call at all, so it never gets as far as this fault.
     unmended.remove(("0.31.2", "server-call-id-round-trip"))

@@ -42,6 +42,10 @@ def _checked(client: "_Client", context: Any, responses: Iterator[Any]) -> Itera
         for response in responses:
             client.check()
             yield response
+    except ConnectionError:
+        if not client.streams:  # mlx-lm notices that one at its next chunk.
+            PATCH.note_change("a reply ended because its client had gone")
+        raise
     finally:
         context.stop()  # Up to 0.31.1, the handler does not do this after a failure.
 
@@ -49,6 +53,7 @@ def _checked(client: "_Client", context: Any, responses: Iterator[Any]) -> Itera
 class _Client:
     def __init__(self, handler: Any) -> None:
         self._handler, self._socket = handler, handler.connection
+        self.streams = handler.stream
         self._has_finished_sending = False
         self._selector = selectors.PollSelector()
         self._selector.register(self._socket, selectors.EVENT_READ)
@@ -61,7 +66,7 @@ class _Client:
         elif self._selector.select(0):
             with suppress(ValueError):  # A TLS socket cannot peek.
                 self._has_finished_sending = not self._socket.recv(1, socket.MSG_PEEK)
-            if self._has_finished_sending and not self._handler.stream:
+            if self._has_finished_sending and not self.streams:
                 self._send_first_byte()
 
     def _send_first_byte(self) -> None:

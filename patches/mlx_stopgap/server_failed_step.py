@@ -1,10 +1,12 @@
 """Start generation again after a step that raises.
 
 An exception in the generation thread ends it, and the server then serves nobody. With this patch
-the requests under way get a 500, and later ones are served.
+the requests under way get a 500, and later ones are served. After a failure, `/health` says
+whether the server can still generate.
 """
 
 import importlib
+import json
 import logging
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
@@ -13,29 +15,67 @@ from packaging.specifiers import SpecifierSet
 
 from ._core.edits import Edits, Function
 from ._core.patch import Patch
-from ._shared.server import SERVER, HttpError, answer_errors, describe, mlx_server, wrap_generation
+from ._shared.health import Health
+from ._shared.server import (
+    SERVER,
+    Call,
+    HttpError,
+    answer_errors,
+    describe,
+    exchange_of,
+    mlx_server,
+    wrap_generation,
+)
 
 # For each generator, the queues of the requests that it has taken and not yet finished.
 _under_way: WeakKeyDictionary[Any, WeakSet[Any]] = WeakKeyDictionary()
+_health: WeakKeyDictionary[Any, Health] = WeakKeyDictionary()
 
 
 def install(edits: Edits) -> None:
     handler, generator = mlx_server().APIHandler, mlx_server().ResponseGenerator
     answer_errors(edits)
-    wrap_generation(edits)
+    wrap_generation(edits, _note_start)
     edits.wrap_method(handler, "handle_completion", _answer_failure)
+    edits.wrap_method(handler, "handle_health_check", _report_health)
     edits.wrap_method(generator, "_next_request", _note_under_way)
     edits.wrap_method(generator, "_generate", _start_again_after_failure)
 
 
-def _answer_failure(original: Function, /, *args: Any) -> Any:
+def _note_start(original: Function, call: Call) -> Any:
+    started = original(call)
+    exchange = exchange_of(call.handler)
+    exchange.has_started, exchange.arguments = True, call.arguments
+    return started
+
+
+def _answer_failure(original: Function, handler: Any, request: Any, /, *args: Any) -> None:
+    generator, exchange = handler.response_generator, exchange_of(handler)
     try:
-        return original(*args)
-    except (ConnectionError, HttpError):
+        original(handler, request, *args)
+    except ConnectionError:
         raise
     except Exception as error:
+        if exchange.has_started and getattr(_health.get(generator), "has_passed", True):
+            _health[generator] = Health(request, exchange.arguments)
+        if isinstance(error, HttpError):
+            raise
         logging.exception("mlx_stopgap: a reply failed")
+        PATCH.note_change("a client was told that its reply had failed")
         raise HttpError(describe(error), 500) from error
+    if exchange.has_started:
+        _health.pop(generator, None)
+
+
+def _report_health(original: Function, handler: Any) -> None:
+    generator = handler.response_generator
+    health = _health.get(generator)
+    if generator._generation_thread.is_alive() and (not health or health.check(generator)):
+        original(handler)
+        return
+    handler._set_completion_headers(503)
+    handler.end_headers()
+    handler.wfile.write(json.dumps({"status": "unavailable"}).encode())
 
 
 def _note_under_way(original: Function, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -56,6 +96,7 @@ def _start_again_after_failure(original: Function, generator: Any) -> None:
             if queues is None or generator._is_distributed:
                 raise
             logging.exception("mlx_stopgap: generation failed, and starts again")
+            PATCH.note_change("generation started again after a failure")
             for queue in queues:
                 queue.put(HttpError(f"generation failed: {describe(error)}", 500))
 
@@ -105,7 +146,12 @@ PATCH = Patch(
         "https://github.com/ml-explore/mlx-lm/issues/1505",
         "https://github.com/ml-explore/mlx-lm/pull/1513",
     ),
-    scenarios=("server-survives-failed-step", "server-reports-failed-step"),
+    scenarios=(
+        "server-survives-failed-step",
+        "server-reports-failed-step",
+        "server-health-failed-step",
+        "server-health-recovers",
+    ),
     install=install,
     probe=probe,
     waits_for=SERVER,

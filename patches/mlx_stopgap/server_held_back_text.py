@@ -8,7 +8,8 @@ from packaging.specifiers import SpecifierSet
 
 from ._core.edits import Edits
 from ._core.patch import Patch
-from ._shared.replies import Reply, Responses, rewrite_replies
+from ._shared.markers import Walker, searches_text, transitions_of
+from ._shared.replies import Reply, Responses, first_part, rewrite_replies
 from ._shared.server import SERVER
 
 
@@ -17,13 +18,29 @@ def install(edits: Edits) -> None:
 
 
 def _flush_before_the_end(reply: Reply, responses: Responses) -> Responses:
+    texts: list[str] = []
     for response in responses:
-        if response.finish_reason == "stop" and reply.ends_sequence(response):
+        is_end = response.finish_reason == "stop" and reply.ends_sequence(response)
+        if is_end and _would_lose_text(reply, texts, response.text):
+            reply.note_change(PATCH, "the end of a reply was delivered")
             if hasattr(reply.context, "stop_token_sequences"):
                 reply.context.stop_token_sequences = []  # Up to 0.31.1, this frees the held text.
-            yield from reply.flushed(response)
+            yield from reply.text_first(response, flush=True)
         else:
+            texts.append(response.text)
             yield response
+
+
+def _would_lose_text(reply: Reply, texts: list[str], last: str) -> bool:
+    transitions = transitions_of(reply.tokenizer, reply.arguments.stop_words)
+    walker = Walker(transitions, first_part(reply.tokenized, reply.tokenizer))
+    for text in texts:
+        while text:
+            _, _, text = walker.step(text)
+    if not searches_text():  # Only a stream is held back then, and only for a stop.
+        return bool(last or (walker.held and reply.handler.stream and reply.arguments.stop_words))
+    # A call with half its closing marker can be parsed only without that.
+    return bool(last or walker.held) and walker.part != "tool"
 
 
 def probe() -> bool:

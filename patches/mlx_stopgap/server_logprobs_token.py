@@ -11,7 +11,7 @@ from packaging.specifiers import SpecifierSet
 from ._core.edits import Edits, Function
 from ._core.patch import Patch
 from ._shared.replies import Reply, Responses, rewrite_replies
-from ._shared.server import SERVER, mlx_server
+from ._shared.server import SERVER, exchange_of, mlx_server
 
 
 class _Alternatives(tuple[dict[str, Any], ...]):
@@ -43,7 +43,10 @@ def _name_sampled_tokens(original: Function, handler: Any, /, *args: Any, **kwar
     packet = original(handler, *args, **kwargs)
     if kwargs.get("top_tokens"):
         for entry in packet["choices"][0]["logprobs"]["content"]:
-            entry.update(getattr(entry.get("top_logprobs"), "sampled", {}))
+            sampled = getattr(entry.get("top_logprobs"), "sampled", None)
+            if sampled and sampled["id"] != entry["id"]:
+                exchange_of(handler).note_change(PATCH, "logprobs named the sampled token")
+                entry.update(sampled)
     return packet
 
 

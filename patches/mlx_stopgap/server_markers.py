@@ -1,7 +1,7 @@
 """Obey a thinking or tool marker only where the format gives it a meaning, and lose no text.
 
-The server takes a marker at its word wherever it stands: in a user's message, in a tool's argument,
-or in a reply to a request that offered no tools. A call that it then cannot parse is thrown away.
+The server takes a marker at its word in a user's message, and in a reply to a request that offered
+no tools. A call that it cannot parse is thrown away.
 """
 
 import copy
@@ -13,7 +13,8 @@ from packaging.specifiers import SpecifierSet
 
 from ._core.edits import Edits, Function
 from ._core.patch import Patch
-from ._shared.parts import find_markers, first_part
+from ._shared.parts import find_markers
+from ._shared.replies import first_part
 from ._shared.server import SERVER, exchange_of, mlx_server
 
 
@@ -25,15 +26,21 @@ def install(edits: Edits) -> None:
 def _note_context(
     original: Function, generator: Any, tokenizer: Any, request: Any, /, *args: Any
 ) -> Any:
-    """Only the chat template opens the reasoning, so it must do that without the mentions too."""
+    """A user's message may mention `<think>`. Render the prompt again without that, to see whether
+    the template itself opens the reasoning.
+    """
     exchange = exchange_of(request)
-    exchange.is_strict = True
+    exchange.marker_patch = PATCH
     # Copied first, since mlx-lm alters the messages.
     plain = _without_mentions(request, tokenizer.think_start) if exchange.is_rewritten else None
     tokenized = original(generator, tokenizer, request, *args)
-    if plain and first_part(tokenized, tokenizer) == "reasoning":
-        exchange.tokenized = original(generator, tokenizer, plain, *args)
-    return tokenized
+    if not plain or first_part(tokenized, tokenizer) != "reasoning":
+        return tokenized
+    exchange.tokenized = original(generator, tokenizer, plain, *args)
+    part = first_part(exchange.tokenized, tokenizer)
+    if part != "reasoning":
+        exchange.note_change(PATCH, "a message's thinking marker did not open the reasoning")
+    return (*tokenized[:3], part, *tokenized[4:]) if isinstance(tokenized, tuple) else tokenized
 
 
 def _without_mentions(request: Any, marker: str | None) -> Any:
@@ -60,8 +67,8 @@ PATCH = Patch(
     kind="protocol",
     needed_by="with tools or reasoning",
     symptom=(
-        "A marker in a prompt, in an argument or with no tools offered is obeyed, and text or a "
-        "tool call is lost."
+        "A marker in a prompt, or with no tools offered, is obeyed, and a call that cannot be "
+        "parsed is lost."
     ),
     affects=SpecifierSet(">=0.30.7"),
     upstream_status="reported",
@@ -74,7 +81,6 @@ PATCH = Patch(
         "server-marker-in-prompt",
         "server-call-in-reasoning",
         "server-marker-without-tools",
-        "server-marker-in-argument",
         "server-unparsed-call",
         "server-tool-choice-none",
         "server-marker-anywhere",

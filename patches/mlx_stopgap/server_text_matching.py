@@ -16,13 +16,12 @@ from packaging.specifiers import SpecifierSet
 
 from ._core.edits import Edits
 from ._core.patch import Patch
-from ._shared.markers import VISIBLE, Transitions, transitions_of
+from ._shared.markers import VISIBLE, Transitions, Walker, transitions_of
 from ._shared.parts import find_markers
 from ._shared.replies import Reply, Responses, rewrite_replies
-from ._shared.server import SERVER, mlx_server
+from ._shared.server import SERVER, exchange_of, mlx_server
 from ._shared.text_search import Needles
 
-_LONGEST_MARKER = 200
 # One for each tokenizer. Up to 0.31.3, making a new one rebuilds a table of the whole vocabulary.
 _detokenizers: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
@@ -39,7 +38,9 @@ def _finds_markers() -> bool:
 
 def _ending_at_stops(reply: Reply, responses: Responses) -> Responses:
     has_stops = any(reply.arguments.stop_words)
-    if _finds_markers() and not has_stops:
+    if not _finds_markers():
+        exchange_of(reply.handler).text_patch = PATCH
+    elif not has_stops:
         return responses
     responses = _with_whole_ending(reply, responses)
     if not has_stops:
@@ -66,8 +67,11 @@ def _with_whole_ending(reply: Reply, responses: Responses) -> Responses:
                 is_end = reply.ends_sequence(response)
                 whole = _detokenize(reply.tokenizer, tokens[:-1] if is_end else tokens)
                 if is_end or whole.startswith(sent):
-                    response.text = whole[len(sent) :]
-                yield from reply.flushed(response)
+                    rest = whole[len(sent) :]
+                    if rest not in ("", response.text) and (is_end or rest.isspace()):
+                        reply.note_change(PATCH, "a reply kept its last characters")
+                    response.text = rest
+                yield from reply.text_first(response, flush=False)
                 return
         sent += response.text
         yield response
@@ -92,7 +96,7 @@ def _detokenize(tokenizer: Any, tokens: list[int]) -> str:
 
 def _cut_at_stop(reply: Reply, responses: Responses, first_part: str) -> Responses:
     """Hold a response back while a stop could begin in it. Part of a marker is never a stop."""
-    transitions = transitions_of(reply.tokenizer, calls_in_reasoning=True)
+    transitions = transitions_of(reply.tokenizer)
     markers = Needles(dict.fromkeys(marker for part in VISIBLE for marker in transitions[part]))
     headers = _Headers(transitions, first_part)
     stops = Needles(map(markers.masked, reply.arguments.stop_words))
@@ -119,34 +123,38 @@ def _cut_at_stop(reply: Reply, responses: Responses, first_part: str) -> Respons
 def _end_after(reply: Reply, held: deque[Any], length: int, rest: Responses) -> Responses:
     if held[-1].token is None:  # A filler. The response with its token comes next.
         held.append(next(rest))
+    if length or not _is_own_match(reply, [each.token for each in held if each.token is not None]):
+        reply.note_change(PATCH, "a reply ended at a stop string that was split differently")
     for response in held:
         response.text, response.finish_reason = response.text[:length], None
         length -= len(response.text)
     *earlier, last = held
     last.finish_reason = "stop"
     yield from earlier
-    yield from reply.flushed(last)
+    yield from reply.text_first(last, flush=True)
     # Stopped early, an unbatched request would leave the ranks out of step.
     if reply.handler.response_generator._is_distributed:
         deque(rest, maxlen=0)
+
+
+def _is_own_match(reply: Reply, tokens: list[int]) -> bool:
+    stops = reply.arguments.stop_words
+    return any(tokens == reply.tokenizer.encode(stop, add_special_tokens=False) for stop in stops)
 
 
 class _Headers:
     """Masks what a response format hides from the client, such as a message's header."""
 
     def __init__(self, transitions: Transitions, part: str) -> None:
-        self._transitions, self._part, self._text = transitions, part, ""
+        self._walker = Walker(transitions, part)
         self._are_absent = transitions.keys() <= set(VISIBLE)
 
     def masked(self, text: str) -> str:
         return text if self._are_absent else "".join(map(self._masked, text))
 
     def _masked(self, character: str) -> str:
-        shown = character if self._part in VISIBLE else "\udfff"
-        self._text = self._text[-_LONGEST_MARKER:] + character
-        for marker, to in self._transitions.get(self._part, {}).items():
-            if self._text.endswith(marker):
-                self._part, self._text = to, ""
+        shown = character if self._walker.part in VISIBLE else "\udfff"
+        self._walker.step(character)
         return shown
 
 

@@ -6,6 +6,7 @@ from stopgap_harness.kit import control, expect, scenario, violation
 from stopgap_harness.kit.http.failures import CutShort, Dropped, Refused, ServerDown
 from stopgap_harness.kit.http.reciter import reciter
 from stopgap_harness.kit.http.routes import CHAT_ROUTES
+from stopgap_scenarios.generated.failed_steps import expect_true_health
 
 
 @scenario("server-reports-failed-step", faulty_in=">=0.30.7")
@@ -23,3 +24,16 @@ def test_a_failure_in_mid_reply_is_reported() -> None:
             violation(f"{failure} ({path}, {route})")
         else:
             violation(f"the reply ends as if nothing had failed ({path}, {route})")
+
+
+@scenario("server-health-failed-step", faulty_in=">=0.30.7,<0.32.0")
+def test_health_says_that_nothing_is_served() -> None:
+    """While every forward pass raises, /health answers 503."""
+    expect_true_health("batched", "completions", times=3, must_recover=False)
+
+
+@scenario("server-health-recovers", faulty_in=">=0.30.7")
+def test_health_follows_the_model() -> None:
+    """With a seed too /health turns 503, and it turns 200 again with no request in between."""
+    for path in ("seeded", "batched"):
+        expect_true_health(path, "completions", times=1, must_recover=True)

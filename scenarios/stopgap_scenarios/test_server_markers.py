@@ -5,11 +5,16 @@ from random import Random
 from typing import Any
 
 from stopgap_harness.kit import control, expect, require, scenario
-from stopgap_harness.kit.http.reciter import reciter
+from stopgap_harness.kit.http.reciter import reciter, tokens_of
 from stopgap_harness.kit.http.routes import CHAT, CHAT_ROUTES
 from stopgap_scenarios.generated import markers
-from stopgap_scenarios.generated._serving import TOOLS, reply_is_owed, sets_reasoning_apart
-from stopgap_scenarios.generated.markers import CLOSE, END_THINK, OPEN, THINK, call, tokens_of
+from stopgap_scenarios.generated._serving import (
+    TOOLS,
+    reply_is_owed,
+    searches_text,
+    sets_reasoning_apart,
+)
+from stopgap_scenarios.generated.markers import CLOSE, END_THINK, OPEN, THINK, call
 
 
 @scenario("server-marker-in-prompt", faulty_in=">=0.30.7")
@@ -18,11 +23,30 @@ def test_a_user_can_mention_the_thinking_marker() -> None:
     whole_and_streamed("ok", earlier={"user": f"What is {THINK}"})
 
 
-@scenario("server-call-in-reasoning", faulty_in=">=0.31.2")
+@scenario("server-call-in-reasoning", faulty_in=">=0.32.0")
 def test_a_call_amid_reasoning() -> None:
     """A call before </think> gives the reasoning and the call, and no content."""
-    require(sets_reasoning_apart(), "reasoning that the model opens", since="0.31.2")
+    require(searches_text(), "calls amid reasoning", since="0.32.0")
     whole_and_streamed(f"{THINK}hm{call()}{END_THINK}", content="", reasoning="hm", values=["a"])
+
+
+@scenario("server-call-in-reasoning-missed", faulty_in=">=0.31.2,<0.32.0")
+def test_a_call_amid_reasoning_is_found() -> None:
+    """A call in reasoning that is never closed arrives as a call."""
+    require(sets_reasoning_apart(), "reasoning that the model opens", since="0.31.2")
+    whole_and_streamed(f"{THINK}hm{call()}", content="", reasoning="hm", values=["a"])
+
+
+@scenario("server-call-retokenized", faulty_in=">=0.30.7,<0.32.0")
+def test_a_call_in_other_tokens() -> None:
+    """A call whose markers are spelled with ordinary tokens arrives as a call, streamed too."""
+    whole_and_streamed(list(call()), content="", values=["a"])
+
+
+@scenario("server-think-mention", faulty_in=">=0.31.2")
+def test_the_model_can_mention_the_thinking_marker() -> None:
+    """A <think> that follows content and is never closed is text."""
+    whole_and_streamed(f"Write {THINK} first.")
 
 
 @scenario("server-marker-without-tools", faulty_in=">=0.31.2")
@@ -69,7 +93,7 @@ def test_every_marker_in_every_state() -> None:
     for case in markers.cases():  # The generated inputs have each case in every way.
         spelled, route = chance.choice([*product([False, True], CHAT_ROUTES)])
         with reply_is_owed():
-            markers.observe(**case, spelled=spelled, route=str(route))
+            markers.observe(**case, spelled=spelled and markers.may_spell(route), route=str(route))
     said, usage = tokens_of(f"a{call()}b"), {"include_usage": True}
     for route in CHAT_ROUTES:
         counted = reciter().say(said, route, tools=TOOLS, stream_options=usage).completion_tokens

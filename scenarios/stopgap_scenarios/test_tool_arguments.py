@@ -42,6 +42,32 @@ def test_a_large_integer_keeps_its_digits() -> None:
     expect_unchanged("qwen3_coder", 9007199254740993, {"type": "integer"})
 
 
+@scenario("tool-argument-schema-forms", faulty_in=">=0.30.7")
+def test_a_schema_decides_however_it_is_written() -> None:
+    """zod's optional string, a $ref through a list, and 5.0 for an integer give the right type."""
+    integer, nothing = {"type": "integer"}, {"type": "null"}
+    cases: list[tuple[str, Any, dict[str, Any]]] = [
+        ("123", "123", {"anyOf": [{"not": {}}, {"type": "string"}]}),
+        ("5", 5, {"$ref": "#/properties/w/anyOf/0"}),
+        ("5", 5, {"$ref": "#/properties/a~1b"}),
+        ("5.0", 5, {"anyOf": [integer, nothing]}),
+    ]
+    others = {"w": {"anyOf": [integer, nothing]}, "a/b": integer}
+    for parser in ("qwen3_coder", "glm47"):
+        control_plain(parser)
+        # To JSON Schema 5.0 is an integer, and glm47 gives that.
+        for text, value, schema in cases if parser == "qwen3_coder" else cases[:-1]:
+            written = WRITERS[parser].write("f", {"v": text})
+            expect_read(parser, written, {"v": value}, {"v": schema} | others)
+
+
+@scenario("tool-argument-call-id", faulty_in=">=0.30.7")
+def test_an_id_is_not_taken_for_the_name() -> None:
+    """Mistral Small 3.2 writes an id between a tool's name and its arguments. The name is kept."""
+    control_plain("mistral")
+    expect_read("mistral", "f[CALL_ID]a1b2c3d4e[ARGS]{}", {}, {})
+
+
 @scenario("tool-argument-round-trip", faulty_in=">=0.30.7")
 def test_every_parser_reads_what_its_template_writes(record: Record) -> None:
     """Every parser gives back generated names, keys and values, under unions and nullable types."""

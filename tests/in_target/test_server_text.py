@@ -19,6 +19,8 @@ from stopgap_harness.served_model.script import END, says
 from stopgap_harness.served_model.tokenizer import SENTENCEPIECE_DECODER, vocabulary
 from stopgap_harness.wire.settings import ServerSettings
 from stopgap_scenarios.generated import reply_text
+from stopgap_scenarios.generated._serving import searches_text
+from stopgap_scenarios.generated.markers import may_spell
 
 CALL = '<tool_call>{"name":"f","arguments":{}}</tool_call>'
 WORDS = ["a", "aa", "b", " ", "<", "</", "é", "END", "<think>", "</think>"]
@@ -31,6 +33,7 @@ SCRIPT = says(*sorted(PIECES))
 IDS = vocabulary(SCRIPT)
 # Earlier servers set reasoning apart only if the prompt opened it.
 HAS_STATES = Version(mlx_lm.__version__) >= Version("0.31.2")
+ROUTES_FOR_CALLS = [*filter(may_spell, CHAT_ROUTES)]
 
 
 @pytest.fixture(scope="module")
@@ -79,20 +82,22 @@ def until_stop(pieces, stops):
     return text, bool(ends)
 
 
-def parts(text, is_whole):
-    """In a whole reply, a marker that follows content and is never closed is only a mention."""
+def parts(text):
     if not HAS_STATES:
         return text, ""
-    content, marker, unclosed = re.sub("<think>.*?</think>", "", text).partition("<think>")
-    if is_whole and content.strip():
-        return content + marker + unclosed, "".join(re.findall("<think>(.*?)</think>", text))
     thought = r"<think>(.*?)(?:</think>|$)"
     return re.sub(thought, "", text), "".join(re.findall(thought, text))
 
 
+def is_beyond_doubt(pieces):
+    """Where mlx-lm matches tokens, a marker in other tokens after a space is left as text."""
+    may_be_a_mention = re.search(b" </?think>", b"".join(pieces)) and not searches_text()
+    return pieces[:1] != [b" "] and not may_be_a_mention
+
+
 @settings(max_examples=120)
 @given(
-    pieces=tokenized(WORDS).filter(lambda pieces: pieces[:1] != [b" "]),
+    pieces=tokenized(WORDS).filter(is_beyond_doubt),
     stops=st.lists(st.sampled_from(STOPS), max_size=3),
     route=st.sampled_from(ROUTES),
     unbatched=st.booleans(),
@@ -109,7 +114,7 @@ def test_stops_and_thinking(recite, pieces, stops, route, unbatched, at_the_limi
     answer = recite(pieces, route, max_tokens=limit, stop=stops, **fields)
 
     text, stopped = until_stop(pieces, stops)
-    content, reasoning = parts(text, is_whole=limit == 99 and not stopped)
+    content, reasoning = parts(text)
     assert answer.text == content
     assert answer.reasoning == (reasoning if route in CHAT_ROUTES else "")
     assert answer.finish_reason == ("stop" if stopped or limit == 99 else "length")
@@ -118,7 +123,7 @@ def test_stops_and_thinking(recite, pieces, stops, route, unbatched, at_the_limi
 
 
 @settings(max_examples=40)
-@given(pieces=tokenized(["a", "b", "<", CALL]), route=st.sampled_from(CHAT_ROUTES))
+@given(pieces=tokenized(["a", "b", "<", CALL]), route=st.sampled_from(ROUTES_FOR_CALLS))
 def test_tool_calls(recite, pieces, route):
     text = b"".join(pieces).decode()
 

@@ -2,22 +2,25 @@
 
 import importlib
 import json
+import threading
 
 import httpx2
 import openai
 import pytest
 from mlx_lm import tool_parsers
+from mlx_lm.utils import load_tokenizer
 
 import mlx_stopgap
-from stopgap_harness.kit import Record
-from stopgap_harness.kit.http.reciter import Reciter
+from stopgap_harness.kit import Record, reciting_model
+from stopgap_harness.kit.http.reciter import IDS, Reciter, reciter, tokens_of
 from stopgap_harness.kit.http.routes import CHAT
+from stopgap_harness.served_model.folder import write_model
 from stopgap_scenarios import test_tool_arguments as scenarios
 from stopgap_scenarios.generated._call_writers import WRITERS
 
 pytestmark = pytest.mark.on("==0.31.3", "==0.32.2")
 
-ARGUMENTS = {"text": "    if a:\n        b = '</parameter></tool_call>'\n", "id": 9007199254740993}
+ARGUMENTS = {"text": "    if a:\n        b = '</parameter>'\n", "id": 9007199254740993}
 SCHEMAS = {"text": {"type": "string"}, "id": {"anyOf": [{"type": "integer"}, {"type": "null"}]}}
 TOOLS = [{"type": "function", "function": {"name": "edit", "parameters": {"properties": SCHEMAS}}}]
 # It lets the conversation go on only if the call comes back as the model wrote it.
@@ -137,19 +140,68 @@ CUT = "<tool_call>edit<arg_key>text</arg_key><arg_value>a"
             for broken in map(UNFINISHED.format, ["", "</parameter>\n"])
         ),
         ("glm47", "<tool_call>edit</tool_call>a </tool_call>.", "a </tool_call>.", [None]),
-        ("glm47", whole("glm47", "a</tool_call><tool_call>b"), "", ["a</tool_call><tool_call>b"]),
-        ("glm47", CUT, CUT, []),
-        ("glm47", "Use <tool_call> and </tool_call>.", "Use <tool_call> and </tool_call>.", []),
+        ("glm47", CUT, "", [None]),
+        ("glm47", f"{CUT}</tool_call>{whole('glm47', 'b')}", "", [None, "b"]),
+        (
+            "json_tools",
+            "Use <tool_call> and </tool_call>.",
+            "Use <tool_call> and </tool_call>.",
+            [],
+        ),
+        ("json_tools", f"<tool_call>{whole('json_tools', 'a')}", None, []),
+        ("mistral", '[TOOL_CALLS]edit[CALL_ID]a1b2c3d4e[ARGS]{"text":"a"} Done.', " Done.", ["a"]),
         ("mistral", '[TOOL_CALLS]edit[ARGS]{"text":"}"} Done [1].', " Done [1].", ["}"]),
         ("mistral", '[TOOL_CALLS]edit[ARGS]{"text":"a"}' * 2, "", ["a", "a"]),
     ],
 )
 def test_broken_calls_and_stray_markers_cost_no_other_text(parser, said, content, values):
     mlx_stopgap.apply()
-    server = Reciter(files={"tokenizer_config.json": {"tool_parser_type": parser}})
-    answer = server.say(said, CHAT, tools=TOOLS, max_tokens=400)
+    server = reciter(tokenizer_config={"tool_parser_type": parser})
+    answer = server.say(tokens_of(said), CHAT, tools=TOOLS, max_tokens=400)
     found = [json.loads(call["arguments"]).get("text") for call in answer.tool_calls]
-    assert (answer.text, found) == (content, values)
+    assert (answer.text, found) == (said if content is None else content, values)
+
+
+def test_an_openai_client_gets_a_call_before_the_text_after_it_is_generated():
+    class Script(list):
+        """Generation runs two steps ahead of the tokens that it has sent."""
+
+        def __getitem__(self, at):
+            if at == len(call) + 2:
+                has_waited.append(has_call.wait(10))
+            return super().__getitem__(at)
+
+    mlx_stopgap.apply()
+    has_call, has_waited = threading.Event(), []
+    call = tokens_of(whole("json_tools", "a"))
+    prompt = reciting_model.prompt_for(Script({IDS[each]: 1.0} for each in [*call, *"x" * 20]))
+    url, http = f"{reciter().server.url}/v1", httpx2.Client(trust_env=False)
+    chunks = openai.OpenAI(base_url=url, api_key="none", http_client=http).chat.completions.create(
+        model="default_model",
+        messages=[{"role": "user", "content": prompt}],
+        tools=TOOLS,
+        stream=True,
+    )
+    text = ""
+    for chunk in chunks:
+        text += chunk.choices[0].delta.content or ""
+        if chunk.choices[0].delta.tool_calls:
+            has_call.set()
+    assert (has_waited, text) == ([True], "x" * 20)
+
+
+def test_a_tokenizer_that_is_already_loaded_follows_apply_and_revert(tmp_path):
+    write_model(tmp_path)
+    settings = tmp_path / "tokenizer_config.json"
+    settings.write_text(
+        json.dumps(json.loads(settings.read_text()) | {"tool_parser_type": "glm47"})
+    )
+    call, tokenizers = WRITERS["glm47"].write("edit", {"text": " a"}), []
+    for switch, text in [(mlx_stopgap.apply, " a"), (mlx_stopgap.revert, "a")] * 2:
+        tokenizers.append(load_tokenizer(tmp_path))
+        switch("tool-arguments")
+        for tokenizer in tokenizers:
+            assert tokenizer.tool_parser(call, TOOLS)["arguments"] == {"text": text}
 
 
 def test_under_a_limit_on_bytes_the_next_turn_still_finds_its_cache():

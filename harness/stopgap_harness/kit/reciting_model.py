@@ -28,6 +28,8 @@ _scripts: dict[str, Sequence[Step]] = {}
 _tags = count()
 # While this is held, no forward pass starts.
 pause = threading.Lock()
+# While this is set, every forward pass raises.
+broken = threading.Event()
 # The rows and the tokens a row of the latest forward passes.
 passes: deque[tuple[int, int]] = deque(maxlen=1000)
 
@@ -67,6 +69,8 @@ class Model(nn.Module):  # type: ignore[misc]
     def __call__(self, inputs: Any, cache: list[Any] | None = None, **_: Any) -> Any:
         with pause:
             cache = cache or self.make_cache()
+        if broken.is_set():
+            raise RuntimeError("planted")
         length = inputs.shape[1]
         passes.append(inputs.shape)
         logits = np.full((*inputs.shape, self.args.vocab_size), -40, np.float32)

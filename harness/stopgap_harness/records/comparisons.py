@@ -1,6 +1,7 @@
 """How stock and one patch differ on generated inputs."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from stopgap_harness.wire.observations import TIMED_OUT, Observation, refusal_of
 
 Kind = Literal["mended", "harmed", "undecided", "unchecked", "unmended"]
 
+_FEW_TOKENS = 4  # How much later than stock a patch may deliver something.
 _MEANINGS: dict[Kind, str] = {
     "mended": "stock is wrong and patched is right",
     "harmed": "stock is right and patched is not",
@@ -73,7 +75,7 @@ def differences_in(
         elif owes_all and pair.stock.kind == "wrong":
             by_kind["unmended"].append(pair)
     return tuple(
-        Difference(kind, len(alike), family, input, _words(stock), _words(patched))
+        Difference(kind, len(alike), family, input, *_both_in_words(stock, patched))
         for kind, alike in by_kind.items()
         for family, input, stock, patched in [min(alike, key=lambda p: len(json.dumps(p.input)))]
     )
@@ -93,14 +95,35 @@ def _kind(stock: Observation, patched: Observation | None, refuses: Collection[s
             return "mended"
         case "right", "wrong" | "not_applicable":
             return "harmed"
+        case "right", "right" if _withheld(stock, patched):
+            return "harmed"
         case "right", "right" if _is_refusal(patched) and not _is_refusal(stock):
             return None if patched.answer in map(refusal_of, refuses) else "harmed"
     return None if (stock.kind, stock.answer) == (patched.kind, patched.answer) else "undecided"
 
 
+def _withheld(stock: Observation, patched: Observation) -> list[str]:
+    return [
+        what
+        for what, token in stock.delivered.items()
+        if patched.delivered.get(what, math.inf) > token + _FEW_TOKENS
+    ]
+
+
 def _is_refusal(observation: Observation) -> bool:
     answer = observation.answer
     return isinstance(answer, dict) and answer in map(refusal_of, map(str, answer.values()))
+
+
+def _both_in_words(stock: Observation, patched: Observation | None) -> tuple[str, str]:
+    if not (patched and patched.kind == "right" and (withheld := _withheld(stock, patched))):
+        return _words(stock), _words(patched)
+    what = withheld[0]
+    if what in patched.delivered:
+        return f"{what} at token {stock.delivered[what]}", f"at token {patched.delivered[what]}"
+    return what, next(
+        (each for each in patched.delivered if each not in stock.delivered), "nothing"
+    )
 
 
 def _words(observation: Observation | None) -> str:

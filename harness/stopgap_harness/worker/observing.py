@@ -16,7 +16,7 @@ from stopgap_harness.kit.checks import NotApplicable, Violation
 from stopgap_harness.kit.http.failures import NoReply, Refused, ServerDown, TimedOut
 from stopgap_harness.kit.uncompiled import uncompiled_on_cpu
 from stopgap_harness.wire.events import Events
-from stopgap_harness.wire.observations import TIMED_OUT, Observation
+from stopgap_harness.wire.observations import TIMED_OUT, Delivered, Observation
 
 
 def observe_family(events: Events, family: str, inputs: list[dict[str, Any]] | None) -> None:
@@ -31,7 +31,9 @@ def observe_family(events: Events, family: str, inputs: list[dict[str, Any]] | N
 
 def _observation(observe: Callable[..., Any], input: dict[str, Any]) -> Observation:
     try:
-        return Observation("right", observe(**input))
+        if isinstance(answer := observe(**input), Delivered):
+            return Observation("right", delivered=dict(answer))
+        return Observation("right", answer)
     except NotApplicable:
         return Observation("not_applicable")
     except Violation as violation:

@@ -76,6 +76,11 @@ class Hook:
         self._chain = chain
 
 
+def original_of(function: object) -> object:
+    """What a wrapper of ours stands for, also once it has been taken out."""
+    return hook._original if (hook := Hook.behind(function)) else function
+
+
 def replace_attribute(owner: object, name: str, value: object) -> Callable[[], None]:
     """Add or replace an attribute, and return how to take that back."""
     current = vars(owner).get(name, _ABSENT)

@@ -13,12 +13,11 @@ _TOOLS: dict[str, Any] = {"tools": [{"function": {"name": "f"}}]}
 _CASES: list[tuple[list[str], dict[str, Any], int]] = [
     (["c", _OPEN, "x"], {}, 0),
     (["c", _OPEN, "x"], _TOOLS, 0),
-    (["c", "<think>", "x"], {}, 0),
     (["c", "</think>", _CLOSE, "x"], _TOOLS, 0),
     ([_OPEN, CALL_START, _CLOSE], _TOOLS, 0),
     (_CALL, {}, 0),
     (_CALL, _TOOLS | {"tool_choice": "none"}, 0),
-    ([_OPEN, CALL_START, "</", "tool_call>", CALL_END, _CLOSE], _TOOLS, 1),
+    (_CALL, _TOOLS, 1),
 ]
 
 
@@ -36,5 +35,5 @@ def misreads_one(server: Server) -> bool:
             return True
     server.recite("a", "<think>", "r", *_CALL, "</think>")
     answer = server.ask("a", chat=True, **_TOOLS)
-    # Up to 0.31.1, the server leaves reasoning in the text unless the prompt opened it.
-    return answer.calls != 1 or (bool(answer.reasoning) and answer.text != "")
+    # Up to 0.31.3, the server takes the call for reasoning.
+    return bool(answer.calls and answer.reasoning and answer.text)

@@ -40,21 +40,36 @@ _VALUES: list[tuple[Any, str]] = [
 
 def changes_an_argument() -> bool:
     for name, (call, tag) in _FORMS.items():
-        if not importlib.util.find_spec(module := f"mlx_lm.tool_parsers.{name}"):
+        if not importlib.util.find_spec(f"mlx_lm.tool_parsers.{name}"):
             continue
-        parse = importlib.import_module(module).parse_tool_call
         quote = "" if "</" in call else tag
         for value, kind in [*_VALUES, ("a}b" if quote else f"a{tag}b", "string")]:
             is_raw = kind == "string" and quote != '"'
             text = call % (quote + value + quote if is_raw else json.dumps(value))
             nullable = [{key: [{"type": kind}, {"type": "null"}]} for key in ("anyOf", "oneOf")]
-            for schema in [{"type": kind}, {"type": [kind, "null"]}, *nullable]:
-                function = {"name": "f-1.g", "parameters": {"properties": {"v": schema}}}
-                try:
-                    parsed = parse(text, [{"function": function}])
-                except ValueError:
-                    return True
-                (found,) = parsed if isinstance(parsed, list) else [parsed]
-                if (found["name"], repr(found["arguments"])) != ("f-1.g", repr({"v": value})):
-                    return True
-    return False
+            schemas: list[Any] = [{"type": kind}, {"type": [kind, "null"]}, *nullable]
+            if any(_misreads(name, text, schema, value) for schema in schemas):
+                return True
+    return _misreads_a_rarer_form()
+
+
+def _misreads_a_rarer_form() -> bool:
+    call = _FORMS["qwen3_coder"][0]
+    cases: list[tuple[str, str, dict[str, Any], Any]] = [
+        ("mistral", 'f-1.g[CALL_ID]a1b2c3d4e[ARGS]{"v":5}', {}, 5),
+        ("qwen3_coder", call % "5.0", {"anyOf": [{"type": "integer"}, {"type": "null"}]}, 5),
+        ("qwen3_coder", call % "5", {"$ref": "#/$defs/w/anyOf/0"}, 5),
+        ("glm47", _FORMS["glm47"][0] % "5", {"anyOf": [{"not": {}}, {"type": "string"}]}, "5"),
+    ]
+    return any(_misreads(*case) for case in cases)
+
+
+def _misreads(parser: str, text: str, schema: dict[str, Any], value: Any) -> bool:
+    parameters = {"properties": {"v": schema}, "$defs": {"w": {"anyOf": [{"type": "integer"}]}}}
+    parse = importlib.import_module(f"mlx_lm.tool_parsers.{parser}").parse_tool_call
+    try:
+        parsed = parse(text, [{"function": {"name": "f-1.g", "parameters": parameters}}])
+    except ValueError:
+        return True
+    (found,) = parsed if isinstance(parsed, list) else [parsed]
+    return (found["name"], repr(found["arguments"])) != ("f-1.g", repr({"v": value}))

@@ -19,7 +19,7 @@ _REPLIES = [
     ["s", "u<", "think>", "v</think>t"],
     ["<think>", "r", "</"],
 ]
-_TOKENS = [END, OTHER_END, *"defgh123END!\n", *MARKERS, CALL_START, CALL_END, "tool_call>"]
+_TOKENS = [END, OTHER_END, *"defgh123END!\n", *MARKERS, CALL_START, CALL_END]
 TOKENS = list(dict.fromkeys(_TOKENS + [token for reply in _REPLIES for token in reply]))
 IDS = {token: id for id, token in enumerate(TOKENS)}
 

@@ -1,20 +1,23 @@
-"""Finds a reply's markers in place of the server's handler, and tells it where each part begins.
+"""Tells the server's handler where each part of a reply begins.
 
 The handler has had three designs. Up to 0.31.1 it compares each response's text with the markers,
 0.31.2 and 0.31.3 read a label on the response, and later releases search the text.
 """
 
 import dataclasses
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from .._core.edits import OUTERMOST, Edits, Function
-from .markers import VISIBLE, Splitter, transitions_of
-from .replies import Reply, Responses, rewrite_replies
+from .divider import Divider, Notes, Piece
+from .markers import VISIBLE, Transitions, searches_text, transitions_of
+from .replies import Reply, Responses, first_part, rewrite_replies
 from .server import Overlay, exchange_of, mlx_server
-from .tools import Tools
+from .tools import Calls
 
-# What the handler gets in place of the markers. U+FDD0 is for a program's own use, never for text.
-_SIGNS = {part: f"\ufdd0{part}" for part in VISIBLE}
+# What the handler gets in place of the markers. No decoded text holds a lone surrogate.
+_SIGNS = {part: chr(0xDC00 + number) for number, part in enumerate(VISIBLE)}
 
 
 def find_markers(edits: Edits) -> None:
@@ -44,72 +47,62 @@ def _keep_matched_text(original: Function, generator: Any, /, *args: Any, **kwar
     return Overlay(queue, put=put), *taken[1:]
 
 
-def first_part(tokenized: Any, tokenizer: Any) -> str:
-    """The part that a reply begins in. Takes what the server's `_tokenize` returned."""
-    if isinstance(tokenized, tuple):
-        return str(tokenized[3])
-    markers = tokenizer.think_start_id, tokenizer.think_end_id
-    last = next((token for token in reversed(tokenized) if token in markers), -1)
-    return "reasoning" if last == markers[0] else "normal"
-
-
 def _in_parts(reply: Reply, responses: Responses) -> Responses:
     """Not a generator itself: the handler reads the context before the first response."""
     context, tokenizer, exchange = reply.context, reply.tokenizer, exchange_of(reply.handler)
-    searches_text, part = hasattr(context, "text_sm"), first_part(reply.tokenized, tokenizer)
-    transitions = transitions_of(
-        tokenizer, searches_text or (exchange.is_strict and _reads_labels())
-    )
+    part = first_part(reply.tokenized, tokenizer)
     stops = () if exchange.cuts_stops else reply.arguments.stop_words
-    if searches_text:
+    transitions = transitions_of(tokenizer, stops if searches_text() else ())
+    if searches_text():
         signs = [(sign, to) for to, sign in _SIGNS.items()]
-        edges = {each: [*signs, *((stop, each) for stop in stops)] for each in VISIBLE}
-        context.text_sm = mlx_server().TextStateMachine(edges)
+        context.text_sm = mlx_server().TextStateMachine(dict.fromkeys(VISIBLE, signs))
         context.initial_state = part if part in VISIBLE else "normal"
     elif not _reads_labels():
         if stops:  # This handler leaves at a stop unannounced, and what we hold would be lost.
             return responses
-        transitions["normal"].pop(tokenizer.think_start, None)  # It cannot go back to reasoning.
+        # It leaves reasoning only at its end, and cannot go back.
+        transitions["normal"].pop(tokenizer.think_start, None)
+        transitions["reasoning"].pop(tokenizer.tool_call_start, None)
         context.has_thinking = part == "reasoning"
         context.tool_call_start = _SIGNS["tool"]
         context.tool_call_end = context.think_end = _SIGNS["normal"]
-    if not (tools := _tools_of(reply, exchange.is_strict)):
-        for each in VISIBLE:
-            transitions[each] = {m: to for m, to in transitions[each].items() if to != "tool"}
-    return _split(reply, responses, Splitter(transitions, part, tools, exchange.is_strict), part)
+    calls = context.tool_parser = _calls_of(reply)
+    notes = Notes(
+        partial(exchange.note_change, exchange.marker_patch or exchange.text_patch),
+        partial(exchange.note_change, exchange.text_patch),
+    )
+    divider = Divider(transitions, part, calls, reply.handler.stream, notes)
+    return _signed(reply, _divided(reply, responses, divider, transitions, part), part)
 
 
-def _tools_of(reply: Reply, is_strict: bool) -> Tools:
+def _calls_of(reply: Reply) -> Calls | None:
     body, is_chat = reply.handler.body, reply.handler.object_type.startswith("chat")
-    is_forbidden = is_strict and body.get("tool_choice") == "none"
-    return Tools(is_chat and not is_forbidden and body.get("tools"), reply.tokenizer.tool_parser)
+    if not (is_chat and body.get("tools")) or body.get("tool_choice") == "none":
+        return None
+    skips_a_second_opening = not (searches_text() or _reads_labels())
+    skipped = reply.tokenizer.tool_call_start if skips_a_second_opening else ""
+    return Calls(reply.tokenizer, body["tools"], skipped)
 
 
-def _split(reply: Reply, responses: Responses, splitter: Splitter, part: str) -> Responses:
-    part, has_labels = part if part in VISIBLE else "normal", _reads_labels()
+def _divided(
+    reply: Reply, responses: Responses, divider: Divider, transitions: Transitions, part: str
+) -> Iterator[tuple[Any, list[Piece]]]:
+    by_text, has_labels = searches_text(), _reads_labels()
     for response in _with_an_end(reply, responses):
-        # At a stop the handler drops the response's own text, and what it has held back.
-        text, response.text = (
-            ("", response.text) if response.finish_reason == "stop" else (response.text, "")
-        )
-        is_stop, has_stops = response.finish_reason == "stop", any(reply.arguments.stop_words)
-        is_last = is_stop or (bool(response.finish_reason) and response.token is not None)
-        is_whole = reply.ends_sequence(response) or (is_stop and not has_stops)
-        waiting = ""
-        for to, piece in splitter.feed(text, is_last, is_whole):
-            if to not in VISIBLE:
-                continue
-            if to != part:
-                yield _labelled(reply.filler(response, waiting, flush=True), part, has_labels)
-                part, waiting = to, ""
-                sign = "" if has_labels else _SIGNS[part]
-                yield _labelled(reply.filler(response, sign), part, has_labels)
-            waiting += piece
-        if response.finish_reason != "stop":
-            response.text = waiting
-        elif waiting:
-            yield _labelled(reply.filler(response, waiting, flush=is_whole), part, has_labels)
-        yield _labelled(response, part, has_labels)
+        if not by_text:
+            part = (response.state if has_labels else transitions[part].get(response.text)) or part
+        is_stop = response.finish_reason == "stop"
+        # At a stop the handler drops the response's own text.
+        pieces = [*divider.feed("" if is_stop else response.text, None if by_text else part)]
+        if by_text and is_stop and _ends_on_own_stop(reply, response):
+            divider.forget_held()
+        if is_stop or (response.finish_reason and response.token is not None):
+            pieces += divider.finish(drops_held=by_text and is_stop)
+        yield response, pieces
+
+
+def _ends_on_own_stop(reply: Reply, response: Any) -> bool:
+    return not (reply.ends_sequence(response) or exchange_of(reply.handler).cuts_stops)
 
 
 def _with_an_end(reply: Reply, responses: Responses) -> Responses:
@@ -121,7 +114,24 @@ def _with_an_end(reply: Reply, responses: Responses) -> Responses:
         yield dataclasses.replace(reply.filler(response, ""), finish_reason="stop")
 
 
-def _labelled(response: Any, part: str, has_labels: bool) -> Any:
-    if has_labels:
-        response.state = part
-    return response
+def _signed(reply: Reply, divided: Iterator[tuple[Any, list[Piece]]], part: str) -> Responses:
+    part, has_labels = part if part in VISIBLE else "normal", _reads_labels()
+
+    def labelled(response: Any) -> Any:
+        if has_labels:
+            response.state = part
+        return response
+
+    for response, pieces in divided:
+        waiting: list[str] = []
+        for to, text in pieces:
+            if to != part:
+                yield labelled(reply.filler(response, "".join(waiting)))
+                part, waiting = to, []
+                yield labelled(reply.filler(response, "" if has_labels else _SIGNS[part]))
+            waiting.append(text)
+        if response.finish_reason != "stop":
+            response.text = "".join(waiting)
+        elif waiting:
+            yield labelled(reply.filler(response, "".join(waiting)))
+        yield labelled(response)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from .._core.edits import INNERMOST, OUTERMOST, Edits, Function
+from .._core.patch import Patch
 from .server import Call, exchange_of, mlx_server, wrap_generation
 
 Responses = Iterator[Any]
@@ -33,12 +34,24 @@ class Reply(NamedTuple):
     def ends_sequence(self, response: Any) -> bool:
         return response.token in self.tokenizer.eos_token_ids
 
-    def flushed(self, last: Any) -> Responses:
-        """Send the last text first: at a stop, the handler discards whatever text is left."""
+    def text_first(self, last: Any, *, flush: bool) -> Responses:
+        """Send the last text first: at a stop, the handler discards that of the response."""
         if last.finish_reason == "stop":
-            yield self.filler(last, last.text, flush=True)
+            yield self.filler(last, last.text, flush=flush)
             last.text = ""
         yield last
+
+    def note_change(self, patch: Patch, what: str) -> None:
+        exchange_of(self.handler).note_change(patch, what)
+
+
+def first_part(tokenized: Any, tokenizer: Any) -> str:
+    """The part that a reply begins in. Takes what the server's `_tokenize` returned."""
+    if isinstance(tokenized, tuple):
+        return str(tokenized[3])
+    markers = tokenizer.think_start_id, tokenizer.think_end_id
+    last = next((token for token in reversed(tokenized) if token in markers), -1)
+    return "reasoning" if last == markers[0] else "normal"
 
 
 Rewrite = Callable[[Reply, Responses], Responses]

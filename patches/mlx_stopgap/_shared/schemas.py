@@ -1,68 +1,95 @@
-"""Reads an argument's text as the value that its JSON schema allows."""
+"""What a tool's JSON schema allows for one argument."""
 
-import functools
-import json
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
+from urllib.parse import unquote
 
-UNSURE: Any = object()
-
-_TYPES: dict[type, set[str]] = {
-    type(None): {"null"},
-    bool: {"boolean"},
-    int: {"integer", "number"},
-    float: {"number"},
-    list: {"array"},
-    dict: {"object"},
-    str: {"string"},
+_TYPES: dict[str, tuple[type, ...]] = {
+    "null": (type(None),),
+    "boolean": (bool,),
+    "integer": (int,),
+    "number": (int, float),
+    "array": (list,),
+    "object": (dict,),
+    "string": (str,),
 }
-_PYTHONS = {"None": "null", "True": "true", "False": "false"}
 _UNIONS = ("anyOf", "oneOf", "allOf")
-_DECIDING = {"type", "enum", "const", "$ref", *_UNIONS}
-_MOST_DEPTH = 8
+# We do not check these, and each could forbid the whitespace around a string.
+_SHAPES_OF_TEXT = {"pattern", "format", "maxLength"}
 
 
-def value_of(text: str, key: str, parameters: Any, writes_python: bool) -> Any:
-    """`UNSURE` if the schema settles no reading. Where it allows two, a string comes second."""
-    options = [
-        option
-        for whole in _options_in(parameters, parameters)
-        for schema in [_member(whole.get("properties"), key) or whole.get("additionalProperties")]
-        for option in _options_in(schema, parameters)
-    ]
-    if any(text in _members(option) for option in options):
-        return text
-    may_be_text = any(_allows(option, text) for option in options)
-    if not may_be_text or text == text.strip():
-        literal = _PYTHONS.get(text, text) if writes_python else text
-        with suppress(RecursionError, ValueError):
-            value = json.loads(literal, strict=False, parse_constant=int)  # int refuses NaN.
-            if not isinstance(value, str) and any(_allows(option, value) for option in options):
-                return value
-    is_open = any(not option.keys() & _DECIDING for option in options)
-    return text if may_be_text and not is_open else UNSURE
+class Parameters:
+    def __init__(self, tools: Any, name: str) -> None:
+        """A client can send anything as its tools."""
+        functions = (_member(each, "function") or each for each in _listed(tools))
+        self._root: Any = next(
+            (f.get("parameters") for f in functions if _member(f, "name") == name), None
+        )
+        self._tables = [*self._parts_of(self._root, set())]
+        listed = (table.get("properties") for table in self._tables)
+        self.names = {key for each in listed if isinstance(each, dict) for key in each}
+
+    def requires(self, key: str) -> bool:
+        return any(key in _listed(table.get("required")) for table in self._tables)
+
+    def allows(self, key: str, value: Any) -> bool:
+        """A rule that we do not understand forbids nothing."""
+        if key in self.names:
+            found = [_member(table.get("properties"), key) for table in self._tables]
+        else:
+            found = [table.get("additionalProperties") for table in self._tables]
+        schemas = [each for each in found if isinstance(each, dict)]
+        return not schemas or any(self._allows(each, value, {}) for each in schemas)
+
+    def _allows(self, schema: Any, value: Any, known: dict[int, bool]) -> bool:
+        """`known` keeps a schema that refers to itself from costing more than its size."""
+        if not isinstance(schema, dict):
+            return schema is not False
+        if value is None and schema.get("nullable"):
+            return True
+        if id(schema) not in known:
+            known[id(schema)] = False
+            choices = [_listed(schema[key]) for key in ("anyOf", "oneOf") if key in schema]
+            choices += [[each] for each in [*_listed(schema.get("allOf")), self._target(schema)]]
+            known[id(schema)] = _fits(schema, value) and all(
+                any(self._allows(each, value, known) for each in options) for options in choices
+            )
+        return known[id(schema)]
+
+    def _parts_of(self, schema: Any, seen: set[int]) -> Iterator[dict[str, Any]]:
+        if isinstance(schema, dict) and id(schema) not in seen:
+            seen.add(id(schema))
+            yield schema
+            for part in [
+                self._target(schema),
+                *(p for k in _UNIONS for p in _listed(schema.get(k))),
+            ]:
+                yield from self._parts_of(part, seen)
+
+    def _target(self, schema: dict[str, Any]) -> Any:
+        """What its `$ref` points to, or None."""
+        reference, target = schema.get("$ref"), self._root
+        if not (isinstance(reference, str) and reference.startswith("#")):
+            return None
+        with suppress(LookupError, TypeError, ValueError):
+            for step in unquote(reference).split("/")[1:]:
+                key = step.replace("~1", "/").replace("~0", "~")
+                target = target[int(key) if isinstance(target, list) else key]
+            return target
+        return None
 
 
-def _options_in(schema: Any, root: Any, depth: int = _MOST_DEPTH) -> list[dict[str, Any]]:
-    """The schema, and all that it is made of."""
-    if not (isinstance(schema, dict) and depth):
-        return []
-    parts = [each for key in _UNIONS for each in _listed(schema.get(key))]
-    if isinstance(reference := schema.get("$ref"), str):
-        parts.append(functools.reduce(_member, reference.split("/")[1:], root))
-    return [schema, *(each for part in parts for each in _options_in(part, root, depth - 1))]
-
-
-def _allows(schema: dict[str, Any], value: Any) -> bool:
-    if value is None and schema.get("nullable"):
-        return True
-    if members := _members(schema):
-        return any(each == value and type(each) is type(value) for each in members)
-    return any(str(each) in _TYPES[type(value)] for each in _listed(schema.get("type")))
-
-
-def _members(schema: dict[str, Any]) -> list[Any]:
-    return [schema["const"]] if "const" in schema else _listed(schema.get("enum"))
+def _fits(schema: dict[str, Any], value: Any) -> bool:
+    if schema.get("not") in ({}, True):  # How zod writes "left out".
+        return False
+    if members := [schema["const"]] if "const" in schema else _listed(schema.get("enum")):
+        return any(m == value and isinstance(m, bool) == isinstance(value, bool) for m in members)
+    if isinstance(value, str) and value != value.strip() and schema.keys() & _SHAPES_OF_TEXT:
+        return False
+    kind = int if isinstance(value, float) and value.is_integer() else type(value)
+    names = _listed(schema.get("type"))
+    return not names or any(kind in _TYPES.get(str(name), (kind,)) for name in names)
 
 
 def _member(table: Any, key: str) -> Any:

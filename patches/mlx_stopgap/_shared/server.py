@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from .._core.edits import INNERMOST, OUTERMOST, Edits, Function
+from .._core.patch import Patch
 
 SERVER = "mlx_lm.server"
 
@@ -55,11 +56,20 @@ class Exchange:
     has_sent_headers = False
     is_rewritten = False  # A patch rewrites its reply.
     cuts_stops = False  # A patch ends that reply at its stop, so the handler need not.
-    is_strict = False  # A marker in that reply counts only in its context.
+    marker_patch: Patch | None = None  # It has a marker count only in its context.
+    text_patch: Patch | None = None  # It has markers found however tokens split them.
     fillers = 0  # Responses in that reply that stand for no token.
+    has_started = False  # The generation thread has begun its reply.
     arguments: Any = None
     tokenizer: Any = None
     tokenized: Any = None  # What the server's `_tokenize` returned.
+    _changed_by: tuple[str, ...] = ()
+
+    def note_change(self, patch: Patch | None, what: str) -> None:
+        """A request counts once for each patch."""
+        if patch and patch.id not in self._changed_by:
+            self._changed_by += (patch.id,)
+            patch.note_change(what)
 
 
 # By the id of a handler or a request. A request is not hashable, so it cannot be a weak key.

@@ -1,6 +1,5 @@
 """Finds strings in text that arrives in pieces."""
 
-import re
 from collections.abc import Iterable
 
 _LONE_SURROGATES = 0xD800
@@ -10,6 +9,7 @@ class Needles:
     def __init__(self, needles: Iterable[str | None]) -> None:
         self._needles = [needle for needle in needles if needle]
         self._first_characters = frozenset(needle[0] for needle in self._needles)
+        self._longest = max(map(len, self._needles), default=0)
 
     def masked(self, text: str) -> str:
         """The text at the same length, with each needle in characters that no text has."""
@@ -28,15 +28,10 @@ class Needles:
         spans = [(at, at + len(each)) for each in self._needles if (at := text.find(each)) >= 0]
         return min(spans, key=lambda span: span[::-1], default=None)
 
-    def all_in(self, text: str) -> list[tuple[int, int]]:
-        return sorted(
-            m.span() for each in self._needles for m in re.finditer(re.escape(each), text)
-        )
-
     def settled_length(self, text: str) -> int:
         """How much of the text can be no part of a needle, whatever follows."""
-        for at, character in enumerate(text):
-            if character in self._first_characters:
+        for at in range(max(len(text) - self._longest, 0), len(text)):
+            if text[at] in self._first_characters:
                 tail = text[at:]
                 if any(needle.startswith(tail) for needle in self._needles):
                     return at

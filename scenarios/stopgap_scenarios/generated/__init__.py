@@ -4,7 +4,8 @@ Each module is one family of inputs, about one fault. It has two functions:
 
 `inputs(chance)` yields JSON objects, drawn from a seeded `random.Random`.
 `observe(**input)` runs one on mlx-lm. It judges with `expect`, by a rule that needs no stored
-answer, and returns whatever else a client relies on, as JSON.
+answer, and returns whatever else a client relies on, as JSON. Where stock's own answer is the
+measure, it returns a `Delivered`.
 """
 
 # A patch is compared on a family if it names a scenario that matches one of these.
@@ -32,7 +33,7 @@ FAMILIES = {
     "reply_endings": ["server-held-back-text"],
     "logprobs": ["server-logprobs-token"],
     "cache_hits": ["server-exact-cache-hit"],
-    "failed_steps": ["server-*-failed-step"],
+    "failed_steps": ["server-*-failed-step", "server-health-*"],
     "padding_tokens": ["server-survives-padding-token"],
     "window_speculation": ["speculative-sliding-*"],
     "speculation_caches": ["speculative-cache-*"],
@@ -41,8 +42,10 @@ FAMILIES = {
     "gemma2_batches": ["gemma2-batch-mask"],
     "graph_growth": ["*-graph-growth"],
     "tool_arguments": ["tool-argument-*"],
+    "damaged_calls": ["tool-argument-*"],
+    "arrivals": ["server-marker-*", "server-stop-*", "server-held-back-text"],
     "markers": [
-        "server-marker-in-*",
+        "server-marker-in-prompt",
         "server-marker-without-tools",
         "server-marker-anywhere",
         "server-unparsed-call",

@@ -1,7 +1,8 @@
 """Writes a tool call as each family's chat template does, without the markers around it."""
 
 import json
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,6 +13,13 @@ class Writer(NamedTuple):
     write: Callable[[str, Arguments], str]
     # Tags of the format that a string may hold. Those that are special tokens are left out.
     tags: tuple[str, ...] = ()
+
+
+def damaged(call: str) -> Iterator[str]:
+    """The call with any one tag dropped, doubled or cut short. A bracket counts as a tag."""
+    for tag in re.finditer(r"<!\[CDATA\[|\]\]>|<[^<>]+>|\[[A-Z_]+\]|[][{}()]", call):
+        for text in dict.fromkeys(["", tag[0] * 2, tag[0][: len(tag[0]) * 2 // 3]]):
+            yield call[: tag.start()] + text + call[tag.end() :]
 
 
 def _json(value: Any) -> str:

@@ -8,6 +8,7 @@ from random import Random
 from typing import Any
 
 from stopgap_harness.kit import expect, violation
+from stopgap_harness.kit.batch_api import generate
 from stopgap_harness.kit.http.answers import Answer, Json
 from stopgap_harness.kit.http.failures import CutShort, Dropped, Refused
 from stopgap_harness.kit.http.reciter import PATHS, reciter
@@ -68,6 +69,11 @@ def try_fields(path: str, route: str, fields: Json, must_be: str = "", beside: b
 def sets_reasoning_apart() -> bool:
     """Up to 0.31.1 the server does so only if the prompt opened it."""
     return bool(reciter().say(["<think>", "a", "</think>", "."], CHAT).reasoning)
+
+
+def searches_text() -> bool:
+    """Up to 0.31.3 the server knows a marker only by its own tokens."""
+    return hasattr(generate, "TextStateMachine")
 
 
 @contextmanager

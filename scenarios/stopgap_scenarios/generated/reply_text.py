@@ -12,9 +12,15 @@ from typing import Any
 from mlx_lm.tokenizer_utils import TokenizerWrapper
 
 from stopgap_harness.kit import expect
-from stopgap_harness.kit.batch_api import generate
 from stopgap_harness.kit.http.reciter import IDS, PATHS, Reciter, reciter
-from stopgap_scenarios.generated._serving import ROUTE, TOOLS, sets_reasoning_apart, ways
+from stopgap_scenarios.generated._serving import (
+    ROUTE,
+    TOOLS,
+    searches_text,
+    sets_reasoning_apart,
+    ways,
+)
+from stopgap_scenarios.generated.markers import may_spell
 
 WORDS = ["a", "b", " ", "ab", "END", "<", "\u00e9"]
 STOPS = ["END", "aab", "ab", "b ", " E", "N", "Db", "\u00e9a", "b!"]
@@ -55,7 +61,9 @@ def inputs(chance: Random) -> Iterator[dict[str, Any]]:
 
     for _ in range(50):
         thought = f"<think>{words(2)}</think>" * (chance.random() < 0.4)
-        text = f"a{words(3)}{thought}{words(4)}"
+        # After a space, a marker in other tokens than its own may be a mention.
+        text = f"a{words(3)}{thought}{words(4)}".replace(" <think>", " a<think>")
+        text = text.replace(" </think>", " a</think>")
         stops = [*chance.sample(STOPS, 2), *(part_of(text) for _ in range(3))]
         chance.shuffle(stops)
         for way in ways(chance):
@@ -71,9 +79,10 @@ def inputs(chance: Random) -> Iterator[dict[str, Any]]:
         for route in ("chat/completions", "chat/completions, streamed"):
             way = {"path": path, "route": route}
             call = OPEN + json.dumps({"name": "f", "arguments": {}}) + CLOSE
-            yield way | {"said": split(call + call), "arguments": [{}, {}]}
+            if may_spell(ROUTE[route]):
+                yield way | {"said": split(call + call), "arguments": [{}, {}]}
             # A server that finds markers in the text by itself has a fault of its own with these.
-            if not hasattr(generate, "TextStateMachine"):
+            if not searches_text():
                 for value in ("a", f"a{CLOSE}b", f"a{OPEN}b"):
                     call = json.dumps({"name": "f", "arguments": {"v": value}})
                     yield way | {"said": [OPEN, *call, CLOSE], "arguments": [{"v": value}]}

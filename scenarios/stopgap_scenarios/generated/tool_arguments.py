@@ -46,10 +46,12 @@ def inputs(chance: Random, count: int = 60) -> Iterator[dict[str, Any]]:
 def _argument(chance: Random, tags: tuple[str, ...]) -> tuple[Any, dict[str, Any]]:
     kind, other = chance.choice(["string"] * 4 + [*VALUES]), chance.choice(["null"] * 4 + [*VALUES])
     text = "".join(chance.choices([*PIECES, *tags * 3], k=chance.randint(1, 5)))
+    for tag in tags:  # Only text right after it tells a tag in a value from one that was doubled.
+        text = text.replace(tag, f"{tag}x")
+    # Bare text cannot say which of two allowed types it has, so a union must not allow both.
     if kind != "string":
-        value, other = chance.choice(VALUES[kind]), chance.choice([other, other, "string"])
+        value = chance.choice(VALUES[kind])
     elif chance.random() < 0.3:
-        # Bare text cannot say which of two allowed types it has, so a union must not allow both.
         value = chance.choice(LOOKALIKES)
         other = "null" if value not in ("null", "None") else "boolean"
     else:
@@ -61,7 +63,8 @@ def _argument(chance: Random, tags: tuple[str, ...]) -> tuple[Any, dict[str, Any
         {"type": kinds},
         *({key: [{"type": k} for k in kinds]} for key in ("anyOf", "oneOf")),
     ]
-    return None if other == "null" and chance.random() < 0.2 else value, chance.choice(unions)
+    may_be_null = other == "null" and kind != "string"
+    return None if may_be_null and chance.random() < 0.2 else value, chance.choice(unions)
 
 
 def observe(parser: str, arguments: Arguments, schemas: dict[str, Any], name: str = "f") -> None:
@@ -71,13 +74,18 @@ def observe(parser: str, arguments: Arguments, schemas: dict[str, Any], name: st
 def expect_read(
     parser: str, text: str, arguments: Arguments, schemas: dict[str, Any], name: str = "f"
 ) -> None:
-    function = {"name": name, "parameters": {"type": "object", "properties": schemas}}
+    parameters = {"type": "object", "properties": schemas, "required": [*arguments]}
+    found = read(parser, text, parameters, name)
+    expect(found, f"{name}({arguments!r})", f"the call that {parser} reads")
+
+
+def read(parser: str, text: str, parameters: dict[str, Any], name: str = "f") -> str:
+    """The calls as text, since Python takes 1, 1.0 and True for equal."""
     parse = importlib.import_module(f"mlx_lm.tool_parsers.{parser}").parse_tool_call
+    tools = [{"type": "function", "function": {"name": name, "parameters": parameters}}]
     try:
-        parsed = parse(text, [{"type": "function", "function": function}])
+        parsed = parse(text, tools)
     except (AttributeError, SyntaxError, ValueError) as error:
         violation(f"{parser} cannot read {text!r}: {type(error).__name__}")
     calls = parsed if isinstance(parsed, list) else [parsed]
-    # As text, since Python takes 1, 1.0 and True for equal.
-    found = ", ".join(f"{call['name']}({call['arguments']!r})" for call in calls)
-    expect(found, f"{name}({arguments!r})", f"the call that {parser} reads")
+    return ", ".join(f"{call.get('name')}({call.get('arguments')!r})" for call in calls)

@@ -12,7 +12,8 @@ import socket
 import sys
 import threading
 from collections.abc import Sequence
-from http.client import HTTPException, HTTPResponse
+from contextlib import closing
+from http.client import HTTPConnection, HTTPException, HTTPResponse
 from socketserver import BaseServer
 from types import SimpleNamespace
 from typing import Any
@@ -65,6 +66,12 @@ class InProcessServer:
         connection = socket.create_connection(self._httpd.server_address[:2])
         connection.sendall(head.encode() + content)
         return connection
+
+    def health(self) -> int:
+        """The status that /health answers with."""
+        with closing(HTTPConnection(*self._httpd.server_address[:2])) as connection:
+            connection.request("GET", "/health")
+            return connection.getresponse().status
 
     def receive(self, connection: socket.socket) -> Answer:
         """Raises one of `failures`, unless the reply is whole."""

@@ -3,6 +3,7 @@
 import atexit
 import functools
 import json
+import re
 import sys
 import tempfile
 import time
@@ -29,6 +30,8 @@ PATHS = ("batched", "seeded", "speculative")
 PIECES = [
     *("ab", "aab", "b ", " E", "ND", "END", "aEN", "Db", "a<", "</", "think", "think>", ">a"),
     *("a</think>b", "<th", "ink>a", "tool_call", "_call>", "<tool", "</tool", '>{"', "}<", "to=us"),
+    *("<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>", "[ARGS]", '"arguments": '),
+    *("<function=", "</function>", "<parameter=", "</parameter>", '"name": '),
 ]
 _SCRIPT = says(*PIECES)
 IDS = {token.decode(errors="surrogateescape"): id for token, id in vocabulary(_SCRIPT).items()}
@@ -118,6 +121,12 @@ def reciter(path: str = "batched", *options: str, **files: Json) -> Reciter:
 @functools.cache
 def _shared(path: str, options: Sequence[str], files: str) -> Reciter:
     return Reciter(path, options, json.loads(files))
+
+
+def tokens_of(text: str) -> list[str]:
+    """Each marker, tag and key of a call as one token, and the rest character by character."""
+    whole = (token for token in IDS if re.fullmatch(r'[<\["].{3,}[>\]= ]', token))
+    return re.findall("|".join([*map(re.escape, whole), "."]), text, re.DOTALL)
 
 
 def _step(said: Said) -> reciting_model.Step:
