@@ -44,7 +44,7 @@ def inputs(chance: Random) -> Iterator[dict[str, Any]]:
         yield {"parser": "json_tools", "said": text, "is_spelled": True}
     for parser in MARKERS:
         for text in damaged(call(parser)):
-            after = chance.choice(["", digits, call(parser), call(parser)])
+            after = chance.choice(["", digits, *[f"\n{call(parser)}"] * 2])
             yield {"parser": parser, "said": text + after, "fields": {"stream": bool(after)}}
 
 
