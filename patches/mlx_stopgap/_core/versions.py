@@ -2,14 +2,16 @@
 
 import functools
 import importlib
+import io
+import os
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from .releases import TESTED
 
 # Versions are read from these modules. Package metadata may describe another copy on the path.
 _MODULES = {"mlx-lm": "mlx_lm", "mlx": "mlx.core"}
-_PATCHED_FILES = ("generate", "models/cache", "sample_utils", "server", "tokenizer_utils")
 
 
 def version_of(package: str) -> str:
@@ -41,6 +43,20 @@ def doubt_about(package: str) -> str | None:
 
 
 def checksum(folder: Path) -> str:
-    """Of the files that patches touch. It tells a release from a fork with the same version."""
-    files = [folder / f"{name}.py" for name in _PATCHED_FILES]
-    return f"{zlib.crc32(b''.join(file.read_bytes() for file in files if file.is_file())):08x}"
+    """Of every module, since a patch can rely on any. It tells a release from a fork of it."""
+    total = 0
+    for file in _modules_in(str(folder)):
+        with io.FileIO(file) as source:  # Far quicker than `Path.read_bytes`, for 200 files.
+            total = zlib.crc32(source.readall(), total)
+    return f"{total:08x}"
+
+
+def _modules_in(folder: str) -> Iterator[str]:
+    """In a fixed order. It skips the compiled files, which `Path.rglob` would walk through."""
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name.startswith((".", "__pycache__")):
+            continue
+        if entry.is_dir():
+            yield from _modules_in(entry.path)
+        elif entry.name.endswith(".py") and entry.is_file():
+            yield entry.path
