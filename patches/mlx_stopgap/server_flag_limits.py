@@ -7,6 +7,7 @@ The server applies the first only as a request joins a batch, so never with a se
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from packaging.specifiers import SpecifierSet
 
@@ -16,13 +17,19 @@ from ._shared.server import SERVER, mlx_server
 
 # While a request is served outside the batch, the limit on the stored caches.
 _limit: ContextVar[int | None] = ContextVar("limit", default=None)
+# On a generation thread, its server's options. They are the user's, so they are only read.
+_flags: ContextVar[Any] = ContextVar("flags", default=None)
+# The batches that have been narrowed, each with the sizes that mlx-lm gave it.
+_stock_sizes: WeakKeyDictionary[Any, tuple[int, int]] = WeakKeyDictionary()
 
 
 def install(edits: Edits) -> None:
     server = mlx_server()
     edits.wrap_method(server.ResponseGenerator, "_serve_single", _note_limit)
     edits.wrap_method(server.LRUPromptCache, "insert_cache", _make_room_first)
-    edits.wrap_method(server.ResponseGenerator, "_generate", _prefill_no_more_than_decode)
+    edits.wrap_method(server.ResponseGenerator, "_generate", _note_flags)
+    edits.wrap_method(server.BatchGenerator, "__init__", _prefill_no_more_than_decode)
+    edits.on_undo(_restore_sizes)
 
 
 def _note_limit(original: Function, generator: Any, /, *args: Any) -> Any:
@@ -41,10 +48,29 @@ def _make_room_first(original: Function, store: Any, /, *args: Any, **kwargs: An
     return original(store, *args, **kwargs)
 
 
-def _prefill_no_more_than_decode(original: Function, generator: Any) -> Any:
-    flags = generator.cli_args
-    flags.prompt_concurrency = min(flags.prompt_concurrency, max(flags.decode_concurrency, 1))
-    return original(generator)
+def _note_flags(original: Function, generator: Any) -> Any:
+    token = _flags.set(generator.cli_args)
+    try:
+        return original(generator)
+    finally:
+        _flags.reset(token)
+
+
+def _prefill_no_more_than_decode(
+    original: Function, batch: Any, /, *args: Any, **kwargs: Any
+) -> None:
+    original(batch, *args, **kwargs)
+    if (flags := _flags.get()) is None:
+        return
+    if batch.prefill_batch_size > (limit := max(flags.decode_concurrency, 1)):
+        _stock_sizes[batch] = batch.prefill_batch_size, batch.completion_batch_size
+        batch.prefill_batch_size = batch.completion_batch_size = limit
+
+
+def _restore_sizes() -> None:
+    while _stock_sizes:
+        batch, sizes = _stock_sizes.popitem()
+        batch.prefill_batch_size, batch.completion_batch_size = sizes
 
 
 def probe() -> bool:
@@ -75,7 +101,7 @@ def probe() -> bool:
 PATCH = Patch(
     id="server-flag-limits",
     kind="wrong",
-    needed_by="with limits on caches or concurrency",
+    needed_by="with server limits",
     symptom=(
         "With a seed or a draft model, --prompt-cache-bytes is ignored; so is a "
         "--decode-concurrency below --prompt-concurrency."
