@@ -1,5 +1,5 @@
 """Version-gated patches for mlx-lm. Call `apply()` once, before or after importing mlx-lm."""
 
-from ._core.runtime import Decision, PatchError, PatchWarning, apply, revert, status
+from ._core.runtime import Decision, PatchError, PatchWarning, activity, apply, revert, status
 
-__all__ = ["Decision", "PatchError", "PatchWarning", "apply", "revert", "status"]
+__all__ = ["Decision", "PatchError", "PatchWarning", "activity", "apply", "revert", "status"]

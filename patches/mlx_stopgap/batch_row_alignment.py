@@ -65,7 +65,7 @@ def probe() -> bool:
 PATCH = Patch(
     id="batch-row-alignment",
     kind="wrong",
-    needed_by="with logits processors or samplers in a batch",
+    needed_by="with per-request processors or samplers",
     symptom=(
         "After a plain request leaves the batch, the next request's logits processors or sampler "
         "act on its first token only, or on another request."

@@ -5,6 +5,7 @@ over every slot as soon as one request in the batch has a processor.
 """
 
 import importlib
+from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
@@ -21,8 +22,21 @@ def install(edits: Edits) -> None:
 
 def _extend_without_none(original: Function, prompts: Any, /, *args: Any, **kwargs: Any) -> Any:
     result = original(prompts, *args, **kwargs)
-    prompts.logits_processors = [[] if slot is None else slot for slot in prompts.logits_processors]
+    slots = prompts.logits_processors
+    prompts.logits_processors = [_EmptySlot() if slot is None else slot for slot in slots]
     return result
+
+
+class _EmptySlot(list[Any]):
+    """Stands where mlx-lm had `None`, so a loop over it would have raised."""
+
+    _is_counted = False
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self._is_counted:
+            self._is_counted = True
+            PATCH.note_change("a request without logits processors shared a batch with others")
+        return super().__iter__()
 
 
 def probe() -> bool:
@@ -56,7 +70,7 @@ def probe() -> bool:
 PATCH = Patch(
     id="empty-processor-slots",
     kind="crash",
-    needed_by="with logits processors or samplers in a batch",
+    needed_by="with per-request processors",
     symptom=(
         "When requests with and without logits processors overlap in prefill, generation dies "
         "with \"TypeError: 'NoneType' object is not iterable\"."

@@ -37,7 +37,7 @@ def probe() -> bool:
 
 PATCH = Patch(
     id="gemma2-batch-mask",
-    kind="wrong",
+    kind="crash",
     needed_by="gemma2",
     symptom="With gemma2, a request in a batch gets a wrong reply or ends generation.",
     affects=SpecifierSet(">=0.30.7"),
@@ -47,4 +47,5 @@ PATCH = Patch(
     install=install,
     probe=probe,
     waits_for=_MODULE,
+    counts=False,  # Whether the rows' masks differ is known only by evaluating them.
 )

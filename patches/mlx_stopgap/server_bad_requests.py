@@ -24,6 +24,8 @@ from ._shared.server import (
     wrap_generation,
 )
 
+_REFUSED = "a wrong request was refused, with the name of its field"
+
 
 def install(edits: Edits) -> None:
     handler, generator = mlx_server().APIHandler, mlx_server().ResponseGenerator
@@ -37,6 +39,19 @@ def install(edits: Edits) -> None:
     edits.wrap_method(generator, "_tokenize", _check_against_model)
 
 
+def _refusal(field: str, trouble: str) -> BadRequest:
+    PATCH.note_change(_REFUSED)
+    return BadRequest(field, trouble)
+
+
+def _checked(check: Function, /, *args: Any) -> Any:
+    try:
+        return check(*args)
+    except BadRequest:
+        PATCH.note_change(_REFUSED)
+        raise
+
+
 def _blame_the_body(original: Function, handler: Any) -> None:
     try:
         original(handler)
@@ -45,26 +60,31 @@ def _blame_the_body(original: Function, handler: Any) -> None:
     except Exception as error:
         if exchange_of(handler).is_accepted:
             raise
-        raise BadRequest("request body", describe(error)) from error
+        raise _refusal("request body", describe(error)) from error
 
 
 def _check_fields(original: Function, handler: Any) -> None:
-    checks.check_fields(handler.body)
+    _checked(checks.check_fields, handler.body)
     original(handler)
     if handler.stream:
-        handler.stream_options = checks.stream_options(handler.stream_options)
+        given = handler.stream_options
+        handler.stream_options = _checked(checks.stream_options, given)
+        if handler.stream_options != given:
+            PATCH.note_change("stream_options lacked include_usage, and the stream still ended")
 
 
 def _blame_the_messages(original: Function, handler: Any) -> Any:
     try:
         return original(handler)
     except Exception as error:
-        raise BadRequest("messages", describe(error)) from error
+        raise _refusal("messages", describe(error)) from error
 
 
 def _accept(original: Function, handler: Any, request: Any, stop_words: list[str]) -> Any:
     exchange_of(handler).is_accepted = True
-    # On 0.31.2 and 0.31.3 an empty stop would match at once.
+    # On 0.31.2 and 0.31.3, which have this class, an empty stop would match at once.
+    if "" in stop_words and hasattr(mlx_server(), "SequenceStateMachine"):
+        PATCH.note_change("an empty stop was ignored")
     return original(handler, request, [word for word in stop_words if word])
 
 
@@ -93,16 +113,16 @@ def _check_against_model(
     try:
         tokenized = original(generator, tokenizer, request, *args)
     except Exception as error:
-        raise BadRequest(_prompt_fields(request, arguments), describe(error)) from error
+        raise _refusal(_prompt_fields(request, arguments), describe(error)) from error
     prompt = tokenized[0] if isinstance(tokenized, tuple) else tokenized
     if not (isinstance(prompt, list) and prompt and isinstance(prompt[0], int)):
         trouble = "must come to one text of at least one token"
-        raise BadRequest(_prompt_fields(request, arguments), trouble)
+        raise _refusal(_prompt_fields(request, arguments), trouble)
     # 0.31.1 reads this outside `_tokenize`, and not every chat template does.
     if request.request_type == "chat" and "role" not in request.messages[-1]:
-        raise BadRequest("messages", "the last one must have a role")
+        raise _refusal("messages", "the last one must have a role")
     vocabulary = checks.vocabulary_size(generator.model_provider.model, tokenizer)
-    checks.check_against_model(arguments, vocabulary)
+    _checked(checks.check_against_model, arguments, vocabulary)
     if arguments.sampling.temperature:
         _try_sampler(arguments, tokenizer, vocabulary)
     return tokenized
@@ -127,7 +147,7 @@ def _try_sampler(arguments: Any, tokenizer: Any, vocabulary: int) -> None:
         mlx_server()._make_sampler(arguments, tokenizer)(mx.zeros((1, vocabulary)))
     except Exception as error:
         used = [name for name, value in vars(arguments.sampling).items() if value]
-        raise BadRequest(" or ".join(used), describe(error)) from error
+        raise _refusal(" or ".join(used), describe(error)) from error
 
 
 def probe() -> bool:

@@ -34,6 +34,7 @@ def _leave_a_token(original: Function, caches: Any, /, model: Any, tokens: list[
     cache, rest = original(caches, model, tokens)
     if rest or not tokens or caches is not _served.get()():
         return cache, rest
+    PATCH.note_change("a prompt was wholly in the cache, so its last token was processed again")
     if len(tokens) == 1:
         return None, tokens
     del cache  # It is a copy, and may be large.

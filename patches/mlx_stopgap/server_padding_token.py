@@ -26,6 +26,8 @@ def _detokenizer_class() -> Any:
 def _skip_padding(original: Function, detokenizer: Any, token: int) -> None:
     if token < len(detokenizer.tokenmap):
         original(detokenizer, token)
+    else:
+        PATCH.note_change("a token beyond the vocabulary was given no text")
 
 
 def probe() -> bool:

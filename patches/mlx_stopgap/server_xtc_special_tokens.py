@@ -13,30 +13,42 @@ from ._core.edits import Edits, Function
 from ._core.patch import Patch
 from ._shared.server import SERVER, mlx_server
 
-# While the server makes a sampler, its model's tokenizer.
-_tokenizer: ContextVar[Any] = ContextVar("tokenizer", default=None)
+# While the server makes a sampler, the request's arguments and its model's tokenizer.
+_making: ContextVar[tuple[Any, Any] | None] = ContextVar("making", default=None)
+# The settings of the last request that was counted. Another patch may try its sampler first.
+_counted: ContextVar[Any] = ContextVar("counted", default=None)
 
 
 def install(edits: Edits) -> None:
     server = mlx_server()
-    edits.wrap_function(server._make_sampler, _note_tokenizer)
+    edits.wrap_function(server._make_sampler, _note_request)
     edits.wrap_function(server.make_sampler, _spare_newline_and_ends)
 
 
-def _note_tokenizer(
+def _note_request(
     original: Function, /, arguments: Any, tokenizer: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    token = _tokenizer.set(tokenizer)
+    token = _making.set((arguments, tokenizer))
     try:
         return original(arguments, tokenizer, *args, **kwargs)
     finally:
-        _tokenizer.reset(token)
+        _making.reset(token)
 
 
 def _spare_newline_and_ends(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    if (tokenizer := _tokenizer.get()) is not None:
-        kwargs["xtc_special_tokens"] = [*tokenizer.encode("\n"), *tokenizer.eos_token_ids]
+    if making := _making.get():
+        arguments, tokenizer = making
+        spared = [*tokenizer.encode("\n"), *tokenizer.eos_token_ids]
+        if kwargs.get("xtc_special_tokens") != spared:
+            _count_if_used(arguments.sampling)
+        kwargs["xtc_special_tokens"] = spared
     return original(*args, **kwargs)
+
+
+def _count_if_used(sampling: Any) -> None:
+    if sampling.temperature and sampling.xtc_probability and _counted.get() is not sampling:
+        _counted.set(sampling)
+        PATCH.note_change("XTC was given a flat list of the tokens to spare")
 
 
 def probe() -> bool:

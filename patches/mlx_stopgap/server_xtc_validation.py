@@ -24,8 +24,11 @@ def _check_xtc_first(original: Function, handler: Any) -> Any:
     for field, highest in _HIGHEST.items():
         value = getattr(handler, field)
         if type(value) not in (int, float) or not 0 <= value <= highest:
+            PATCH.note_change(f"a request was refused for its {field}")
             raise BadRequest(field, f"must be a number from 0 to {highest}")
-        setattr(handler, field, float(value))
+        if type(value) is int:
+            PATCH.note_change(f"a whole number was taken for {field}")
+            setattr(handler, field, float(value))
     return original(handler)
 
 

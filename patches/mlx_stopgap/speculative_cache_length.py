@@ -30,11 +30,13 @@ def _speculate(
     if (given := options.get("prompt_cache")) is None:
         return original(prompt, model, draft_model, *args, **options)
     sides = stand_ins(model, draft_model, given)
-    return _completing(original(prompt, *sides, *args, **options), prompt, sides, given)
+    was_missplit = len(sides[0].cache) != len(getattr(model, "layers", ()))
+    steps = original(prompt, *sides, *args, **options)
+    return _completing(steps, prompt, sides, given, was_missplit)
 
 
 def _completing(
-    steps: Any, prompt: Any, sides: tuple[StandIn, StandIn], given: Sequence[Any]
+    steps: Any, prompt: Any, sides: tuple[StandIn, StandIn], given: Sequence[Any], is_changed: bool
 ) -> Iterator[Any]:
     starts, reply = [*map(_length_of, sides)], []
     with closing(steps):
@@ -52,9 +54,15 @@ def _completing(
     tokens = prompt.tolist() + reply
     for side, start in zip(sides, starts, strict=True):
         if start is not None and (length := _length_of(side)) is not None:
-            _feed(side, tokens[length - start :])
+            lacking = tokens[length - start :]
+            _feed(side, lacking)
+            is_changed |= bool(lacking)
     if isinstance(given, list):
-        given[:] = sides[0].cache + sides[1].cache
+        layers = sides[0].cache + sides[1].cache
+        is_changed |= [*map(id, given)] != [*map(id, layers)]
+        given[:] = layers
+    if is_changed:
+        PATCH.note_change("a prompt cache was completed after speculative decoding")
 
 
 def _length_of(side: StandIn) -> int | None:
@@ -104,4 +112,5 @@ PATCH = Patch(
     ),
     install=install,
     probe=probe,
+    counts=True,
 )

@@ -5,6 +5,7 @@ The rejected tokens stay in the context, and the reply departs from the model's 
 """
 
 import importlib
+from functools import partial
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
@@ -25,9 +26,11 @@ def _speculate(
     window = importlib.import_module("mlx_lm.models.cache").RotatingKVCache
     own = stand_ins(model, draft_model, options.get("prompt_cache"))[0].cache
     if not any(isinstance(part, window) and part.keep for part in parts_of(own)):
+        options["on_rescue"] = partial(PATCH.note_change, "rejected drafts left a full window")
         return rewinding(window, original, prompt, model, draft_model, *args, **options)
     # A cache from max_kv_size keeps its first tokens too. Then a pass over several drafts sees
     # other tokens than single steps do, so only plain decoding gives the model's own reply.
+    PATCH.note_change("a cache from max_kv_size was decoded without the draft")
     options.pop("num_draft_tokens", None)
     generate_step = importlib.import_module("mlx_lm.generate").generate_step
     steps = generate_step(prompt, model, *args, **options | {"prompt_cache": own})
@@ -74,4 +77,5 @@ PATCH = Patch(
     ),
     install=install,
     probe=probe,
+    counts=True,
 )

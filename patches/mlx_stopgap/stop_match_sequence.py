@@ -19,7 +19,9 @@ def install(edits: Edits) -> None:
     generate = importlib.import_module("mlx_lm.generate")
     stops = getattr(generate, "StopSequences", None)
     if stops is not None and not hasattr(stops().matcher(), "matched"):
-        edits.set(stops.Matcher, "matched", property(_matched))
+        edits.set(
+            stops.Matcher, "matched", property(lambda matcher: _handed_out(_matched(matcher)))
+        )
 
     batch = generate.GenerationBatch
     has_field = "match_sequence" in {field.name for field in dataclasses.fields(batch.Response)}
@@ -41,11 +43,30 @@ def _match_at(node: dict[Any, Any]) -> tuple[int, ...] | None:
     return None if match is None else tuple(match[0])
 
 
+def _handed_out(match: Any) -> Any:
+    """A match changes an outcome only for a caller that reads it, and mlx-lm itself never does."""
+    if match is not None:
+        PATCH.note_change("a caller read which stop sequence had matched")
+    return match
+
+
+def _fill(response: Any, match: tuple[int, ...] | None) -> None:
+    is_ours = isinstance(getattr(type(response), "match_sequence", None), property)
+    if not is_ours and response.match_sequence != match:
+        PATCH.note_change("a response's match_sequence was corrected")
+    response.match_sequence = match
+
+
 def _with_match_sequence(upstream_response: type) -> type:
     @dataclasses.dataclass
     class Response(upstream_response):  # type: ignore[misc]
         match_sequence: tuple[int, ...] | None = None
 
+    def store(response: Any, match: tuple[int, ...] | None) -> None:
+        vars(response)["match_sequence"] = match
+
+    field: Any = property(lambda response: _handed_out(vars(response)["match_sequence"]), store)
+    Response.match_sequence = field
     # Pickle finds a class by these names.
     Response.__module__ = upstream_response.__module__
     Response.__qualname__ = upstream_response.__qualname__
@@ -58,7 +79,7 @@ def _next_with_matches(original: Function, batch: Any, /, *args: Any, **kwargs: 
     responses = original(batch, *args, **kwargs)
     for response in responses:
         if response.finish_reason == "stop" and response.uid in matchers:
-            response.match_sequence = _matched(matchers[response.uid])
+            _fill(response, _matched(matchers[response.uid]))
     return responses
 
 
@@ -70,7 +91,7 @@ def _next_with_stateless_matchers(original: Function, batch: Any, /, *args: Any)
     for response in responses:
         if response.finish_reason == "stop" and (matcher := matchers.get(response.uid)):
             node, _ = matcher.match(states[response.uid], matcher._trie, response.token)
-            response.match_sequence = _match_at(node)
+            _fill(response, _match_at(node))
     return responses
 
 
@@ -125,7 +146,7 @@ def probe() -> bool:
 PATCH = Patch(
     id="stop-match-sequence",
     kind="protocol",
-    needed_by="with your own consumer of BatchGenerator",
+    needed_by="your own batch loop",
     symptom=(
         "A response says that a request stopped but not on which sequence, so a streaming "
         "consumer cannot tell how many tokens to trim."

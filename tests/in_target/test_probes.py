@@ -19,12 +19,29 @@ from mlx_stopgap._core.versions import checksum, version_of
 from mlx_stopgap._probes import architectures
 
 PACKAGE = Path(mlx_lm.__file__).parent
-APPLY = "import mlx_stopgap\nfor each in mlx_stopgap.apply(): print(*each)"
+APPLY = """
+import mlx_stopgap
+for each in mlx_stopgap.apply(): print(*each)
+assert not any(mlx_stopgap.activity().values()), "a probe was counted"
+"""
 
 
 def test_this_release_is_listed_as_tested():
     assert TESTED.get(mlx_lm.__version__) == Release(mx.__version__, checksum(PACKAGE))
     assert not [each for each in mlx_stopgap.apply() if "probe" in each.reason]
+
+
+@pytest.mark.on("==0.32.2")
+def test_an_edit_to_any_module_changes_the_checksum_and_a_stray_file_does_not(tmp_path):
+    copy = shutil.copytree(PACKAGE, tmp_path / "mlx_lm", ignore=shutil.ignore_patterns("*.pyc"))
+    for stray in (".DS_Store", "._server.py", "server.py.orig"):
+        (copy / stray).write_text("stray")
+    sums = [checksum(copy)]
+    for name in ("models/gemma2", "models/jamba", "tool_parsers/glm47", "utils"):
+        with (copy / f"{name}.py").open("a") as module:
+            module.write("# A fork.\n")
+        sums.append(checksum(copy))
+    assert sums[0] == checksum(PACKAGE) and len(set(sums)) == 5
 
 
 def test_each_probe_agrees_with_its_specifier_and_sees_its_patch_work():

@@ -15,8 +15,11 @@ import pytest
 
 import mlx_stopgap
 from mlx_stopgap import PatchError, PatchWarning, apply, revert, status
+from mlx_stopgap._core.catalog import PATCHES
 from mlx_stopgap._core.hooks import Hook
+from stopgap_harness.kit.http.in_process import InProcessServer
 from stopgap_harness.kit.processors import always
+from stopgap_harness.served_model.folder import write_model
 
 generate = importlib.import_module("mlx_lm.generate")
 importlib.import_module("mlx_lm.server")
@@ -94,6 +97,47 @@ def test_forcing(monkeypatch):
     assert applied(apply()) == {SLOTS, XTC, STOP}
     assert reason(SLOTS) == "forced by MLX_STOPGAP_FORCE"
     assert applied(revert(XTC)) == {SLOTS, STOP}
+
+
+def kinds(decisions):
+    return {PATCHES[each.id].kind for each in decisions if each.applied}
+
+
+def test_a_kind_stands_for_its_patches_and_keeps_their_gates(monkeypatch):
+    gated = {each for each in apply() if each.applied and PATCHES[each.id].kind == "crash"}
+    assert kinds(revert("crash")) == {"wrong", "protocol"}
+    assert kinds(apply(disable="crash,wrong")) == kinds(apply()) == {"protocol"}
+    monkeypatch.setenv("MLX_STOPGAP_DISABLE", "protocol")
+    assert {each for each in apply(only="crash") if each.applied} == gated
+    with pytest.raises(ValueError, match="nearest is 'crash'"):
+        apply("crashes")
+
+
+@pytest.mark.on("==0.32.2")
+def test_a_kind_insists_only_when_it_is_forced(monkeypatch):
+    monkeypatch.delattr(generate.GenerationBatch, "next")
+    with pytest.warns(PatchWarning, match=STOP):
+        assert kinds(apply("protocol")) == {"protocol"}
+    with pytest.raises(PatchError, match=STOP):
+        apply(force="protocol")
+
+
+def test_the_limit_on_concurrency_leaves_the_options_alone_and_is_reverted(tmp_path):
+    def alive(kind):
+        return [each for each in gc.get_objects() if type(each) is kind]
+
+    apply("server-flag-limits")
+    classes = generate.BatchGenerator, sys.modules["mlx_lm.server"].ResponseGenerator
+    earlier = [each for kind in classes for each in alive(kind)]
+    server = InProcessServer(["--model", str(write_model(tmp_path)), "--decode-concurrency=2"])
+    try:
+        server.receive(server.send("completions", {"prompt": "b", "max_tokens": 1}))
+        batch, generator = (each for kind in classes for each in alive(kind) if each not in earlier)
+        assert (batch.completion_batch_size, generator.cli_args.prompt_concurrency) == (2, 8)
+        revert()
+        assert (batch.completion_batch_size, batch.prefill_batch_size) == (8, 8)
+    finally:
+        server.close()
 
 
 def test_a_mistyped_id_names_the_nearest_and_changes_nothing(monkeypatch):
@@ -183,7 +227,8 @@ IS_PATCHED = "hasattr(server.APIHandler.do_POST, '__wrapped__')"
 @pytest.mark.on("==0.32.2")
 @pytest.mark.parametrize(("between", "printed"), [("", "True"), ("mlx_stopgap.revert()", "False")])
 def test_the_server_is_patched_only_once_it_is_imported(between, printed):
-    steps = [APPLY, "import sys; assert 'mlx_lm.server' not in sys.modules", between]
+    steps = ["import mlx_stopgap; mlx_stopgap.apply('crash')", APPLY]
+    steps += ["import sys; assert 'mlx_lm.server' not in sys.modules", between]
     done = python("-c", "\n".join([*steps, "from mlx_lm import server", f"print({IS_PATCHED})"]))
     assert (done.stdout.strip(), done.stderr) == (printed, "")
 

@@ -3,6 +3,7 @@
 import functools
 from typing import NamedTuple
 
+from . import activity
 from .catalog import PATCHES
 from .versions import doubt_about, version_of
 
@@ -28,7 +29,8 @@ def gate_of(patch_id: str) -> Gate:
         side = "inside" if is_on else "outside"
         return Gate(is_on, f"{patch.package} {version} is {side} {patch.gate}")
     try:
-        is_on = patch.probe()
+        with activity.paused():
+            is_on = patch.probe()
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
         raise Declined(f"is left out: {doubt}, and its probe cannot tell ({cause})") from error
@@ -38,5 +40,7 @@ def gate_of(patch_id: str) -> Gate:
 def confirm_mended(patch_id: str) -> None:
     """On untested code, a patch can install cleanly and yet wrap the wrong thing."""
     probe = PATCHES[patch_id].probe
-    if probe is not None and probe():
+    with activity.paused():
+        is_faulty = probe is not None and probe()
+    if is_faulty:
         raise Declined("is left out: its probe finds the fault, but it does not fit this code")

@@ -1,7 +1,7 @@
 """What every patch declares about itself."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from packaging.specifiers import SpecifierSet
 
@@ -9,6 +9,7 @@ from . import activity
 from .edits import Edits
 
 Kind = Literal["crash", "wrong", "protocol"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
 UpstreamStatus = Literal["unreported", "reported", "proposed", "fixed"]
 
 
@@ -30,6 +31,13 @@ class Patch(NamedTuple):
     probe: Callable[[], bool] | None = None
     # The request fields whose wrong values it sets out to refuse, even where stock serves them.
     refuses: tuple[str, ...] = ()
+    # Whether it calls `note_change`, where that is not the rule for its kind: see `can_count`.
+    counts: bool | None = None
+
+    @property
+    def can_count(self) -> bool:
+        """As a rule, a silently wrong result could be told only by computing mlx-lm's too."""
+        return self.kind != "wrong" if self.counts is None else self.counts
 
     def note_change(self, what: str) -> None:
         """Call where the outcome differs from mlx-lm's own. `what` must hold no user's text."""

@@ -1,5 +1,6 @@
 """Decides which patches to install, and keeps track of the installed ones."""
 
+import importlib
 import os
 import sys
 import threading
@@ -8,14 +9,19 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from .activity import counts
 from .catalog import PATCHES
 from .edits import Edits
 from .gates import Declined, Gate, confirm_mended, gate_of
 from .imports import after_import
 from .names import unknown_name
-from .patch import Patch
+from .patch import KINDS, Patch
 
 Ids = str | Iterable[str]
+_GROUPS = {
+    name: {id for id, patch in PATCHES.items() if name in ("all", patch.kind)}
+    for name in ("all", *KINDS)
+}
 
 
 class Decision(NamedTuple):
@@ -40,6 +46,7 @@ _installed: dict[str, Edits] = {}
 _kept_off: set[str] = set()
 _gated_on: set[str] = set()
 _reasons = dict.fromkeys(PATCHES, "apply() has not been called for it")
+_apply_is_due = threading.Event()  # Set from `apply_on_import` until that import.
 
 
 def apply(only: Ids | None = None, *, disable: Ids = (), force: Ids = ()) -> list[Decision]:
@@ -48,17 +55,21 @@ def apply(only: Ids | None = None, *, disable: Ids = (), force: Ids = ()) -> lis
     `only` limits the call to some patches, `disable` switches some off, and `force` installs
     some whatever their gate says. MLX_STOPGAP_DISABLE and MLX_STOPGAP_FORCE add to the last
     two. Switching off wins over forcing, and lasts until the patch is named again or reverted.
+    A kind can stand for its patches. In `only` it narrows the call, and does not insist on them.
     """
+    _catch_up()
     disabled = _switches(disable, "disable", "MLX_STOPGAP_DISABLE")
     forced = _switches(force, "force", "MLX_STOPGAP_FORCE")
-    chosen = set(PATCHES) if only is None else _patch_ids(only, "only")
-    named = forced.keys() | (set() if only is None else chosen)
+    words = set() if only is None else _words(only)
+    asked_for = forced.keys() | _patch_ids(words, "only")
+    chosen = set(PATCHES) if only is None else asked_for
+    named = forced.keys() | _patch_ids(words.difference(KINDS), "only")
     with _lock:
-        _kept_off.difference_update(named)
+        _kept_off.difference_update(asked_for)
         _kept_off.update(id for id, source in disabled.items() if source != "MLX_STOPGAP_DISABLE")
         for patch_id, source in disabled.items():
             _uninstall(patch_id, f"switched off by {source}")
-        unsettled = (chosen | named) - disabled.keys() - _kept_off - _installed.keys()
+        unsettled = chosen - disabled.keys() - _kept_off - _installed.keys()
         # One patch's failure does not cost the others, so failures are gathered first.
         gates: dict[str, Gate] = {}
         failures: dict[str, Exception] = {}
@@ -75,14 +86,35 @@ def apply(only: Ids | None = None, *, disable: Ids = (), force: Ids = ()) -> lis
         return status()
 
 
+def apply_on_import() -> None:
+    """Put `apply()` off until mlx-lm is imported, which is slow and may never be needed."""
+
+    def apply_now() -> None:
+        _apply_is_due.clear()
+        apply()
+
+    if "mlx_lm" in sys.modules:
+        apply()
+    else:
+        _apply_is_due.set()
+        after_import("mlx_lm", apply_now)
+
+
+def activity() -> dict[str, int | None]:
+    """How often each patch has changed an outcome in this process. None if it cannot tell."""
+    return {id: counts[id] if patch.can_count else None for id, patch in PATCHES.items()}
+
+
 def status() -> list[Decision]:
     """Return the current decision for every patch, and change nothing."""
+    _catch_up()
     with _lock:
         return [Decision(id, id in _installed, reason) for id, reason in _reasons.items()]
 
 
 def revert(only: Ids | None = None) -> list[Decision]:
     """Remove the installed patches, or just those in `only`."""
+    _catch_up()
     chosen = set(PATCHES) if only is None else _patch_ids(only, "only")
     with _lock:
         _kept_off.difference_update(chosen)
@@ -95,6 +127,12 @@ def revert(only: Ids | None = None) -> list[Decision]:
 def gates_on() -> list[str]:
     """The patches whose gate was on, including any that then failed to install."""
     return [id for id in PATCHES if id in _gated_on]
+
+
+def _catch_up() -> None:
+    """An `apply()` that was put off must seem to have happened already."""
+    if _apply_is_due.is_set():
+        importlib.import_module("mlx_lm")
 
 
 def _settle(patch: Patch, gate: Gate, may_wait: bool) -> None:
@@ -151,8 +189,12 @@ def _switches(ids: Ids, argument: str, variable: str) -> dict[str, str]:
     return {id: source for source, named in sources.items() for id in _patch_ids(named, source)}
 
 
+def _words(ids: Ids) -> set[str]:
+    return set(ids.replace(",", " ").split() if isinstance(ids, str) else ids)
+
+
 def _patch_ids(ids: Ids, source: str) -> set[str]:
-    names = set(ids.replace(",", " ").split() if isinstance(ids, str) else ids)
-    if unknown := names - {"all", *PATCHES}:
-        raise ValueError(f"{source}: {unknown_name('patch', min(map(str, unknown)), PATCHES)}")
-    return set(PATCHES) if "all" in names else names
+    words, known = _words(ids), [*PATCHES, *_GROUPS]
+    if unknown := words.difference(known):
+        raise ValueError(f"{source}: {unknown_name('patch', min(map(str, unknown)), known)}")
+    return {id for word in words for id in _GROUPS.get(word, [word])}

@@ -26,6 +26,7 @@ class Journal:
 
     def __init__(self, cache: Any, depth: int) -> None:
         self.cache = cache
+        self.has_rescued = False  # Whether it has trimmed where the cache alone could not.
         self._depth = depth
         self._update = cache.update_and_fetch
         self._fields = list(vars(cache))
@@ -43,6 +44,8 @@ class Journal:
         return True
 
     def trim(self, count: int) -> int:
+        if count > 0 and not type(self.cache).is_trimmable(self.cache):
+            self.has_rescued = True
         left = count
         while left > 0 and self._updates:
             update = self._updates.pop()

@@ -1,7 +1,7 @@
 """What the patches of `speculative_generate_step` share."""
 
 import importlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .._core.edits import Edits, Function
@@ -52,19 +52,23 @@ def rewinding(
     model: Any,
     draft_model: Any,
     *args: Any,
+    on_rescue: Callable[[], None] = lambda: None,
     **options: Any,
 ) -> Any:
-    """Speculate, taking rejected drafts out of the caches of this kind however full they are."""
+    """Speculate, taking rejected drafts out of the caches of this kind however full they are.
+
+    `on_rescue` is called at the end of a reply in which one of them could not have been trimmed.
+    """
     sides = stand_ins(model, draft_model, options.get("prompt_cache"))
     depth = options.get("num_draft_tokens", 2) + 1
     parts = [part for side in sides for part in parts_of(side.cache)]
     journals = [Journal(part, depth) for part in parts if isinstance(part, kind)]
     if not journals:
         return original(prompt, model, draft_model, *args, **options)
-    return _journaled(original(prompt, *sides, *args, **options), journals)
+    return _journaled(original(prompt, *sides, *args, **options), journals, on_rescue)
 
 
-def _journaled(steps: Any, journals: list[Journal]) -> Iterator[Any]:
+def _journaled(steps: Any, journals: list[Journal], on_rescue: Callable[[], None]) -> Iterator[Any]:
     """Between steps the caches are plain again, so that a caller can copy or store them."""
     try:
         while True:
@@ -76,3 +80,5 @@ def _journaled(steps: Any, journals: list[Journal]) -> Iterator[Any]:
     finally:
         with attached(journals):
             steps.close()  # mlx-lm trims once more as it ends.
+        if any(journal.has_rescued for journal in journals):
+            on_rescue()
