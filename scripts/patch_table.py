@@ -4,18 +4,20 @@ import re
 from pathlib import Path
 
 from stopgap_harness.project.catalog import load_catalog
+from stopgap_harness.reports.groups import in_order
 
 README = Path(__file__).resolve().parent.parent / "README.md"
 
 
 def with_current_table(readme: str) -> str:
-    rows = ["| patch | without it | applied on |", "| --- | --- | --- |"]
+    rows = ["| kind | who needs it | patch | without it | applied on |", "| --- " * 5 + "|"]
     rows += [
-        f"| `{patch.id}` | {patch.symptom} | `{patch.package}{patch.affects}` |"
-        for patch in load_catalog().patches
+        f"| {patch.kind} | {patch.needed_by} | `{patch.id}` | {patch.symptom} "
+        f"| `{patch.package}{patch.affects}` |"
+        for patch in in_order(load_catalog().patches)
     ]
     table = "\n".join(rows) + "\n"
-    return re.sub(r"^\| patch \| without it .*\n(\|.*\n)*", lambda _: table, readme, flags=re.M)
+    return re.sub(r"^\| kind \| who needs it .*\n(\|.*\n)*", lambda _: table, readme, flags=re.M)
 
 
 if __name__ == "__main__":

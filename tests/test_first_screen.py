@@ -7,6 +7,7 @@ import pytest
 
 from helpers import ROOT, made_up_run
 from stopgap_harness.judging.assessment import assess
+from stopgap_harness.project.catalog import load_catalog
 from stopgap_harness.records.benchmarks import Throughput, ThroughputComparison
 from stopgap_harness.records.runs import PatchInfo, Result
 from stopgap_harness.reports import document, sentences, store, terminal
@@ -31,9 +32,45 @@ def every_form(run, capsys):
     ]
 
 
-def test_the_whole_matrix_is_answered_in_one_screen(capsys):
+def committed_run():
+    """With the kinds and needs that the patches declare today."""
     (run,) = store.load([ROOT / "reports" / "linux-x86_64-cpu.json"])
-    screen, *_ = every_form(replace(run, hunts=()), capsys)
+    today = {patch.id: patch for patch in load_catalog().patches}
+    patches = [
+        replace(p, kind=today[p.id].kind, needed_by=today[p.id].needed_by) for p in run.patches
+    ]
+    return replace(run, hunts=(), patches=tuple(patches))
+
+
+def test_keep_is_grouped_by_kind_and_by_who_needs_it(capsys):
+    screen, markdown, page, _ = every_form(committed_run(), capsys)
+    drafts = "speculative-sliding-window, speculative-cache-length"
+    wrong = " ".join(screen.split("\nwrong: ")[1].split("\nprotocol: ")[0].split())
+    assert f"{drafts} (with a draft model);" in wrong
+    assert f"| wrong | with a draft model | {drafts} |" in markdown
+    assert "<span>llama4:</span> <b>prompt-cache-slid-chunk</b>" in page.split("<h3>wrong</h3>")[1]
+
+
+def test_the_list_of_patches_is_grouped_too(capsys):
+    terminal.show_catalog(load_catalog(), [])
+    listing = capsys.readouterr().out
+    titles = ["server-exact-cache-hit (crash, any", "seed-frozen (wrong, ", "tool-arguments (proto"]
+    assert sorted(titles, key=listing.index) == titles
+
+
+def test_a_report_from_before_kinds_lists_every_patch_to_keep(capsys):
+    stored = document.content(assess(committed_run()))
+    for patch in stored["patches"]:
+        del patch["kind"], patch["needed_by"]
+    run = document.from_json(document.dump(stored).encode())
+    screen, markdown, page, _ = every_form(run, capsys)
+    assert run == committed_run() and "who needs it" not in markdown
+    assert all(patch.id in screen and f"<b>{patch.id}</b>" in page for patch in run.patches)
+
+
+def test_the_whole_matrix_is_answered_in_one_screen(capsys):
+    run = committed_run()
+    screen, *_ = every_form(run, capsys)
 
     assert len(screen.splitlines()) <= 36
     rows = {line.split()[0]: " ".join(line.split()) for line in screen.splitlines() if line}

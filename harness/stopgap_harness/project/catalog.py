@@ -95,6 +95,8 @@ def load_catalog() -> Catalog:
             p.scenarios,
             p.package,
             refuses=p.refuses,
+            kind=p.kind,
+            needed_by=p.needed_by,
         )
         for p in PATCHES.values()
     )

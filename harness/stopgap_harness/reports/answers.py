@@ -1,8 +1,10 @@
 """The short answer to "what can I drop?", which heads the page and the terminal's one screen."""
 
+from typing import NamedTuple
+
 from stopgap_harness.judging.assessment import NOT_AFFECTED, Assessment
 from stopgap_harness.judging.notes import is_unproven
-from stopgap_harness.reports import sentences
+from stopgap_harness.reports import groups, sentences
 from stopgap_harness.reports.grids import Grid
 from stopgap_harness.system.text import short
 
@@ -47,18 +49,46 @@ def grounds(assessment: Assessment) -> list[str]:
     return [sentence] if inputs else []
 
 
-def cannot_go(assessment: Assessment) -> list[str]:
-    """The other patches. Those with the same answer share a paragraph."""
-    answers, paragraphs = by_heading(assessment), []
-    for key, heading in (("look", "Look at these"), ("keep", "Keep"), ("other", "Others")):
-        for words in dict.fromkeys(words for _, words in answers[key]):
-            patches = ", ".join(patch for patch, its_words in answers[key] if its_words == words)
-            paragraphs.append(f"{heading}, {words.removesuffix('.')}: {patches}.")
-    return paragraphs
+def paragraphs(assessment: Assessment, key: str, heading: str) -> list[str]:
+    """The patches under one heading. Those with the same answer share a paragraph."""
+    answers, found = by_heading(assessment)[key], []
+    for words in dict.fromkeys(words for _, words in answers):
+        patches = ", ".join(patch for patch, its_words in answers if its_words == words)
+        found.append(f"{heading}, {words.removesuffix('.')}: {patches}.")
+    return found
+
+
+class Keep(NamedTuple):
+    why: str  # The same for all: they are needed on the run's last target.
+    groups: groups.Groups
+
+
+def keep(assessment: Assessment) -> Keep:
+    kept = dict(by_heading(assessment)["keep"])
+    patches = [patch for patch in assessment.run.patches if patch.id in kept]
+    return Keep(next(iter(kept.values()), ""), groups.grouped(patches))
+
+
+def keep_lines(kept: Keep) -> list[str]:
+    """One for each kind, as one for each need would not fit a screen."""
+    lines = []
+    for kind, by_need in kept.groups.items():
+        parts = (groups.ids(each) + (f" ({who})" if who else "") for who, each in by_need.items())
+        lines.append((f"{kind}: " if kind else "") + "; ".join(parts) + ".")
+    return lines
+
+
+def keep_table(kept: Keep) -> Grid:
+    rows = [
+        [kind, who, groups.ids(patches)]
+        for kind, by_need in kept.groups.items()
+        for who, patches in by_need.items()
+    ]
+    return Grid(["kind", "who needs it", f"Keep, {kept.why}"], rows)
 
 
 def the_rest(assessment: Assessment) -> str:
     """What one screen has no room for."""
     count = len({each.scenario for each in assessment.open_faults})
     faults = f", and the faults that no patch covers ({count})" if count else ""
-    return f"The report and `stopgap report` have every verdict by release{faults}."
+    return f"`stopgap report` has every verdict{faults}."

@@ -2,7 +2,7 @@
 
 from stopgap_harness.judging.assessment import Assessment
 from stopgap_harness.records.runs import GATED, STOCK, Target
-from stopgap_harness.reports import sentences
+from stopgap_harness.reports import groups, sentences
 from stopgap_harness.reports.audit import describe_finding
 from stopgap_harness.reports.markdown import escape
 from stopgap_harness.system.text import printable, short
@@ -32,7 +32,9 @@ def describe_upgrade(
             note += " It now does harm."
         if (verdict := assessment.verdict(id, new)).verdict == "droppable":
             note += f" On {short(new.id)}, {verdict.reason}."
-        return f"`{id}`: {escape(patch.symptom + note)}"
+        return f"`{id}`{groups.label(patch)}: {escape(patch.symptom + note)}"
+
+    kept = groups.in_order(patches[id] for id in upgrade.keep)
 
     def broken_line(id: str) -> str:
         mended = (gated := run.results_of(new, GATED).get(id)) and gated.outcome == "holds"
@@ -44,7 +46,7 @@ def describe_upgrade(
         f"## mlx-lm {escape(short(old.id))} to {escape(short(new.id))}",
         *_fallout(fallout),
         _list("Drop, as these faults are gone:", [*map(patch_line, upgrade.drop)]),
-        _list("Keep:", [*map(patch_line, upgrade.keep)]),
+        _list("Keep:", [patch_line(patch.id) for patch in kept]),
         _list("Add, for these new faults:", [*map(patch_line, upgrade.add)]),
         "" if upgrade.drop or upgrade.add else "There is no patch to drop or to add.",
         _list("No longer true on stock:", [*map(broken_line, upgrade.broke)])

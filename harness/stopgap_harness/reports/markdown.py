@@ -3,17 +3,18 @@
 import re
 
 from stopgap_harness.judging.assessment import Assessment
-from stopgap_harness.reports import grids, sentences
+from stopgap_harness.reports import answers, grids, sentences
 from stopgap_harness.reports.grids import Grid
 from stopgap_harness.reports.sections import Item, Section, sections_of
 from stopgap_harness.system.text import printable
 
 
 def to_markdown(assessment: Assessment) -> str:
-    run = assessment.run
+    run, kept = assessment.run, answers.keep(assessment)
     blocks = [
         "# Which patches does mlx-lm still need?",
         escape(f"{sentences.setting(run)} Started {sentences.moment(run.started)}."),
+        _table(answers.keep_table(kept)) if any(kept.groups) else "",  # If any has a kind.
         _table(grids.verdicts(assessment)),
         "\n".join(_bullet(Item(sentences.advice(assessment, id))) for id in assessment.verdicts),
         *(block for each in sections_of(assessment) if each.has_text for block in _section(each)),

@@ -30,6 +30,7 @@ def to_html(assessment: Assessment) -> str:
         sections=sections_of(assessment),
         targets=run.targets_by_release(),
         answers=answers.by_heading(assessment),
+        kept=answers.keep(assessment),
         cells={p.id: [*_cells(assessment, p)] for p in run.patches},
     )
 

@@ -9,7 +9,7 @@ from rich.text import Text
 from stopgap_harness.files import cache_folder
 from stopgap_harness.judging.assessment import Assessment
 from stopgap_harness.project.catalog import Catalog
-from stopgap_harness.reports import answers, grids, sentences
+from stopgap_harness.reports import answers, grids, groups, sentences
 from stopgap_harness.reports.grids import Grid
 from stopgap_harness.reports.sections import sections_of
 from stopgap_harness.running.cache import Entry
@@ -33,7 +33,9 @@ def show_assessment(assessment: Assessment, on_one_screen: bool = False) -> None
     if is_brief := on_one_screen and len(run.patches) > _FEW_PATCHES:
         _show_grid(console, answers.can_go(assessment))
         _show_paragraphs(console, answers.grounds(assessment), apart=False)
-        _show_paragraphs(console, answers.cannot_go(assessment))
+        _show_paragraphs(console, answers.paragraphs(assessment, "look", "Look at these"))
+        _show_keep(console, answers.keep(assessment))
+        _show_paragraphs(console, answers.paragraphs(assessment, "other", "Others"))
     else:
         _show_grid(console, grids.verdicts(assessment))
     spelled_out = [patch.id for patch in run.patches if patch.install or not is_brief]
@@ -56,14 +58,14 @@ def show_assessment(assessment: Assessment, on_one_screen: bool = False) -> None
 
 def show_catalog(catalog: Catalog, releases: Sequence[str]) -> None:
     console = Console(soft_wrap=True)
-    for patch in catalog.patches:
+    for patch in groups.in_order(catalog.patches):
         lines = [
             patch.symptom,
             f"gate: {patch.package}{patch.affects}" if patch.affects else "gate: always on",
             " ".join(["upstream:", patch.upstream_status, *patch.upstream_links]),
             f"scenarios: {', '.join(patch.scenarios)}",
         ]
-        _show_lines(console, patch.id, lines)
+        _show_lines(console, patch.id + groups.label(patch), lines)
     _show_lines(
         console,
         "Scenarios",
@@ -86,6 +88,12 @@ def show_cache(entries: Sequence[Entry], were_removed: bool) -> None:
     _show_lines(console, "", [place])
 
 
+def _show_keep(console: Console, kept: answers.Keep) -> None:
+    if kept.groups:
+        _show_paragraphs(console, [f"Keep, {kept.why}:"])
+        _show_paragraphs(console, answers.keep_lines(kept), apart=False, indent=_GAP)
+
+
 def _show_lines(console: Console, title: str, lines: Sequence[str]) -> None:
     if not lines:
         return
@@ -96,11 +104,19 @@ def _show_lines(console: Console, title: str, lines: Sequence[str]) -> None:
         console.print(Text((_GAP if title else "") + printable(line)))
 
 
-def _show_paragraphs(console: Console, paragraphs: Sequence[str], apart: bool = True) -> None:
+def _show_paragraphs(
+    console: Console, paragraphs: Sequence[str], apart: bool = True, indent: str = ""
+) -> None:
     for paragraph in filter(None, paragraphs):
         width = min(console.width, _PARAGRAPH_WIDTH)
         # An id must stay whole, to be searched for and copied.
-        lines = textwrap.wrap(paragraph, width, break_long_words=False, break_on_hyphens=False)
+        lines = textwrap.wrap(
+            paragraph,
+            width,
+            subsequent_indent=indent,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
         console.print(Text(printable("\n".join(["", *lines] if apart else lines))))
 
 
