@@ -15,7 +15,7 @@ from ._core.patch import Patch
 from ._shared.caches import parts_of
 
 _COUNTERS = ("left_padding", "lengths", "offset")
-# Most models without recurrent layers read every offset, and should not pay at each step.
+# A graph of so few steps does no harm, and an evaluation at each step would slow decoding.
 _STEPS_APART = 16
 _steps: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
 
@@ -23,12 +23,12 @@ _steps: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
 def install(edits: Edits) -> None:
     generator = importlib.import_module("mlx_lm.generate").BatchGenerator
     mx = importlib.import_module("mlx.core")
-    recurrent = importlib.import_module("mlx_lm.models.cache").ArraysCache
 
     def step_and_evaluate(original: Function, batches: Any, /, *args: Any, **kwargs: Any) -> Any:
-        responses, parts = original(batches, *args, **kwargs), parts_of(_decoding_cache(batches))
+        responses = original(batches, *args, **kwargs)
         step = _steps[batches] = _steps.get(batches, 0) + 1
-        if step % _STEPS_APART == 0 or any(isinstance(each, recurrent) for each in parts):
+        if step % _STEPS_APART == 0:
+            parts = parts_of(_decoding_cache(batches))
             mx.async_eval([getattr(part, name, None) for part in parts for name in _COUNTERS])
         return responses
 

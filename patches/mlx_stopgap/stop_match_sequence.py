@@ -75,11 +75,11 @@ def _with_match_sequence(upstream_response: type) -> type:
 
 def _next_with_matches(original: Function, batch: Any, /, *args: Any, **kwargs: Any) -> Any:
     # Taken first, because the step drops the matchers of the rows that finish.
-    matchers = dict(zip(batch.uids, batch._matchers, strict=False))
+    uids, matchers = batch.uids[:], batch._matchers[:]
     responses = original(batch, *args, **kwargs)
     for response in responses:
-        if response.finish_reason == "stop" and response.uid in matchers:
-            _fill(response, _matched(matchers[response.uid]))
+        if response.finish_reason == "stop" and response.uid in uids:
+            _fill(response, _matched(matchers[uids.index(response.uid)]))
     return responses
 
 
