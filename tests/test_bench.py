@@ -12,34 +12,41 @@ from helpers import Report, start_stopgap
 from histories import tree_of
 from stopgap_harness.bench.summary import SPEEDS, run_interval, summarise
 from stopgap_harness.records.benchmarks import Side
-from stopgap_harness.records.intervals import finding, median_with_interval
+from stopgap_harness.records.intervals import finding, interval
 from stopgap_harness.reports.speeds import remarks
 from stopgap_harness.targets.environments import Environment
 from stopgap_harness.wire.settings import BenchSettings
 
-BRIEF = ("--rounds", "8", "--tokens", "2", "--batch", "9", "--json")
+BRIEF = ("--rounds", "8", "--processes", "2", "--tokens", "2", "--batch", "9", "--json")
 
 
 def bench(folder, *arguments):
     return Report.of(start_stopgap(folder, "bench", *BRIEF, *arguments))
 
 
-def test_the_interval_of_a_whole_run_covers_the_true_median_19_times_in_20():
+@pytest.mark.parametrize(
+    ("summary", "processes", "fewest", "most"),
+    [(run_interval, 3, 70, 130), (interval, 2, 8, 35), (interval, 6, 8, 35)],
+)
+def test_an_interval_holds_as_often_as_it_says_though_processes_differ(
+    summary, processes, fewest, most
+):
     chance = random.Random(0)
-    samples = ([chance.lognormvariate(0, 1) for _ in range(40)] for _ in range(2000))
-    assert 50 <= sum(not low <= 1 <= high for _, low, high in map(run_interval, samples)) <= 110
+
+    def process():
+        own_speed = chance.lognormvariate(0, 0.05)
+        return [own_speed * chance.lognormvariate(0, 0.02) for _ in range(5)]
+
+    intervals = (summary([process() for _ in range(processes)]) for _ in range(2000))
+    assert fewest <= sum(not low <= 1 <= high for _, low, high in intervals) <= most
 
 
-def test_the_interval_covers_the_true_median_as_often_as_it_says():
-    chance = random.Random(0)
-    for count in (8, 21, 60):
-        samples = ([chance.lognormvariate(0, 1) for _ in range(count)] for _ in range(2000))
-        misses = sum(not low <= 1 <= high for _, low, high in map(median_with_interval, samples))
-        assert 2 <= misses <= 30
+def test_one_spoilt_round_does_not_move_a_figure():
+    assert interval([[2, 2, 0.1], [2, 90, 2]]) == pytest.approx((2, 2, 2))
 
 
 @pytest.mark.parametrize(
-    ("interval", "expected"),
+    ("figures", "expected"),
     [
         ((0.9, 0.86, 0.95), "slower"),
         ((1.1, 1.05, 1.2), "faster"),
@@ -48,14 +55,15 @@ def test_the_interval_covers_the_true_median_as_often_as_it_says():
         ((1.0, 0.9, 1.1), "inconclusive"),
     ],
 )
-def test_findings(interval, expected):
-    assert finding(*interval, margin=0.03) == expected
+def test_findings(figures, expected):
+    assert finding(*figures, margin=0.03) == expected
 
 
 @given(st.lists(st.floats(1, 1000), min_size=8, max_size=30))
 def test_what_slows_both_sides_of_a_round_cancels_out(load):
     def samples(speed):
-        return {("plain", 1): {m: [(speed / x) ** up for x in load] for m, up in SPEEDS.items()}}
+        rounds = {m: [(speed / x) ** up for x in load] for m, up in SPEEDS.items()}
+        return {("plain", 1): {m: [each[:4], each[4:]] for m, each in rounds.items()}}
 
     sides = {Side("1", "stock", "0.1"): samples(10), Side("2", "stock", "0.2"): samples(9)}
     figures = summarise(BenchSettings(), sides)
@@ -72,17 +80,18 @@ def test_two_releases_on_one_mlx(tmp_path):
     compared = {}
     for each in figures["comparisons"]:
         compared.setdefault((each["side"], each["against"]), set()).add(each["variant"])
-    without_stops = {"plain", "budget", "xtc"}  # 0.31.1 has none of several tokens.
+    # 0.31.1 has no stops of several tokens, and with a newer mlx it keeps to the main thread.
+    on_both = {"plain", "budget", "xtc", "hybrid"}
     assert compared == {
-        ("0.31.1 patched", "0.31.1 stock"): without_stops,
-        ("0.31.3 patched", "0.31.3 stock"): without_stops | {"stops"},
-        ("0.31.3 stock", "0.31.1 stock"): without_stops,
+        ("0.31.1 patched", "0.31.1 stock"): on_both,
+        ("0.31.3 patched", "0.31.3 stock"): on_both | {"stops", "server"},
+        ("0.31.3 stock", "0.31.1 stock"): on_both,
     }
     assert {each["metric"] for each in figures["measurements"]} == {*SPEEDS, "peak_memory_mb"}
     theirs = sorted(tmp_path.glob("reports/runs/*.benchmarks/*.json"))
     assert [json.loads(f.read_text())["benchmarks"][0]["stats"]["rounds"] for f in theirs] == [
-        8
-    ] * 4
+        4
+    ] * 8
     tool = [Environment("0.32.2").ensure(), "-m", "pytest_benchmark", "compare", *theirs]
     assert "test_throughput[xtc-9]" in subprocess.check_output(tool, cwd=tmp_path, text=True)
     again = Report.of(start_stopgap(tmp_path, "report", "--json"))
@@ -97,7 +106,8 @@ def test_sides_take_turns_and_never_overlap(project):
     project.edit(file, "    decoded = _now()\n", f"    decoded = _now(); {note}\n")
     arguments = (*BRIEF, "-t", "0.32.2", "--variant", "plain")
     assert Report.of(project.start(*arguments, command="bench")).status == 0
-    assert log.read_text() == "sssspppp" + "ppsssspp" * 4
+    first = "sspp" + "ppsssspp" * 2  # A warm-up and four rounds.
+    assert log.read_text() == first + first.translate(str.maketrans("sp", "ps"))
 
 
 def test_a_side_that_fails_is_no_answer_and_costs_no_other(tmp_path):
@@ -110,7 +120,15 @@ def test_a_side_that_fails_is_no_answer_and_costs_no_other(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "arguments", [["--rounds", "7"], ["--fail-if-slower", "-5"], ["-t", "http://127.0.0.1:1"]]
+    "arguments",
+    [
+        ["--rounds", "7"],
+        ["--processes", "1"],
+        ["--rounds", "8", "--processes", "9"],
+        ["--variant", "hybrid", "--model", "."],
+        ["--fail-if-slower", "-5"],
+        ["-t", "http://127.0.0.1:1"],
+    ],
 )
 def test_a_wrong_call(tmp_path, arguments):
     assert start_stopgap(tmp_path, "bench", *arguments).wait() == 2

@@ -23,7 +23,7 @@ FLAGS = {
     "bisect": RUNNING,
     "watch": SELECTING,
     "bench": f"{CONDITIONS} --target --variant --batch --rounds --prompt-tokens --tokens --margin "
-    "--fail-if-slower --out",
+    "--processes --fail-if-slower --out",
     "hunt": f"{CONDITIONS} --target --arch --oracle --seed --examples --time-budget --patched "
     "--jobs --out",
     "audit": "--diff --repo --json",

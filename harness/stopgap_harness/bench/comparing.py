@@ -1,4 +1,4 @@
-"""A benchmark run: a stock and a patched worker for each target, taking turns."""
+"""A benchmark run: a stock and a patched side for each target, taking turns."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,7 +20,7 @@ from stopgap_harness.wire.settings import BenchSettings
 async def benchmark(
     pool: Pool, targets: Sequence[Testable], settings: BenchSettings
 ) -> tuple[Run, dict[str, bytes]]:
-    """Also returns pytest-benchmark's own JSON, by side."""
+    """Also returns pytest-benchmark's own JSON, by side and process."""
     described = _numbered([*map(pool.describe, targets)])
     contenders = {}
     for target, testable in zip(described, _on_common_packages(pool, targets), strict=True):
@@ -29,8 +29,11 @@ async def benchmark(
         contenders[Side(target.id, "stock")] = Contender(testable, STOCK, {})
         contenders[Side(target.id, "patched")] = Contender(testable, GATED, own)
 
-    def on_case(variant: str, batch: int) -> None:
-        pool.progress.note(f"timing {variant} at batch {batch}")
+    def on_case(process: int, variant: str, batch: int) -> None:
+        activity = f"timing {variant} at batch {batch}"
+        pool.progress.bar(process, settings.processes, activity)
+        if (variant, batch) == settings.cases[0]:
+            pool.progress.milestone(f"process {process + 1} of {settings.processes}")
 
     timings = await time_in_turns(pool, list(contenders.values()), settings, on_case)
     samples: dict[Side, Samples] = {}
@@ -38,7 +41,7 @@ async def benchmark(
     for (side, contender), timing in zip(contenders.items(), timings, strict=True):
         mlx = pool.describe(contender.target).mlx
         samples[replace(side, mlx=mlx, error=timing.error)] = timing.samples
-        documents |= {str(side): timing.document} if timing.document else {}
+        documents |= {f"{side} {at}": each for at, each in enumerate(timing.documents, start=1)}
     run = pool.new_run(_numbered([*map(pool.describe, targets)]))
     return replace(run, bench=summarise(settings, samples)), documents
 

@@ -3,22 +3,31 @@
 from collections.abc import Iterator, Sequence
 
 from stopgap_harness.records.benchmarks import Bench, Comparison, Measurement, Side
-from stopgap_harness.records.intervals import RUN_CONFIDENCE, finding, median_with_interval
+from stopgap_harness.records.intervals import RUN_CONFIDENCE, finding, interval
 from stopgap_harness.wire.settings import BenchSettings
 
 Case = tuple[str, int]
-Samples = dict[Case, dict[str, list[float]]]
+Rounds = list[list[float]]  # The values of each process.
+Samples = dict[Case, dict[str, Rounds]]
 
 SPEEDS = {"decode_tokens_per_s": 1, "prefill_tokens_per_s": 1, "first_token_ms": -1}
 
 
-def run_interval(values: Sequence[float]) -> tuple[float, float, float]:
-    return _rounded(median_with_interval(values, RUN_CONFIDENCE))
+def run_interval(values: Rounds) -> tuple[float, float, float]:
+    return _rounded(interval(values, RUN_CONFIDENCE))
+
+
+def ratios(ours: Rounds, theirs: Rounds) -> Rounds:
+    """Round by round, so that whatever slows the machine for a while slows both."""
+    return [
+        [one / other for one, other in zip(*processes, strict=True)]
+        for processes in zip(ours, theirs, strict=True)
+    ]
 
 
 def summarise(settings: BenchSettings, samples: dict[Side, Samples]) -> Bench:
     measurements = [
-        Measurement(str(side), *case, metric, *_rounded(median_with_interval(values)))
+        Measurement(str(side), *case, metric, *_rounded(interval(values)))
         for side, cases in samples.items()
         for case, metrics in cases.items()
         for metric, values in metrics.items()
@@ -43,9 +52,8 @@ def _compare(
 ) -> Iterator[Comparison]:
     for case in (case for case in samples[side] if case in samples[against]):
         for metric, direction in SPEEDS.items():
-            # Round by round, so that whatever slows the machine for a while slows both.
-            pairs = zip(samples[side][case][metric], samples[against][case][metric], strict=True)
-            ratio = median_with_interval([(ours / theirs) ** direction for ours, theirs in pairs])
+            both = samples[side][case][metric], samples[against][case][metric]
+            ratio = interval(ratios(*both[::direction]))
             found = finding(*ratio, margin)
             yield Comparison(
                 str(side),
@@ -58,6 +66,6 @@ def _compare(
             )
 
 
-def _rounded(interval: tuple[float, float, float]) -> tuple[float, float, float]:
-    median, low, high = (float(f"{each:.4g}") for each in interval)
+def _rounded(figures: tuple[float, float, float]) -> tuple[float, float, float]:
+    median, low, high = (float(f"{each:.4g}") for each in figures)
     return median, low, high

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from stopgap_harness.bench.summary import run_interval
+from stopgap_harness.bench.summary import ratios, run_interval
 from stopgap_harness.bench.timing import Contender, time_in_turns
 from stopgap_harness.records.benchmarks import Throughput, ThroughputComparison
 from stopgap_harness.records.runs import GATED, STOCK, Run
@@ -15,9 +15,11 @@ from stopgap_harness.targets.environments import Testable
 from stopgap_harness.targets.servers import RemoteServer
 from stopgap_harness.wire.settings import BenchSettings, Weights
 
-# Many short rounds: a busy moment then spoils few of them, and the median ignores those.
-ON_THE_TINY_MODEL = BenchSettings(["plain"], [8], rounds=60, prompt_tokens=2, tokens=8)
-ON_REAL_WEIGHTS = BenchSettings(["plain"], [1], rounds=12, prompt_tokens=2, tokens=8)
+# A round has at least 16 steps, since `recurrent-graph-growth` does its work once in so many.
+ON_THE_TINY_MODEL = BenchSettings(
+    ["plain"], [8], rounds=12, prompt_tokens=2, tokens=64, processes=4
+)
+ON_REAL_WEIGHTS = BenchSettings(["plain"], [1], rounds=6, prompt_tokens=2, tokens=16, processes=3)
 
 
 async def with_throughput(pool: Pool, targets: Sequence[Testable], run: Run) -> Run:
@@ -42,6 +44,7 @@ async def _measure(pool: Pool, target: Testable) -> tuple[list[Throughput], Thro
     (case,) = settings.cases
     own = pool.describe(target).gated_installers(pool.plan.selection.patches)
     method = ThroughputComparison(target.id, case[1], settings.rounds, tuple(own))
+    method = replace(method, processes=settings.processes, steps=settings.tokens)
     if weights and not _fits_twice(weights, pool.plan.device):
         return [], replace(method, skipped="two copies of the weights would not fit in memory")
 
@@ -52,9 +55,7 @@ async def _measure(pool: Pool, target: Testable) -> tuple[list[Throughput], Thro
             return [], replace(method, error=f"{contender.arm}: {timing.error or 'it did not run'}")
         speeds[contender.arm.name] = timing.samples[case]["decode_tokens_per_s"]
 
-    # Round by round, so that whatever slows the machine for a while slows both.
-    rounds = zip(speeds["gated"], speeds["stock"], strict=True)
-    ratio, low, high = run_interval([gated / stock for gated, stock in rounds])
+    ratio, low, high = run_interval(ratios(speeds["gated"], speeds["stock"]))
     return (
         [Throughput(target.id, arm, *run_interval(each)) for arm, each in speeds.items()],
         replace(

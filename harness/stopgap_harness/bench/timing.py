@@ -1,9 +1,10 @@
-"""Times several sides, each in a worker of its own. Only one runs at a time, round by round."""
+"""Times several sides, each in several workers. Only one runs at a time, round by round."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from stopgap_harness.bench.summary import Samples
 from stopgap_harness.records.runs import Arm
@@ -21,49 +22,75 @@ class Contender:
     installers: Mapping[str, str]  # A project's own patches, by id.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Timing:
-    error: str | None
-    samples: Samples
-    document: bytes  # pytest-benchmark's own JSON.
+    error: str | None = None
+    is_lost: bool = False  # A worker crashed or hung, and the next would do the same.
+    samples: Samples = field(default_factory=dict)
+    documents: list[bytes] = field(default_factory=list)  # pytest-benchmark's own JSON, by process.
 
 
 async def time_in_turns(
     pool: Pool,
     contenders: Sequence[Contender],
     settings: BenchSettings,
-    on_case: Callable[[str, int], None] = lambda variant, batch: None,
+    on_case: Callable[[int, str, int], None] = lambda process, variant, batch: None,
 ) -> list[Timing]:
-    with ExitStack() as stack:
-        variables = settings.to_environment()
-        workers = [
-            stack.enter_context(
-                pool.worker(c.target, c.arm, variables, installers=c.installers, is_benchmark=True)
-            )
-            for c in contenders
-        ]
-        for worker in workers:
-            await worker.follow()
-        while waiting := [each for each in workers if not (each.trouble or each.is_done)]:
-            case, round = turn = min(each.latest["turn"] for each in waiting)
-            if round < 0:  # The warm-up.
-                on_case(*settings.cases[case])
-            # Forwards and backwards in turn, so that no side gains by its place in the order.
-            for worker in waiting[:: 1 if round % 2 else -1]:
-                if worker.latest["turn"] == turn:
-                    await worker.take_turn()
-    return [_timing(worker, settings) for worker in workers]
+    """A side has one process at a time, and so one copy of the model."""
+    timings = [Timing() for _ in contenders]
+    for process in range(settings.processes):
+        share = replace(settings, rounds=len(range(process, settings.rounds, settings.processes)))
+        # Forwards and backwards in turn, so that no side gains by its place in the order.
+        sides = [*zip(contenders, timings, strict=True)][:: -1 if process % 2 else 1]
+        sides = [(contender, timing) for contender, timing in sides if not timing.is_lost]
+        with ExitStack() as stack:
+            variables = share.to_environment()
+            workers = [
+                stack.enter_context(
+                    pool.worker(
+                        c.target, c.arm, variables, installers=c.installers, is_benchmark=True
+                    )
+                )
+                for c, _ in sides
+            ]
+            await _take_turns(workers, share, partial(on_case, process))
+        for worker, (_, timing) in zip(workers, sides, strict=True):
+            _collect(worker, share.rounds, timing)
+    for timing in timings:
+        timing.samples = {
+            case: metrics
+            for case, metrics in timing.samples.items()
+            if all(len(values) == settings.processes for values in metrics.values())
+        }
+    return timings
 
 
-def _timing(worker: Worker, settings: BenchSettings) -> Timing:
+async def _take_turns(
+    workers: Sequence[Worker], settings: BenchSettings, on_case: Callable[[str, int], None]
+) -> None:
+    for worker in workers:
+        await worker.follow()
+    while waiting := [each for each in workers if not (each.trouble or each.is_done)]:
+        case, round = turn = min(each.latest["turn"] for each in waiting)
+        if round < 0:  # The warm-up.
+            on_case(*settings.cases[case])
+        for worker in waiting[:: 1 if round % 2 else -1]:
+            if worker.latest["turn"] == turn:
+                await worker.take_turn()
+
+
+def _collect(worker: Worker, rounds: int, timing: Timing) -> None:
     if worker.trouble:
-        return Timing(f"{worker.trouble}: {worker.last_words()}".removesuffix(": "), {}, b"")
+        timing.error = f"{worker.trouble}: {worker.last_words()}".removesuffix(": ")
+        timing.is_lost = True
+        return
+    timing.error = next(iter(worker.sent("failure")), timing.error)
     file = worker.folder / BENCHMARK_RESULTS
-    document = file.read_bytes() if file.exists() else b""
-    cases = [each["extra_info"] for each in json.loads(document or "{}").get("benchmarks", ())]
-    samples = {
-        (case["variant"], case["batch"]): case["samples"]
-        for case in cases
-        if all(len(values) == settings.rounds for values in case["samples"].values())
-    }
-    return Timing(next(iter(worker.sent("failure")), None), samples, document)
+    if not (file.exists() and (document := file.read_bytes())):
+        return
+    timing.documents.append(document)
+    for case in (each["extra_info"] for each in json.loads(document)["benchmarks"]):
+        for metric, values in case["samples"].items():
+            if len(values) == rounds:
+                metrics = timing.samples.setdefault((case["variant"], case["batch"]), {})
+                metrics.setdefault(metric, []).append(values)

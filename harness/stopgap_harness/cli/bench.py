@@ -11,11 +11,12 @@ from stopgap_harness.bench.comparing import benchmark
 from stopgap_harness.cli import options, output, steps, values
 from stopgap_harness.errors import Exit, UsageError
 from stopgap_harness.judging.assessment import assess, slowdown
-from stopgap_harness.records.intervals import FEWEST_ROUNDS
 from stopgap_harness.reports import document, store, terminal
 from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.targets.servers import is_url
 from stopgap_harness.wire.settings import BATCHES, VARIANTS, BenchSettings
+
+_PROCESSES = 6
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -33,7 +34,8 @@ def add_options(parser: ArgumentParser) -> None:
         help=text,
     )
     for flag, limits, default, text in (
-        ("--rounds", (FEWEST_ROUNDS, 1000), usual.rounds, "rounds of each case"),
+        ("--rounds", (8, 1000), usual.rounds, "rounds of each case"),
+        ("--processes", (2, 100), _PROCESSES, "for each side, which share the rounds"),
         ("--prompt-tokens", (2, 100_000), usual.prompt_tokens, "in each prompt"),
         ("--tokens", (1, 512), usual.tokens, "decode steps in each round"),
     ):
@@ -57,13 +59,19 @@ def main(arguments: Namespace) -> Exit:
         raise UsageError(
             "a server at a URL cannot be benchmarked: its device and model are unknown"
         )
+    if arguments.processes > arguments.rounds:
+        raise UsageError("each process needs a round: give more --rounds, or fewer --processes")
+    possible = [each for each in VARIANTS if not (arguments.model and each == "hybrid")]
+    if any(each not in possible for each in arguments.variants or ()):
+        raise UsageError("--variant hybrid has a tiny model of its own, so it takes no --model")
     settings = BenchSettings(
-        variants=list(dict.fromkeys(arguments.variants or VARIANTS)),
+        variants=list(dict.fromkeys(arguments.variants or possible)),
         batches=list(dict.fromkeys(arguments.batches or BATCHES)),
         rounds=arguments.rounds,
         prompt_tokens=arguments.prompt_tokens,
         tokens=arguments.tokens,
         margin=min(arguments.margin, arguments.fail_if_slower or 100) / 100,
+        processes=arguments.processes,
     )
     with steps.workers_for(arguments) as pool:
         local = [name for name in pool.plan.project.targets if not is_url(name)]

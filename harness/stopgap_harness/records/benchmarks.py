@@ -80,3 +80,5 @@ class ThroughputComparison:
     high: float | None = None
     error: str | None = None
     skipped: str | None = None
+    processes: int = 1  # For each side. They share the rounds.
+    steps: int = 8  # In each round.

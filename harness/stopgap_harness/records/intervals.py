@@ -1,8 +1,11 @@
-"""Medians with confidence intervals, and what the ratio of two sides shows."""
+"""Figures with confidence intervals, and what the ratio of two sides shows."""
 
+import functools
 import math
 import statistics
+from bisect import bisect
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Literal
 
 Difference = Literal["faster", "slower", "same", "inconclusive"]
@@ -10,21 +13,28 @@ Difference = Literal["faster", "slower", "same", "inconclusive"]
 CONFIDENCE = 0.99
 # Of the throughput that a whole run records. A benchmark makes many comparisons, and asks more.
 RUN_CONFIDENCE = 0.95
-# With fewer, even the smallest and the largest value do not make a 99% interval.
-FEWEST_ROUNDS = 8
+_ANGLES = 50_000
 
 
-def median_with_interval(
-    values: Sequence[float], confidence: float = CONFIDENCE
+def interval(
+    processes: Sequence[Sequence[float]], confidence: float = CONFIDENCE
 ) -> tuple[float, float, float]:
-    """The interval is the sign test's. It assumes no distribution, so an outlier cannot move it."""
-    count, ordered = len(values), sorted(values)
-    if count < FEWEST_ROUNDS:
-        raise ValueError(f"an interval needs {FEWEST_ROUNDS} values")
-    rank, tail = 0, 1
-    while 2 * (tail := tail + math.comb(count, rank + 1)) / 2**count <= 1 - confidence:
-        rank += 1
-    return statistics.median(ordered), ordered[rank], ordered[-1 - rank]
+    """The geometric mean of the medians of each process's rounds, with Student's interval.
+
+    A process can be slow for all its life, so its rounds together count as one observation.
+    """
+    logs = [math.log(statistics.median(rounds)) for rounds in processes]
+    mean, error = statistics.fmean(logs), statistics.stdev(logs) / math.sqrt(len(logs))
+    reach = _students_t(confidence, len(logs) - 1) * error
+    return math.exp(mean), math.exp(mean - reach), math.exp(mean + reach)
+
+
+@functools.cache
+def _students_t(confidence: float, degrees: int) -> float:
+    """With t = sqrt(degrees) * tan(angle), the angle's density is cos(angle) ** (degrees - 1)."""
+    step = math.pi / 2 / _ANGLES
+    masses = [*accumulate(math.cos((n + 0.5) * step) ** (degrees - 1) for n in range(_ANGLES))]
+    return math.sqrt(degrees) * math.tan((bisect(masses, confidence * masses[-1]) + 0.5) * step)
 
 
 def finding(ratio: float, low: float, high: float, margin: float) -> Difference:

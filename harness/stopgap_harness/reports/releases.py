@@ -31,8 +31,8 @@ def legend(run: Run) -> list[str]:
         own = sorted({patch for each in timed for patch in each.own_patches})
         lines.append(
             f"Tokens/s: decoding a batch of {timed[0].batch}, the median of {timed[0].rounds} "
-            f"rounds in which stock and patched take turns ({RUN_CONFIDENCE:.0%} interval). "
-            "Compare within a row only."
+            f"rounds in which stock and patched take turns{speeds.shared_by(timed[0].processes)} "
+            f"({RUN_CONFIDENCE:.0%} interval). Compare within a row only."
         )
         if own:
             lines.append(f"Patched is with our patches and your {', '.join(own)}.")

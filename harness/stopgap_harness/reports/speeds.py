@@ -40,11 +40,16 @@ def remarks(bench: Bench) -> list[str]:
     ]
     settings = bench.settings
     method = (
-        f"Medians of {settings.rounds} interleaved rounds, with {CONFIDENCE:.0%} intervals, on mlx "
+        f"Medians of {settings.rounds} interleaved rounds{shared_by(settings.processes)}, with "
+        f"{CONFIDENCE:.0%} intervals, on mlx "
         f"{', '.join(sorted({version for version in mlx.values() if version})) or 'unknown'}. A "
         f"ratio above 1 is faster, and 'same' means within {settings.margin * 100:g}%."
     )
     return [*map(short, lines), method]
+
+
+def shared_by(processes: int) -> str:
+    return f", averaged over {processes} processes a side" if processes > 1 else ""
 
 
 def case_name(figure: Measurement | Comparison) -> str:

@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 
 API_KEY = "STOPGAP_API_KEY"
 DEFAULT_BUDGET = 8
-VARIANTS = ("plain", "budget", "xtc", "stops")
+VARIANTS = ("plain", "budget", "xtc", "stops", "server", "hybrid")
 BATCHES = (1, 8, 32)
 
 
@@ -64,10 +64,11 @@ class BenchSettings(_Settings):
 
     variants: Sequence[str] = VARIANTS
     batches: Sequence[int] = BATCHES
-    rounds: int = 60
+    rounds: int = 30  # Of each case, in all of a side's processes together.
     prompt_tokens: int = 32
-    tokens: int = 16
+    tokens: int = 32
     margin: float = 0.03
+    processes: int = 1  # For each side, one after the other.
 
     @property
     def cases(self) -> list[tuple[str, int]]:

@@ -6,22 +6,45 @@ import os
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
 import mlx.core as mx
 import pytest
+from mlx_lm.sample_utils import make_sampler
 
 from stopgap_harness.kit import EngineFactory, Request, Thinker, batch_api, control, xtc
+from stopgap_harness.kit.checks import NotApplicable
+from stopgap_harness.kit.models import Model
+from stopgap_harness.kit.random_models import random_model
 from stopgap_harness.wire.events import EVENT_PIPE, Events
 from stopgap_harness.wire.settings import BenchSettings, Weights
+
+Figures = dict[str, float]
 
 SETTINGS = BenchSettings.from_environment(os.environ)
 # mlx-lm takes this many requests into prefill at a time.
 _PREFILL_BATCH = 8
-_WARM_UPS = 2
+_WARM_UP_STEPS = 8
+# As in real hybrids, most layers are recurrent, and the model reads the counters of only one.
+_HYBRID: dict[str, Any] = {
+    "num_hidden_layers": 4,
+    "layer_types": ["conv", "conv", "conv", "full_attention"],
+    "norm_eps": 1e-5,
+    "conv_bias": False,
+    "conv_L_cache": 3,
+    "block_dim": 32,
+    "block_ff_dim": 64,
+    "block_multiple_of": 8,
+    "block_ffn_dim_multiplier": 1.0,
+    "block_auto_adjust_ff_dim": False,
+}
+_generation_thread = ThreadPoolExecutor(1)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -36,21 +59,37 @@ def _one_core() -> None:
 def test_throughput(benchmark: Any, thinker: Thinker, variant: str, batch: int) -> None:
     case = SETTINGS.cases.index((variant, batch))
     _wait_for_turn(case, -1)
-    request, options = _request(thinker, variant, batch), _options(variant)
+    model = _hybrid_like(thinker.model) if variant == "hybrid" else thinker.model
+    requests = [_request(thinker, variant, batch)] * batch
+    measure = partial(_measure, model, requests, _options(variant))
+    if variant == "server":
+        measure = partial(_on_the_generation_thread, measure)
     samples = defaultdict(list)
 
     def one_round() -> None:
-        for name, value in _measure(thinker, [request] * batch, options).items():
+        for name, value in measure(SETTINGS.tokens).items():
             samples[name].append(value)
 
     def take_turn() -> None:
         gc.collect(0)
         _wait_for_turn(case, len(samples["peak_memory_mb"]))
 
-    for _ in range(_WARM_UPS):  # Kernels are compiled here, outside the clock.
-        _measure(thinker, [request] * batch, options)
+    measure(min(SETTINGS.tokens, _WARM_UP_STEPS))  # Kernels are compiled here, outside the clock.
     benchmark.extra_info.update(variant=variant, batch=batch, samples=samples)
     benchmark.pedantic(one_round, setup=take_turn, rounds=SETTINGS.rounds)
+
+
+def _hybrid_like(llama: Model) -> Model:
+    """It has the llama's tokens, so it can be given the same requests."""
+    return random_model("lfm2", vocab_size=llama.module.args.vocab_size, **_HYBRID)
+
+
+def _on_the_generation_thread(measure: Callable[[int], Figures], steps: int) -> Figures:
+    """A server never decodes on the main thread, and compiled samplers behave otherwise there."""
+    stream = batch_api.generate.generation_stream
+    if _generation_thread.submit(lambda: mx.eval(mx.arange(2, stream=stream))).exception():
+        raise NotApplicable("with this mlx, this mlx-lm can generate only on the main thread")
+    return _generation_thread.submit(measure, steps).result()
 
 
 def _request(thinker: Thinker, variant: str, batch: int) -> Request:
@@ -67,15 +106,15 @@ def _options(variant: str) -> dict[str, Any]:
     if variant == "stops":
         batch_api.require_stop_sequences()
         return {"stops": [(1, 1, 2), (2, 2, 1, 1), (3, 1, 3), (4, 4, 4, 4)]}
+    if variant == "server":
+        return {"sampler": make_sampler(temp=0.7, top_p=0.9)}
     return {"sampler": xtc.sampler(probability=0.5)} if variant == "xtc" else {}
 
 
-def _measure(
-    thinker: Thinker, requests: list[Request], options: dict[str, Any]
-) -> dict[str, float]:
+def _measure(model: Model, requests: list[Request], options: dict[str, Any], steps: int) -> Figures:
     mx.random.seed(0)
     mx.reset_peak_memory()
-    engine = EngineFactory(thinker.model)(**options)
+    engine = EngineFactory(model)(**options)
     began = _now()
     replies = engine.submit(*requests)
     while not any(reply.responses for reply in replies):
@@ -84,12 +123,12 @@ def _measure(
     while engine.prefilling:
         engine.step()
     prefilled = _now()
-    engine.step(SETTINGS.tokens)
+    engine.step(steps)
     decoded = _now()
     control(len(engine.live) == len(requests), "every request decodes for the whole of the time")
     return {
         "prefill_tokens_per_s": len(requests) * SETTINGS.prompt_tokens / (prefilled - began),
-        "decode_tokens_per_s": len(requests) * SETTINGS.tokens / (decoded - prefilled),
+        "decode_tokens_per_s": len(requests) * steps / (decoded - prefilled),
         "first_token_ms": (first_token - began) * 1000,
         "peak_memory_mb": mx.get_peak_memory() / 1e6,
     }

@@ -1,5 +1,6 @@
 """The pytest plugin that turns each scenario's fate into one result event."""
 
+import platform
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Generator
@@ -98,6 +99,11 @@ class FailureReporter:
 
     def pytest_exception_interact(self, call: pytest.CallInfo[object]) -> None:
         self._events.send(failure=call.excinfo.exconly() if call.excinfo else "it failed")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_benchmark_generate_machine_info(self) -> dict[str, str]:
+        """Its own takes over a second in each process, and our report describes the machine."""
+        return {"system": platform.system(), "machine": platform.machine()}
 
 
 def _fate_of(error: BaseException, phase: str, traceback: str) -> dict[str, str]:
