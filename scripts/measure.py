@@ -64,6 +64,12 @@ def stopgap(*arguments: str | Path) -> tuple[float, Any]:
     return seconds, document
 
 
+def run_inside(release: str, script: str, scratch: Path) -> None:
+    with new_workspace() as workspace:
+        command = [Environment(release).ensure(), Path(__file__).with_name(script)]
+        subprocess.run(command, env=workspace.variables(scratch), check=True)
+
+
 def one_import() -> float:
     python = Environment(RELEASES[-1]).ensure()
     return statistics.median(timed(python, "-c", "import mlx_lm")[0] for _ in range(3))
@@ -101,11 +107,21 @@ def isolation(scratch: Path) -> None:
 
 
 def servers(scratch: Path) -> None:
-    script = Path(__file__).with_name("server_throughput.py")
     for release in RELEASES:
-        with new_workspace() as workspace:
-            command = [Environment(release).ensure(), script]
-            subprocess.run(command, env=workspace.variables(scratch), check=True)
+        run_inside(release, "server_throughput.py", scratch)
+
+
+def reply_cost(scratch: Path) -> None:
+    run_inside(RELEASES[-1], "reply_cost.py", scratch)
+
+
+def decoding(scratch: Path) -> None:
+    cases = ("--variant=plain", "--variant=hybrid", "--variant=server", "--batch=1", "--batch=8")
+    method = ("--tokens=64", "--prompt-tokens=2", "--rounds=240", "--processes=12")
+    _, report = stopgap("bench", "-t", RELEASES[-1], *cases, *method, "--out", scratch)
+    for each in report["bench"]["comparisons"]:
+        if each["metric"] == "decode_tokens_per_s":
+            print("{variant}, batch {batch}: {ratio:.3f} ({low:.3f} to {high:.3f})".format(**each))
 
 
 def calibration(scratch: Path) -> None:
@@ -152,7 +168,8 @@ def audit(scratch: Path) -> None:
 
 
 def main() -> None:
-    everything = [start_up, matrix, isolation, servers, calibration, rendering, audit]
+    of_the_patches = [start_up, decoding, servers, reply_cost]
+    everything = [*of_the_patches, matrix, isolation, calibration, rendering, audit]
     by_name = {each.__name__: each for each in everything}
     for name in sys.argv[1:] or by_name:
         print(f"== {name}", flush=True)
