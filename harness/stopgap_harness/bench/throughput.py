@@ -17,7 +17,7 @@ from stopgap_harness.wire.settings import BenchSettings, Weights
 
 # A round has at least 16 steps, since `recurrent-graph-growth` does its work once in so many.
 ON_THE_TINY_MODEL = BenchSettings(
-    ["plain"], [8], rounds=12, prompt_tokens=2, tokens=64, processes=4
+    ["plain"], [8], rounds=12, prompt_tokens=2, tokens=32, processes=4
 )
 ON_REAL_WEIGHTS = BenchSettings(["plain"], [1], rounds=6, prompt_tokens=2, tokens=16, processes=3)
 
