@@ -86,18 +86,24 @@ def test_a_whole_fix_lets_the_patch_go_and_says_on_what_grounds(tmp_path):
 
 
 def test_harm_that_no_scenario_shows_is_found(project):
-    project.edit(
-        "mlx_stopgap/_shared/markers.py", ".all_in(self._text):", ".all_in(self._text)[:1]:"
-    )
+    edits = {
+        # The reply is whole in the end, but a stream has to wait for it.
+        "server_held_back_text.py": ("for response in responses:", "for response in [*responses]:"),
+        # A value swallows the markup of a damaged argument after it.
+        "_shared/call_forms.py": ("re.search(self.key_parts or self.key, text)", "False"),
+    }
+    for file, edit in edits.items():
+        project.edit(f"mlx_stopgap/{file}", *edit)
     project.edit("mlx_stopgap/_shared/request_checks.py", "if not options:", "if options is None:")
     project.edit("mlx_stopgap/server_bad_requests.py", "if handler.stream:", "if True:")
-    patches = ["server-text-matching", "server-bad-requests"]
+    patches = ["server-held-back-text", "tool-arguments", "server-bad-requests"]
 
-    report = project.run("-t", "0.31.3", *(f"--patch={patch}" for patch in patches))
+    report = project.run("-t", "0.32.2", *(f"--patch={patch}" for patch in patches))
 
-    assert {report.verdict("0.31.3", patch) for patch in patches} == {("harmful", True)}
-    assert "tool_call>" in "".join(smallest(report, patches[0], "harmed")["said"])
-    assert "stream_options" in smallest(report, patches[1], "harmed")["fields"]
+    assert {report.verdict("0.32.2", patch) for patch in patches} == {("harmful", True)}
+    assert "0123456789" in smallest(report, patches[0], "harmed")["said"]
+    assert "text" in smallest(report, patches[1], "harmed")
+    assert "stream_options" in smallest(report, patches[2], "harmed")["fields"]
     assert report.status == 1
 
 
@@ -105,6 +111,10 @@ def test_without_a_compiler_a_fault_of_compiled_code_gives_no_answer(project):
     report = project.run("-t", "0.31.3", "-p", "seed-frozen", PATH=project.folder)
     assert report.verdict("0.31.3", "seed-frozen")[0] == "inconclusive"
     assert "g++" in report.result("seed-frozen-thread")["detail"] and report.status == 3
+
+
+def delivers(**at_token):
+    return Observation("right", delivered=at_token)
 
 
 RIGHT, WRONG = Observation("right", "a"), Observation("wrong", "dead")
@@ -125,6 +135,9 @@ REFUSED = Observation("right", refusal_of("top_k"))
         (RIGHT, Observation("right", {"refused": False}), [], ["undecided"]),
         (Observation("error"), RIGHT, [], ["unchecked"]),
         (WRONG, None, [], ["unmended"]),
+        (delivers(call=9), delivers(call=13, text=20), [], []),
+        (delivers(call=9), delivers(call=14), [], ["harmed"]),
+        (delivers(call=9), delivers(other_call=9), [], ["harmed"]),
     ],
 )
 def test_what_a_difference_means(stock, patched, refuses, kinds):

@@ -68,7 +68,7 @@ def _with_whole_ending(reply: Reply, responses: Responses) -> Responses:
                 whole = _detokenize(reply.tokenizer, tokens[:-1] if is_end else tokens)
                 if is_end or whole.startswith(sent):
                     rest = whole[len(sent) :]
-                    if rest not in ("", response.text) and (is_end or rest.isspace()):
+                    if rest and (is_end or (rest.isspace() and rest != response.text)):
                         reply.note_change(PATCH, "a reply kept its last characters")
                     response.text = rest
                 yield from reply.text_first(response, flush=False)

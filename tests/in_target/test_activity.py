@@ -13,6 +13,8 @@ from stopgap_harness.kit import Counter, small_model
 from stopgap_harness.kit.greedy import decode, speculate
 from stopgap_harness.kit.http.failures import Refused
 from stopgap_harness.kit.http.in_process import InProcessServer
+from stopgap_harness.kit.http.reciter import Reciter, tokens_of
+from stopgap_harness.kit.http.routes import CHAT
 from stopgap_harness.kit.processors import Grammar
 from stopgap_harness.served_model.folder import write_model
 
@@ -72,6 +74,41 @@ def test_each_request_with_the_fault_counts_and_only_the_first_is_logged(
     assert changes() == {patch: 2}
     (line,) = (each.getMessage() for each in caplog.records if each.name == "mlx_stopgap")
     assert line.startswith(f"{patch} changed an outcome: ")
+
+
+CALL = '<tool_call>{"name":"f","arguments":{}}</tool_call>'
+WITH_TOOLS = {"tools": [{"function": {"name": "f"}}]}
+
+
+@pytest.mark.parametrize(
+    ("patch", "said", "fields"),
+    [
+        (None, f"<think>a</think>b{CALL}c", WITH_TOOLS),
+        (None, "aENDb", {"stop": "END"}),
+        (None, "ab", {"logprobs": True, "top_logprobs": 2}),
+        ("server-markers", CALL, {}),
+        ("server-markers", "<tool_call>{</tool_call>", WITH_TOOLS),
+        ("server-text-matching", ["a", "END", "b"], {"stop": "END"}),
+        pytest.param("server-held-back-text", "a<", {}, marks=pytest.mark.on("==0.32.2")),
+        ("server-failed-step", ["a", RuntimeError("planted")], {}),
+        (
+            "server-logprobs-token",
+            [{"a": 0.5, "b": 0.25, "c": 0.25}] * 30,
+            {"logprobs": True, "top_logprobs": 2, "temperature": 1.0},
+        ),
+    ],
+)
+def test_a_reply_counts_only_if_it_differs_from_mlx_lms(patch, said, fields):
+    with contextlib.suppress(Refused):
+        Reciter().say(tokens_of(said) if isinstance(said, str) else said, CHAT, **fields)
+    assert changes() == ({patch: 1} if patch else {})
+
+
+@pytest.mark.parametrize(("text", "count"), [("a", {}), (" a", {"tool-arguments": 1})])
+def test_a_call_counts_only_if_a_value_is_mended(text, count):
+    parse = importlib.import_module("mlx_lm.tool_parsers.glm47").parse_tool_call
+    parse(f"f<arg_key>v</arg_key><arg_value>{text}</arg_value>", WITH_TOOLS["tools"])
+    assert changes() == count
 
 
 def test_an_exact_cache_hit_counts(ask):

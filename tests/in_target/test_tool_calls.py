@@ -140,7 +140,9 @@ CUT = "<tool_call>edit<arg_key>text</arg_key><arg_value>a"
             for broken in map(UNFINISHED.format, ["", "</parameter>\n"])
         ),
         ("glm47", "<tool_call>edit</tool_call>a </tool_call>.", "a </tool_call>.", [None]),
-        ("glm47", CUT, "", [None]),
+        pytest.param("glm47", CUT, "", [None], marks=pytest.mark.on("==0.32.2")),
+        pytest.param("glm47", CUT, CUT, [], marks=pytest.mark.on("==0.31.3")),
+        ("glm47", "<tool_call></", None, []),
         ("glm47", f"{CUT}</tool_call>{whole('glm47', 'b')}", "", [None, "b"]),
         (
             "json_tools",
@@ -160,6 +162,17 @@ def test_broken_calls_and_stray_markers_cost_no_other_text(parser, said, content
     answer = server.say(tokens_of(said), CHAT, tools=TOOLS, max_tokens=400)
     found = [json.loads(call["arguments"]).get("text") for call in answer.tool_calls]
     assert (answer.text, found) == (said if content is None else content, values)
+
+
+@pytest.mark.on("==0.31.3")
+def test_a_marker_that_mlx_lm_misses_does_not_cost_the_call_that_it_finds():
+    mlx_stopgap.apply()
+    said = [*"Use <tool_call> so:", *tokens_of(whole("glm47", "a"))]
+    answer = reciter(tokenizer_config={"tool_parser_type": "glm47"}).say(said, CHAT, tools=TOOLS)
+    assert (answer.text, [c["name"] for c in answer.tool_calls]) == (
+        "Use <tool_call> so:",
+        ["edit"],
+    )
 
 
 def test_an_openai_client_gets_a_call_before_the_text_after_it_is_generated():

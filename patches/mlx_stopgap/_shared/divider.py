@@ -7,7 +7,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from .markers import VISIBLE, Transitions, Walker
 from .tools import Calls
@@ -17,6 +17,9 @@ _AFTER_CALL = "after a call"
 # What stands before and after a marker that is only mentioned.
 _BEFORE_A_MENTION = (" ", "`", "'", '"')
 _AFTER_A_MENTION = re.compile(r"""[`'".,:;)]* +\w""")
+
+# What mlx-lm does with a call that is still open at the end. It may hold the start of a marker.
+Ending = Literal["parses all", "parses what it does not hold", "drops it"]
 
 
 class Piece(NamedTuple):
@@ -48,6 +51,7 @@ class Divider:
         after_call |= {m: to for m, to in transitions["reasoning"].items() if to == "normal"}
         self._walker = Walker(transitions | {_AFTER_CALL: after_call}, part)
         self._calls, self._streams, self._notes = calls, streams, notes
+        self._has_closing_marker = any(m and to != "tool" for m, to in transitions["tool"].items())
         self._unread: deque[str] = deque()
         self._call = _OpenCall(part, "", [])
         self._own_part: str | None = None
@@ -56,26 +60,33 @@ class Divider:
 
     def feed(self, text: str, own_part: str | None) -> Iterator[Piece]:
         """Where mlx-lm knows markers by their tokens, `own_part` is where it stands after this."""
+        if own_part == "tool" != self._own_part and self._walker.part == "tool":
+            # mlx-lm's own call begins here, so the marker that it missed was text.
+            self._unread += [*self._call.chunks, self._walker.release()]
+            yield from self._as_text(self._call.came_from, self._call.marker)
         self._own_part, self._is_rereading = own_part, False
         self._unread.append(text)
         yield from self._read_on()
         if self._streams and own_part == "normal":  # 0.31.2 leaves a call that has no closing.
-            yield from self._end_open_call(drops_held=False)
+            yield from self._end_open_call("drops it")
 
-    def finish(self, drops_held: bool) -> Iterator[Piece]:
-        """With `drops_held`, mlx-lm parses an open call without what may begin its closing."""
-        yield from self._end_open_call(drops_held)
+    def finish(self, ending: Ending) -> Iterator[Piece]:
+        yield from self._end_open_call(ending)
         yield from self._text(self._walker.part, self._walker.release())
 
     def forget_held(self) -> None:
         self._walker.release()
 
-    def _end_open_call(self, drops_held: bool) -> Iterator[Piece]:
+    def _end_open_call(self, ending: Ending) -> Iterator[Piece]:
         while self._walker.part == "tool":
-            if not drops_held:
+            if ending != "parses what it does not hold":
                 self._call.chunks.append(self._walker.release())
+            may_be_a_call = any(self._call.chunks)
+            if ending == "drops it":
+                self._notes.marker_ignored("a call that was still open at the end was kept")
+                may_be_a_call &= not self._has_closing_marker
             self._walker.part = "normal"
-            yield from self._close(self._walker.release())
+            yield from self._close(self._walker.release(), may_be_a_call)
             yield from self._read_on()
 
     def _read_on(self) -> Iterator[Piece]:
@@ -122,10 +133,10 @@ class Divider:
         # mlx-lm goes on streaming there, and a call might never close.
         return is_missed and (self._streams or part == "reasoning")
 
-    def _close(self, closing: str) -> Iterator[Piece]:
+    def _close(self, closing: str, may_be_a_call: bool = True) -> Iterator[Piece]:
         came_from, opening, chunks = self._call
         text = "".join(chunks)
-        if self._calls and (text or closing) and (length := self._calls.take(text)) is not None:
+        if self._calls and may_be_a_call and (length := self._calls.take(text)) is not None:
             if text[length:]:
                 self._notes.marker_ignored("the text after a call was kept")
             yield Piece("tool", text[:length])

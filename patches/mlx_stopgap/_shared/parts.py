@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from .._core.edits import OUTERMOST, Edits, Function
-from .divider import Divider, Notes, Piece
+from .divider import Divider, Ending, Notes, Piece
 from .markers import VISIBLE, Transitions, searches_text, transitions_of
 from .replies import Reply, Responses, first_part, rewrite_replies
 from .server import Overlay, exchange_of, mlx_server
@@ -88,6 +88,8 @@ def _divided(
     reply: Reply, responses: Responses, divider: Divider, transitions: Transitions, part: str
 ) -> Iterator[tuple[Any, list[Piece]]]:
     by_text, has_labels = searches_text(), _reads_labels()
+    at_a_stop: Ending = "drops it" if has_labels else "parses all"
+    at_a_stop = "parses what it does not hold" if by_text else at_a_stop
     for response in _with_an_end(reply, responses):
         if not by_text:
             part = (response.state if has_labels else transitions[part].get(response.text)) or part
@@ -97,7 +99,7 @@ def _divided(
         if by_text and is_stop and _ends_on_own_stop(reply, response):
             divider.forget_held()
         if is_stop or (response.finish_reason and response.token is not None):
-            pieces += divider.finish(drops_held=by_text and is_stop)
+            pieces += divider.finish(at_a_stop if is_stop else "parses all")
         yield response, pieces
 
 

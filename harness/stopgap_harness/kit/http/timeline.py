@@ -16,6 +16,7 @@ from unittest.mock import patch
 
 from stopgap_harness.kit.checks import control
 from stopgap_harness.kit.http.answers import Json
+from stopgap_harness.kit.http.failures import NoReply, Refused, ServerDown
 from stopgap_harness.kit.http.in_process import InProcessServer
 from stopgap_harness.kit.http.routes import CHAT
 
@@ -36,7 +37,11 @@ class Timeline:
             server.send(CHAT.endpoint, body) as self._connection,
         ):
             self._is_sent.set()
-            control(self._has_begun.wait(60), "the reply begins")
+            if leaves_after is None:
+                with suppress(NoReply, Refused, ServerDown):  # What came before that still counts.
+                    server.receive(self._connection)
+            else:
+                control(self._has_begun.wait(60), "the reply begins")
             if self._handler:
                 self._handler.join(60)
 
