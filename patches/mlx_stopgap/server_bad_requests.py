@@ -109,7 +109,8 @@ def _check_against_model(
     original: Function, generator: Any, tokenizer: Any, request: Any, *args: Any
 ) -> Any:
     """`_tokenize` is the one step in the generation thread whose errors go to their own request."""
-    arguments = exchange_of(request).arguments
+    if (arguments := exchange_of(request).arguments) is None:  # It was taken during apply().
+        return original(generator, tokenizer, request, *args)
     try:
         tokenized = original(generator, tokenizer, request, *args)
     except Exception as error:
