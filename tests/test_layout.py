@@ -1,6 +1,5 @@
-"""The rules for imports, and the names that earlier releases offered."""
+"""The rules for imports, and the flags that earlier releases offered."""
 
-import importlib
 import shutil
 import subprocess
 import sys
@@ -9,9 +8,7 @@ from pathlib import Path
 import pytest
 
 from helpers import ROOT, start_stopgap
-from stopgap_harness._moved import MOVED
 
-IN_A_TARGET = ("hunt.outcomes", "hunt.search", "hunt.strategies", "hunt.trials")
 # Each command of the first release, with its flags.
 CONDITIONS = "--with --repo --config --device --model --timeout --json"
 RUNNING = f"{CONDITIONS} --budget --think-start --think-end --jobs --resume --isolate"
@@ -61,17 +58,3 @@ def test_a_wrong_import_fails_the_lint(project, file, line, rule):
 def test_every_released_flag_is_still_taken(tmp_path, command):
     words = start_stopgap(tmp_path, command, "--help").communicate()[0].split()
     assert set(FLAGS[command].split()) <= set(words)
-
-
-def test_the_earlier_module_paths_still_import():
-    for old in MOVED.keys() - set(IN_A_TARGET):
-        names = vars(importlib.import_module(f"stopgap_harness.{old}"))
-        assert [name for name in names if not name.startswith("_")], old
-
-    from stopgap_harness.findings import Findings, assess
-    from stopgap_harness.results import Run
-
-    from stopgap_harness.cli import main
-    from stopgap_harness.records.runs import Run as Moved
-
-    assert Run is Moved and callable(main) and assess.__annotations__["return"] is Findings

@@ -162,6 +162,15 @@ def test_throughput_is_timed_in_both_arms_of_each_release(matrix):
         assert 0 < row["low"] <= row["tokens_per_s"] <= row["high"]
 
 
+def test_throughput_is_timed_as_a_server_decodes(matrix):
+    assert {row["variant"] for row in matrix.document["throughput_comparisons"]} == {"server"}
+
+
+def test_every_patch_to_keep_is_searched_for_harm_on_the_newest_release(matrix):
+    rows = [row for row in matrix.document["comparisons"] if row["target"] == RELEASES[-1]]
+    assert {row["patch"] for row in rows if row["inputs"]} == set(VERDICTS)
+
+
 def test_the_shift_is_recorded_at_every_position(matrix):
     metrics = matrix.result("xtc-shift-shared", target="0.31.3")["metrics"]
     for position in range(1, 5):

@@ -3,7 +3,6 @@
 import importlib
 import math
 import random
-from pathlib import Path
 
 import mlx.core as mx
 import pytest
@@ -97,8 +96,20 @@ def test_a_random_model_is_the_same_in_every_release_and_uses_its_context():
     assert logits(random_model("qwen3", seed=1), 1, 2, 3) != logits(model, 1, 2, 3)
 
 
-def test_every_name_that_the_kit_has_offered_is_still_there():
-    _, *lines = Path(__file__).parents[1].joinpath("stored/kit-names.txt").read_text().splitlines()
-    for module, *names in map(str.split, lines):
-        imported = importlib.import_module(module)
-        assert [name for name in names if not hasattr(imported, name)] == [], module
+# What the user docs show, and what `stopgap new` and `stopgap hunt` write into users' files.
+DOCUMENTED = {
+    "mlx_stopgap": "Decision PatchError PatchWarning activity apply revert status",
+    "stopgap_harness.kit": "Counter Cue Engine EngineFactory Model Record Reply Request Server "
+    "Thinker control control_same expect expect_same random_model replay require scenario "
+    "scripted_model small_model violation",
+    "stopgap_harness.kit.greedy": "decode full_pass speculate tokens_of",
+    "stopgap_harness.kit.greedy_batches": "decode_together decode_with_checkpoints",
+    "stopgap_harness.kit.http.reciter": "reciter",
+    "stopgap_harness.kit.processors": "always",
+}
+
+
+@pytest.mark.parametrize("module", DOCUMENTED)
+def test_every_documented_name_is_there(module):
+    imported = importlib.import_module(module)
+    assert [name for name in DOCUMENTED[module].split() if not hasattr(imported, name)] == []

@@ -17,9 +17,9 @@ from stopgap_harness.wire.settings import BenchSettings, Weights
 
 # A round has at least 16 steps, since `recurrent-graph-growth` does its work once in so many.
 ON_THE_TINY_MODEL = BenchSettings(
-    ["plain"], [8], rounds=12, prompt_tokens=2, tokens=32, processes=4
+    ["server"], [8], rounds=12, prompt_tokens=2, tokens=32, processes=4
 )
-ON_REAL_WEIGHTS = BenchSettings(["plain"], [1], rounds=6, prompt_tokens=2, tokens=16, processes=3)
+ON_REAL_WEIGHTS = BenchSettings(["server"], [1], rounds=6, prompt_tokens=2, tokens=16, processes=3)
 
 
 async def with_throughput(pool: Pool, targets: Sequence[Testable], run: Run) -> Run:
@@ -44,15 +44,18 @@ async def _measure(pool: Pool, target: Testable) -> tuple[list[Throughput], Thro
     (case,) = settings.cases
     own = pool.describe(target).gated_installers(pool.plan.selection.patches)
     method = ThroughputComparison(target.id, case[1], settings.rounds, tuple(own))
-    method = replace(method, processes=settings.processes, steps=settings.tokens)
+    method = replace(method, processes=settings.processes, steps=settings.tokens, variant=case[0])
     if weights and not _fits_twice(weights, pool.plan.device):
         return [], replace(method, skipped="two copies of the weights would not fit in memory")
 
     contenders = [Contender(target, STOCK, {}), Contender(target, GATED, own)]
     timings, speeds = await time_in_turns(pool, contenders, settings), {}
     for contender, timing in zip(contenders, timings, strict=True):
-        if timing.error or case not in timing.samples:
-            return [], replace(method, error=f"{contender.arm}: {timing.error or 'it did not run'}")
+        if timing.error:
+            return [], replace(method, error=f"{contender.arm}: {timing.error}")
+        if case not in timing.samples:
+            why = f"on its mlx, {target.id} cannot decode off the main thread, as a server does"
+            return [], replace(method, skipped=why)
         speeds[contender.arm.name] = timing.samples[case]["decode_tokens_per_s"]
 
     ratio, low, high = run_interval(ratios(speeds["gated"], speeds["stock"]))

@@ -82,3 +82,4 @@ class ThroughputComparison:
     skipped: str | None = None
     processes: int = 1  # For each side. They share the rounds.
     steps: int = 8  # In each round.
+    variant: str = "plain"

@@ -30,7 +30,7 @@ def legend(run: Run) -> list[str]:
     if timed := [each for each in run.throughput_comparisons if each.ratio]:
         own = sorted({patch for each in timed for patch in each.own_patches})
         lines.append(
-            f"Tokens/s: decoding a batch of {timed[0].batch}, the median of {timed[0].rounds} "
+            f"Tokens/s: {'sampling' if timed[0].variant == 'server' else 'decoding'} a batch of {timed[0].batch}, the median of {timed[0].rounds} "
             f"rounds in which stock and patched take turns{speeds.shared_by(timed[0].processes)} "
             f"({RUN_CONFIDENCE:.0%} interval). Compare within a row only."
         )

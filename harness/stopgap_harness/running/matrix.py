@@ -29,7 +29,7 @@ from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.targets.servers import RemoteServer, without_api_key
 
 _NOT_ASKED = "not run, as it may end the server: ask for it with --may-crash"
-# On up to this many targets, there is time to look for harm where a patch is needed too.
+# Harm is looked for on the newest pinned release, and on each of up to this many targets.
 _FEW_TARGETS = 2
 
 
@@ -130,7 +130,8 @@ def _is_compared(
     ):
         return False
     if patch.feature or "violated" in outcomes:  # It stays, so only harm could change its verdict.
-        has_time = targets <= _FEW_TARGETS or bool(patch.install) or not is_pinned
+        is_old = is_pinned and target.id != list(PINNED)[-1]
+        has_time = targets <= _FEW_TARGETS or bool(patch.install) or not is_old
         is_on = patch.id in target.gates_on or not patch.feature
         return is_on and (plan.options.compare or (has_time and not plan.options.scenarios))
     declared = [

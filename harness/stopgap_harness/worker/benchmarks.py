@@ -99,15 +99,16 @@ def _request(thinker: Thinker, variant: str, batch: int) -> Request:
     backwards = islice(cycle(reversed(opened.prompt)), SETTINGS.prompt_tokens)
     opened = replace(opened, prompt=tuple(backwards)[::-1], max_tokens=length)
     # A budget that is watched at each step and never spent, so that every variant does like work.
-    return opened.request(budget=length if variant == "budget" else None)
+    request = opened.request(budget=length if variant == "budget" else None)
+    if variant == "server":  # It gives each request a sampler of its own.
+        return replace(request, sampler=make_sampler(temp=0.7, top_p=0.9))
+    return request
 
 
 def _options(variant: str) -> dict[str, Any]:
     if variant == "stops":
         batch_api.require_stop_sequences()
         return {"stops": [(1, 1, 2), (2, 2, 1, 1), (3, 1, 3), (4, 4, 4, 4)]}
-    if variant == "server":
-        return {"sampler": make_sampler(temp=0.7, top_p=0.9)}
     return {"sampler": xtc.sampler(probability=0.5)} if variant == "xtc" else {}
 
 

@@ -48,6 +48,6 @@ class Patch(NamedTuple):
         """The specifier as people write it, lower bound first."""
         return ",".join(sorted(map(str, self.affects), reverse=True))
 
-    def gate_is_on(self, mlx_lm_version: str) -> bool:
+    def gate_is_on(self, version: str) -> bool:
         """Takes the version of `package`."""
-        return self.affects.contains(mlx_lm_version, prereleases=True)
+        return self.affects.contains(version, prereleases=True)
