@@ -29,8 +29,9 @@ def legend(run: Run) -> list[str]:
         lines.append(f"Reasoning: tokens under a thinking budget of {budget}, stock → patched.")
     if timed := [each for each in run.throughput_comparisons if each.ratio]:
         own = sorted({patch for each in timed for patch in each.own_patches})
+        work = "sampling" if timed[0].variant == "server" else "decoding"
         lines.append(
-            f"Tokens/s: {'sampling' if timed[0].variant == 'server' else 'decoding'} a batch of {timed[0].batch}, the median of {timed[0].rounds} "
+            f"Tokens/s: {work} a batch of {timed[0].batch}, the median of {timed[0].rounds} "
             f"rounds in which stock and patched take turns{speeds.shared_by(timed[0].processes)} "
             f"({RUN_CONFIDENCE:.0%} interval). Compare within a row only."
         )
