@@ -2,7 +2,6 @@
 
 import json
 import runpy
-import shutil
 import subprocess
 import tempfile
 from contextlib import suppress
@@ -31,7 +30,6 @@ REHEARSE = ROOT / "tests" / "mac" / "rehearse.py"
 
 ensure_tools = runpy.run_path(str(ROOT / "scripts" / "tools.py"))["ensure_tools"]
 chosen_releases: list[str] = []
-shutil.rmtree(ROOT / ".nox" / "parts", ignore_errors=True)  # Older checkouts left these behind.
 
 
 @nox.session(name="scenarios-mlxlm")

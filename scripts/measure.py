@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from stopgap_harness.running.workspace import new_workspace
+from stopgap_harness.system.credentials import harmless_variables
 from stopgap_harness.targets import sources
 from stopgap_harness.targets.environments import Environment
 from stopgap_harness.targets.uv import run_uv
@@ -51,9 +52,9 @@ BatchGenerator.next = _slowly
 """
 
 
-def timed(*command: str | Path) -> tuple[float, bytes]:
+def timed(*command: str | Path, env: dict[str, str] | None = None) -> tuple[float, bytes]:
     began = time.perf_counter()
-    output = subprocess.run(command, capture_output=True).stdout
+    output = subprocess.run(command, env=env, capture_output=True).stdout
     return time.perf_counter() - began, output
 
 
@@ -72,7 +73,8 @@ def run_inside(release: str, script: str, scratch: Path) -> None:
 
 def one_import() -> float:
     python = Environment(RELEASES[-1]).ensure()
-    return statistics.median(timed(python, "-c", "import mlx_lm")[0] for _ in range(3))
+    command, variables = (python, "-c", "import mlx_lm"), harmless_variables()
+    return statistics.median(timed(*command, env=variables)[0] for _ in range(3))
 
 
 def start_up(scratch: Path) -> None:

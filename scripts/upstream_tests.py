@@ -10,6 +10,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from stopgap_harness.running.workspace import Workspace, new_workspace
+from stopgap_harness.system.credentials import variables_for_building
 from stopgap_harness.targets.environments import Environment
 from stopgap_harness.wire.jobs import Setup
 
@@ -19,9 +20,8 @@ IN_TARGET = Path(__file__).with_name("in_target")
 
 def tests_of(release: str, folder: Path) -> Path:
     options = ["--quiet", "--no-deps", "--no-binary=mlx-lm", f"--dest={folder}"]
-    subprocess.run(
-        [sys.executable, "-m", "pip", "download", *options, f"mlx-lm=={release}"], check=True
-    )
+    command = [sys.executable, "-m", "pip", "download", *options, f"mlx-lm=={release}"]
+    subprocess.run(command, env=variables_for_building(), check=True)  # pip runs its setup.py.
     with tarfile.open(next(folder.glob("*.tar.gz"))) as sdist:
         tests = [each for each in sdist if each.name.split("/")[1:2] == ["tests"]]
         sdist.extractall(folder, tests, filter="data")

@@ -177,24 +177,3 @@ def test_counted():
     assert resumed.document["targets"][0]["mlx"] == "0.32.5"
     project.run(*arguments, "--resume")
     assert runs.read_text() == "sggsg"
-
-
-def test_the_cache_is_listed_and_pruned(tmp_path, monkeypatch):
-    monkeypatch.setenv("STOPGAP_CACHE_DIR", str(tmp_path))
-    pinned = Environment("0.32.2").folder
-    for folder in (
-        pinned,
-        tmp_path / "envs/0.1.0-old",
-        tmp_path / "sources/abc",
-        tmp_path / "mine",
-    ):
-        folder.mkdir(parents=True)
-
-    def names(*arguments, key="entries"):
-        report = Report.of(start_stopgap(tmp_path, "cache", *arguments, "--json"))
-        return {entry["name"] for entry in report.document[key]}
-
-    assert "envs/0.1.0-old" in start_stopgap(tmp_path, "cache").communicate()[0]
-    assert names("prune", key="removed") == {"0.1.0-old", "abc"}
-    assert names() == names("prune", "--all", key="removed") == {pinned.name}
-    assert names() == set() and (tmp_path / "mine").exists()

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -15,10 +16,21 @@ def cache_folder(name: str) -> Path:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """Write so that a reader, or an interrupt, finds all of the file or none of it."""
+    """Write so that a reader, or an interrupt, finds all of the file or none of it.
+
+    A file that is there keeps its mode and its owner.
+    """
+    path = path.resolve()  # A link stays a link.
     draft = path.with_name(f".{secrets.token_hex(8)}.draft")
     try:
-        draft.write_bytes(content)
+        with draft.open("xb") as file:
+            with suppress(FileNotFoundError):  # Before the content, which may be private.
+                before = path.stat()
+                with suppress(PermissionError):  # Only root can give a file away.
+                    os.chown(draft, -1, before.st_gid)
+                    os.chown(draft, before.st_uid, -1)
+                draft.chmod(before.st_mode)
+            file.write(content)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -80,7 +80,7 @@ def _hunt(arguments: Namespace) -> Run:
         if unbuilt := pool.prepare([target]):
             raise NoAnswer(f"{target.id}: {unbuilt[target.id]}")
         if arguments.real_model:
-            config = real_config(arguments.real_model, target.python, pool.workspace)
+            config = real_config(arguments.real_model, pool.workspace)
             archs = [architectures.architecture_for(target.code(), config)]
         if not archs:
             raise NoAnswer(f"{target.id} has no architecture in mlx_lm/models")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from stopgap_harness.cli import output
 from stopgap_harness.errors import Exit, UsageError
-from stopgap_harness.served_model.folder import MARK, write_model
+from stopgap_harness.served_model.folder import is_as_written, write_model
 from stopgap_harness.system.text import printable
 
 
@@ -15,9 +15,7 @@ def add_options(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> Exit:
     folder: Path = arguments.folder
-    config = folder / "config.json"
-    is_ours = config.is_file() and MARK.encode() in config.read_bytes()
-    if folder.is_file() or (not is_ours and any(folder.glob("[!.]*"))):
+    if folder.is_file() or (not is_as_written(folder) and any(folder.glob("[!.]*"))):
         raise UsageError(f"{folder} is in use: name a new or empty folder")
     try:
         write_model(folder)

@@ -55,6 +55,7 @@ def add_conditions(parser: ArgumentParser, runs_scenarios: bool = True) -> None:
         type=values.text,
         help="real weights: Hugging Face id or folder",
     )
+    add("--trust-remote-code", action="store_true", help="let --model run its own Python files")
     add(
         "--budget",
         type=values.positive,

@@ -1,7 +1,6 @@
 """The config.json that `hunt --model` names."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 from stopgap_harness.errors import UsageError
@@ -12,10 +11,10 @@ from stopgap_harness.running.workspace import Workspace
 _MOST_BYTES = 10_000_000
 
 
-def real_config(model: str, python: Path, workspace: Workspace) -> dict[str, Any]:
+def real_config(model: str, workspace: Workspace) -> dict[str, Any]:
     """From a file, a folder or Hugging Face. No weights are fetched."""
     is_path = is_local(model) or model.endswith(".json")
-    path = typed_path(model) if is_path else download(model, python, workspace, ["config.json"])
+    path = typed_path(model) if is_path else download(model, workspace, ["config.json"])
     file = path / "config.json" if path.is_dir() else path
     if not file.is_file():
         raise UsageError(f"--model {model}: there is no file {file}")
@@ -27,6 +26,10 @@ def real_config(model: str, python: Path, workspace: Workspace) -> dict[str, Any
         raise UsageError(f"--model {model}: {file.name} is not JSON: {error}") from None
     if not (isinstance(config, dict) and isinstance(config.get("model_type"), str)):
         raise UsageError(f"--model {model}: {file.name} has no model_type")
+    if (own := config.get("model_file")) is not None:
+        raise UsageError(
+            f"--model {model}: its architecture is in {own}, and a hunt builds only those of mlx-lm"
+        )
     return config
 
 

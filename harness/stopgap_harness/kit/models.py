@@ -1,5 +1,6 @@
 """The models that scenarios run on: scripted ones, and real weights."""
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -61,9 +62,11 @@ def scripted_model(
     return Model("scripted", module, end_tokens)
 
 
-def load_model(folder: str, name: str) -> Model:
+def load_model(folder: str, name: str, trust_remote_code: bool = False) -> Model:
     """Load real weights. They get no end tokens, so that every reply has a known length."""
-    module, tokenizer = mlx_lm.load(folder)
+    consent = {"trust_remote_code": trust_remote_code}
+    asks = "trust_remote_code" in inspect.signature(mlx_lm.load).parameters  # Since 0.32.
+    module, tokenizer = mlx_lm.load(folder, tokenizer_config=consent, **(consent if asks else {}))
     if mx.default_device() == mx.cpu:
         module.set_dtype(mx.float32)  # Twice the memory, for a far tighter tolerance.
     _warm_up(module)

@@ -53,7 +53,7 @@ def thinker() -> "kit.Thinker":
 
     if (weights := Weights.from_environment(os.environ)) is None:
         return kit.Thinker.scripted()
-    model = load_model(weights.folder, weights.name)
+    model = load_model(weights.folder, weights.name, weights.trust_remote_code)
     return kit.Thinker.on(model, weights.budget, weights.think_start, weights.think_end)
 
 

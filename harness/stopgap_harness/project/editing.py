@@ -27,7 +27,7 @@ def add_entries(
         entries.append(_laid_out(patch))
     text = tomlkit.dumps(document).replace("\n", "\r\n" if b"\r\n" in original else "\n")
     encoding = "utf-8-sig" if original.startswith(codecs.BOM_UTF8) else "utf-8"
-    write_whole(file.resolve(), text.encode(encoding))
+    write_whole(file, text.encode(encoding))
     return "\n".join(f"[[tool.stopgap.patch]]\n{tomlkit.dumps(_laid_out(p))}" for p in patches)
 
 

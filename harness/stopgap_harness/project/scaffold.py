@@ -69,7 +69,7 @@ def scaffold(id: str, given: Path | None) -> list[Path]:
         code / f"{module}.py": _PATCH,
     }
     for file in files:
-        if file.exists():
+        if file.exists() or file.is_symlink():
             raise UsageError(f"{file} exists already")
     entry = {"id": id, "install": f"{module}:install", "affects": _GATE, "scenarios": [id]}
     add_entries(config, {} if scenarios in places else {"scenarios": [*places, scenarios]}, [entry])

@@ -10,12 +10,10 @@ from pathlib import Path
 
 from stopgap_harness.errors import NoAnswer
 from stopgap_harness.files import cache_folder
+from stopgap_harness.running.ownership import KINDS, is_empty_file, is_ours
 from stopgap_harness.running.workspace import remove_abandoned_workspaces
 from stopgap_harness.targets.environments import Environment
 from stopgap_harness.targets.releases import PINNED
-
-# Only these are ever removed: STOPGAP_CACHE_DIR may be a folder with other things in it.
-_KINDS = ("envs", "sources", "repos", "bytecode", "kernels", "unfinished", "errors")
 
 
 @dataclass(frozen=True)
@@ -30,9 +28,9 @@ def entries() -> list[Entry]:
     pinned = {Environment(release).folder for release in PINNED}
     return [
         Entry(kind, path.name, round(_size(path) / 1e6, 1), path in pinned or kind == "kernels")
-        for kind in _KINDS
-        for path in sorted(cache_folder(kind).iterdir())
-        if path.suffix != ".lock"
+        for kind in KINDS
+        for path in sorted(cache_folder("").glob(f"{kind}/*"))
+        if is_ours(kind, path)
     ]
 
 
@@ -42,12 +40,13 @@ def prune(everything: bool) -> list[Entry]:
         doomed = [entry for entry in entries() if everything or not entry.in_use]
         for entry in doomed:
             path = cache_folder(entry.kind) / entry.name
-            if path.is_dir() and not path.is_symlink():
+            if path.is_dir():
                 # Renamed first, so that an interrupt leaves nothing that looks whole.
                 shutil.rmtree(path.rename(path.with_name(f".gone-{os.getpid()}")))
             else:
                 path.unlink()
-            Path(f"{path}.lock").unlink(missing_ok=True)
+            if is_empty_file(lock := Path(f"{path}.lock")):
+                lock.unlink()
     return doomed
 
 

@@ -16,6 +16,7 @@ class Options:
     requirements: Sequence[str] = ()  # Of --with.
     device: str = "auto"
     model: str | None = None
+    trust_remote_code: bool = False
     budget: int | None = None
     think_start: str | None = None
     think_end: str | None = None

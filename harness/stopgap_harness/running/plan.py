@@ -85,6 +85,14 @@ def _weights(options: Options) -> Weights | None:
     if options.model is None:
         if options.budget or options.think_start or options.think_end:
             raise UsageError("--budget, --think-start and --think-end go with --model")
+        if options.trust_remote_code:
+            raise UsageError("--trust-remote-code goes with --model")
         return None
-    folder, budget = local_folder(options.model), options.budget or DEFAULT_BUDGET
-    return Weights(options.model, folder, budget, options.think_start, options.think_end)
+    return Weights(
+        options.model,
+        local_folder(options.model, options.trust_remote_code),
+        options.budget or DEFAULT_BUDGET,
+        options.think_start,
+        options.think_end,
+        options.trust_remote_code,
+    )

@@ -53,7 +53,7 @@ class Pool:
         ready = [t for t in targets if t.id not in causes and not isinstance(t, RemoteServer)]
         if ready and (weights := self.plan.weights) and not weights.folder:
             self.progress.note(f"Downloading {weights.name} from Hugging Face, unless cached")
-            weights = locate_weights(weights, ready[0].python, self.workspace)
+            weights = locate_weights(weights, self.workspace)
             self.plan = replace(self.plan, weights=weights)
         return causes
 
@@ -80,7 +80,9 @@ class Pool:
         Job(arm.name, arm.patch, self.plan.device, setup, packages, pythonpath, **work).write(
             folder
         )
-        lend_kernels(folder, self.facts[target.id].get("mlx"))
+        is_published = target.is_published and not self.plan.options.trust_remote_code
+        apart = None if is_published else self.workspace.kernels_of(target.id)
+        lend_kernels(folder, self.facts[target.id].get("mlx"), apart)
         usual = self.workspace.variables(folder, setup) | self.variables(target)
         with (
             open_pipes(folder) as pipes,
@@ -90,7 +92,7 @@ class Pool:
         for facts in worker.sent("facts"):
             self.facts[target.id] |= facts
         if worker.is_done:
-            keep_kernels(folder)
+            keep_kernels(folder, apart)
 
     def describe(self, target: Testable) -> Target:
         """With all that its workers have found out so far."""

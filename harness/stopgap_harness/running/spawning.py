@@ -1,5 +1,6 @@
 """Starts a worker's process: forked where that is safe, and otherwise as a new interpreter."""
 
+import re
 import socket
 import subprocess
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from stopgap_harness.wire.events import log_file
 from stopgap_harness.wire.forking import Forked, address_of
 
 _WORKER = "stopgap_harness.worker"
+_OF_MLX = "mlx(-lm|-cpu|-metal)?=="
 
 
 @dataclass
@@ -75,7 +77,7 @@ class Spawner:
 def kind_of(python: Path) -> tuple[object, ...]:
     """One fork server serves all our environments that differ only in mlx and mlx-lm."""
     lock = (python.parents[1] / "requirements.txt").read_text().splitlines()
-    return python.resolve(), *(line for line in lock if not line.startswith("mlx"))
+    return python.resolve(), *(line for line in lock if not re.match(_OF_MLX, line))
 
 
 @contextmanager

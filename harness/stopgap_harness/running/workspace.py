@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -24,6 +25,7 @@ from stopgap_harness.wire.jobs import Setup
 # Of the harmless variables, those that would change which patches apply or hide a fault.
 _FOREIGN_SETTINGS = ("MLX_STOPGAP_", "MLX_DISABLE_COMPILE")
 _CLAIM = "workspace.lock"
+_CONTENT = rf"{_CLAIM}|library|kernels|worker-\w{{8}}"
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,10 @@ class Workspace:
         """Of the code that workers run."""
         contents = (file.read_bytes() for file in sorted(self.library.rglob("*.py")))
         return hashlib.sha256(b"\0".join(contents)).hexdigest()
+
+    def kernels_of(self, target_id: str) -> Path:
+        """Those that only this target gets, and only in this run."""
+        return self.root / "kernels" / hashlib.sha256(os.fsencode(target_id)).hexdigest()
 
     def scenario_file(self, name: str) -> Path:
         return self.library / stopgap_scenarios.__name__ / name
@@ -60,6 +66,7 @@ class Workspace:
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             # Or a request that names an unknown model would go to the hub.
             "HF_HUB_OFFLINE": "1",
+            "HF_MODULES_CACHE": str(worker_folder / "modules"),  # For a tokenizer's own code.
             "TMPDIR": str(worker_folder),
             **FULL_PRECISION,
         }
@@ -91,9 +98,10 @@ def new_workspace() -> Iterator[Workspace]:
 
 def remove_abandoned_workspaces() -> None:
     """A run that is killed cannot remove its own."""
-    for folder in Path(tempfile.gettempdir()).glob("stopgap-*"):
+    for folder in Path(tempfile.gettempdir()).glob("stopgap-????????"):
         with suppress(OSError):  # It is in use, or is no workspace.
-            if folder.lstat().st_uid == os.getuid():
+            is_ours = all(re.fullmatch(_CONTENT, each.name) for each in folder.iterdir())
+            if is_ours and folder.lstat().st_uid == os.getuid():
                 with (folder / _CLAIM).open("r+") as claim:
                     fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     shutil.rmtree(folder)
@@ -102,22 +110,31 @@ def remove_abandoned_workspaces() -> None:
 # On the CPU, MLX builds each kernel in place under TMPDIR, where a second process could load it
 # half written and a killed one could leave it so. Workers therefore get links, and only one that
 # ended by itself gives new kernels back.
-def lend_kernels(worker_folder: Path, mlx_version: str | None = None) -> None:
-    cache, own = cache_folder(f"kernels/{platform_name()}"), Path("mlx", str(mlx_version))
-    part = own if (cache / own).is_dir() else Path()  # All would be hundreds of links.
-    shutil.copytree(
-        cache / part,
-        worker_folder / part,
-        copy_function=os.symlink,
-        dirs_exist_ok=True,
-        ignore=shutil.ignore_patterns(".*"),
-    )
+def lend_kernels(
+    worker_folder: Path, mlx_version: str | None = None, apart: Path | None = None
+) -> None:
+    """A worker whose kernels are kept `apart` gets copies: it could write through a link."""
+    own = Path("mlx", str(mlx_version))
+    for store in filter(Path.is_dir, filter(None, [_shared_kernels(), apart])):
+        part = own if (store / own).is_dir() else Path()  # All would be hundreds of links.
+        shutil.copytree(
+            store / part,
+            worker_folder / part,
+            copy_function=shutil.copyfile if apart else os.symlink,
+            dirs_exist_ok=True,
+            ignore=shutil.ignore_patterns(".*"),
+        )
 
 
-def keep_kernels(worker_folder: Path) -> None:
-    cache = cache_folder(f"kernels/{platform_name()}")
+def keep_kernels(worker_folder: Path, apart: Path | None = None) -> None:
+    shared = _shared_kernels()
     for kernel in worker_folder.glob("mlx/**/*.so"):
-        kept = cache / kernel.relative_to(worker_folder)
-        if not kept.exists():
+        name = kernel.relative_to(worker_folder)
+        kept = (apart or shared) / name
+        if not (kept.exists() or (shared / name).exists()):
             kept.parent.mkdir(parents=True, exist_ok=True)
             write_whole(kept, kernel.read_bytes())
+
+
+def _shared_kernels() -> Path:
+    return cache_folder("kernels") / platform_name()

@@ -51,6 +51,12 @@ def write_model(folder: Path, script: Script = SCRIPT, **settings: Any) -> Path:
     return folder
 
 
+def is_as_written(folder: Path) -> bool:
+    """A model that was tuned or converted from ours has the mark too, but in another layout."""
+    config = folder / "config.json"
+    return config.is_file() and config.read_bytes().startswith(f'{{\n "{MARK}": true'.encode())
+
+
 def _weights(
     script: Script,
     ids: dict[bytes, int],

@@ -9,7 +9,9 @@ _HARMLESS = re.compile(
     r"|(DY)?LD_\w+|(MLX|METAL|MTL|OMP|OPENBLAS|VECLIB)_\w+|HF_(HOME|HUB_CACHE|HUB_OFFLINE)"
     r"|SSL_CERT_(FILE|DIR)"
 )
-_NAMED_LIKE_A_SECRET = re.compile("TOKEN|KEY|SECRET|PASSWORD")
+# Where packages come from.
+_OF_INSTALLERS = re.compile(r"(UV|PIP)_\w+|XDG_\w+_(HOME|DIRS)|(?i:(https?|all|no)_proxy)|TMPDIR")
+_NAMED_LIKE_A_SECRET = re.compile("TOKEN|KEY|SECRET|PASSWORD|USERNAME")
 
 
 def harmless_variables() -> dict[str, str]:
@@ -17,6 +19,15 @@ def harmless_variables() -> dict[str, str]:
         name: value
         for name, value in os.environ.items()
         if _HARMLESS.fullmatch(name) and not _NAMED_LIKE_A_SECRET.search(name)
+    }
+
+
+def variables_for_building() -> dict[str, str]:
+    """For an installer that may run a package's build code, which sees all that it sees."""
+    return harmless_variables() | {
+        name: without_credentials(value)
+        for name, value in os.environ.items()
+        if _OF_INSTALLERS.fullmatch(name) and not _NAMED_LIKE_A_SECRET.search(name)
     }
 
 

@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from stopgap_harness.system.credentials import harmless_variables
+
 
 @contextmanager
 def spawn(
@@ -19,11 +21,14 @@ def spawn(
     env: Mapping[str, str] | None = None,
     pass_fds: Sequence[int] = (),
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Start a process in a group of its own, and end the whole group on the way out."""
+    """Start a process in a group of its own, and end the whole group on the way out.
+
+    Unless it is given others, it gets only the harmless variables.
+    """
     with subprocess.Popen(
         command,
         cwd=cwd,
-        env=env,
+        env=harmless_variables() if env is None else env,
         stdin=subprocess.PIPE,
         stdout=stdout,
         stderr=stderr,

@@ -28,7 +28,7 @@ class Companions(Locked):
 
     def lock(self) -> str:
         wanted = [*locks.HARNESS_REQUIREMENTS, *_ALWAYS, *self.requirements]
-        # Wheels only: building a package would run its code with the user's variables.
+        # Wheels only: what a stranger's package builds would stay in uv's cache.
         options = ("--python-version", locks.python_version(), "--only-binary", ":all:")
         is_named = any(map(locks.is_mlx, self.requirements))
         return locks.resolve_on_mlx(_newest_lock(), wanted, is_named, *options)

@@ -55,6 +55,11 @@ class Testable(ABC):
         """What `ensure` fetches."""
         return f"the packages that {self.id} needs"
 
+    @property
+    def is_published(self) -> bool:
+        """Whether all of its code is released. Only then may others use what it compiles."""
+        return False
+
     def setup(self) -> Setup:
         return Setup()
 
@@ -125,6 +130,10 @@ class Environment(Locked, Testable):
     @property
     def downloads(self) -> str:
         return f"mlx-lm {self.release}, mlx and what they need, about 350 MB"
+
+    @property
+    def is_published(self) -> bool:
+        return not any("@" in each for each in self.added)  # As in `name @ URL`.
 
     def lock(self) -> str:
         if not self.added:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,10 +77,21 @@ class Interpreter(Testable):
     def ensure(self) -> Path:
         with FileLock(f"{self.tools}.lock"):
             if not self.is_ready:
-                into = ("--python", self.path, "--target", self.tools)
+                into = ("--python", self._write_launcher(), "--target", self.tools)
                 run_uv("pip", "install", *into, "--reinstall", "-r", locks.CLIENT_LOCK)
                 write_whole(self.tools / "ready", b"")
         return self.path
+
+    def _write_launcher(self) -> Path:
+        """uv starts the interpreter to learn its platform, and would pass all its variables on."""
+        variables = [f"{name}={value}" for name, value in harmless_variables().items()]
+        # Through a shell, since `env` would take a path with "=" in it for a variable.
+        command = ["env", "-i", *variables, "/bin/sh", "-c", 'exec "$0" "$@"', str(self.path)]
+        launcher = self.tools / "launcher" / "python"
+        launcher.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(launcher, os.fsencode(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n'))
+        launcher.chmod(0o700)
+        return launcher
 
     def setup(self) -> Setup:
         return Setup(

@@ -1,9 +1,11 @@
 """A process from a fork server, with the part of `Popen`'s interface that we use."""
 
+import fcntl
 import json
 import os
 import select
 import socket
+import termios
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -64,5 +66,8 @@ class Forked:
             return self._status
 
     def kill(self) -> None:
-        with suppress(OSError):
+        with suppress(OSError, ValueError):  # It has ended, and the connection is closed.
             self._connection.shutdown(socket.SHUT_WR)
+            # A server that is still importing has not read the request: there is no end to await.
+            if any(fcntl.ioctl(self._connection, termios.TIOCOUTQ, bytes(4))):
+                self._connection.shutdown(socket.SHUT_RD)

@@ -50,6 +50,7 @@ class Weights(_Settings):
     budget: int = DEFAULT_BUDGET
     think_start: str | None = None
     think_end: str | None = None
+    trust_remote_code: bool = False
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str]) -> Self | None:  # type: ignore[override]

@@ -7,13 +7,10 @@ from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
 
 from stopgap_harness.errors import Exit
 
-# Weights, configuration and tokenizer. No code.
-_FILES = ["model*.safetensors", "*.json", "*.jinja", "*.model", "*.tiktoken", "*.txt"]
 
-
-def main(name: str, *only: str) -> int:
+def main(name: str, *files: str) -> int:
     try:
-        print(snapshot_download(name, allow_patterns=list(only or _FILES)))
+        print(snapshot_download(name, allow_patterns=list(files)))
     except Exception as error:
         print(f"\n{type(error).__name__}: {' '.join(str(error).split())}", file=sys.stderr)
         wrong_name = isinstance(error, HFValidationError | RepositoryNotFoundError)

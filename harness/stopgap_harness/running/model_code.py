@@ -1,0 +1,35 @@
+"""Finds the Python files that a model folder asks to have run."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from stopgap_harness.errors import UsageError
+
+SETTINGS = ("config.json", "tokenizer_config.json")
+
+
+def refuse_own_code(model: str, folder: Path) -> None:
+    """mlx-lm does so itself only since 0.32."""
+    for name in SETTINGS:
+        if not (folder / name).is_file():
+            continue
+        try:
+            code = next(_code_named_in(json.loads((folder / name).read_bytes())), None)
+        except (AttributeError, RecursionError, ValueError):
+            raise UsageError(f"--model {model}: {name} is not a JSON object") from None
+        if code is not None:
+            raise UsageError(
+                f"--model {model}: its {name} asks to run {code}. "
+                "If you trust that file, add --trust-remote-code"
+            )
+
+
+def _code_named_in(settings: dict[str, object]) -> Iterator[str]:
+    if (file := settings.get("model_file")) is not None:
+        yield str(file)
+    # The other entries of an auto_map are for models in transformers, which mlx-lm does without.
+    classes = settings.get("auto_map")
+    classes = classes.get("AutoTokenizer") if isinstance(classes, dict) else classes
+    for name in filter(None, classes if isinstance(classes, list) else [classes]):
+        yield f"{str(name).rpartition('.')[0]}.py"
