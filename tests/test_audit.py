@@ -8,7 +8,6 @@ import pytest
 from helpers import Report, start_stopgap
 from stopgap_harness.audit.api import Api
 from stopgap_harness.audit.survey import audit
-from stopgap_harness.system.python_files import LARGEST_FILE
 from stopgap_harness.targets import sources
 
 pytestmark = pytest.mark.xdist_group("audit")  # One process, so that its fixtures are made once.
@@ -165,7 +164,7 @@ def test_the_command_on_a_messy_project(tmp_path):
             "latin.py": b"# coding: latin-1\n# caf\xe9\n" + gone.encode(),
             "computed.py": GET + "setattr(g, name, f)\nimportlib.import_module(f'mlx_lm.{name}')",
             "broken.py": "def (",
-            "huge.py": "#" * (LARGEST_FILE + 1),
+            "huge.py": "#" * 2_000_001,
             "env/pyvenv.cfg": "",
             "env/lib/theirs.py": gone,
         },

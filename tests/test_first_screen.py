@@ -13,6 +13,7 @@ from stopgap_harness.records.runs import PatchInfo, Result
 from stopgap_harness.reports import document, sentences, store, terminal
 from stopgap_harness.reports.junit import to_junit
 from stopgap_harness.reports.markdown import to_markdown
+from stopgap_harness.reports.merging import merge
 from stopgap_harness.reports.page import to_html
 
 NEEDED = (True, "violated", "holds", "holds")
@@ -154,7 +155,7 @@ def test_a_merge_keeps_each_targets_throughput_with_its_results():
         timed("1", 11),
         made_up_run({"3": SOUND}),
     ]
-    assert [each.tokens_per_s for each in store.merge(runs).throughput] == [11, 20]
+    assert [each.tokens_per_s for each in merge(runs, print).throughput] == [11, 20, 30]
 
 
 def test_the_tokens_of_our_patches_are_not_shown_for_a_users_patch(capsys):

@@ -35,7 +35,7 @@ def browser():
 
 @pytest.fixture(scope="module")
 def current():
-    return assess(store.merge(store.load([ROOT / "reports"])[-1:]))
+    return assess(store.load([ROOT / "reports"])[-1])
 
 
 def opened(browser, assessment, folder, **options):

@@ -14,6 +14,7 @@ from stopgap_harness.judging.assessment import assess
 from stopgap_harness.project.catalog import load_catalog
 from stopgap_harness.reports import document, sentences, store, terminal
 from stopgap_harness.reports.markdown import to_markdown
+from stopgap_harness.reports.merging import merge
 from stopgap_harness.targets.releases import PINNED
 
 NEEDED = (True, "violated", "holds", "holds")
@@ -67,9 +68,9 @@ def test_a_narrow_terminal_continues_the_table_and_cuts_nothing(capsys, monkeypa
     assert (printed.count("droppable"), printed.count("patch (* gate on)")) == (6, 3)
 
 
-def test_merging_takes_each_target_from_its_newest_run():
+def test_merging_takes_each_result_from_its_newest_run():
     runs = [made_up_run({"1": NEEDED, "2": BROKEN}), made_up_run({"2": FIXED})]
-    assert assess(store.merge(runs)).drop_from == {"p": "2"}
+    assert assess(merge(runs, print)).drop_from == {"p": "2"}
 
 
 @pytest.mark.parametrize(
@@ -78,12 +79,11 @@ def test_merging_takes_each_target_from_its_newest_run():
         (made_up_run({"2": FIXED}, device="metal"), "cannot mix runs on cpu .* and on metal"),
         (replace(made_up_run({"2": FIXED}), model="some/model"), "some/model"),
         (made_up_run({"2": FIXED}, extras=("mlx==1",)), "mlx==1"),
-        (made_up_run({"2": FIXED}, faulty_in="<2"), "declare s differently"),
     ],
 )
 def test_unlike_runs_are_not_merged(other, cause):
     with pytest.raises(UsageError, match=cause):
-        store.merge([made_up_run({"1": NEEDED}), other])
+        merge([made_up_run({"1": NEEDED}), other], print)
 
 
 @pytest.mark.parametrize("content", [b"", b"[]", b'{"schema": 2}', b'{"schema": 1}', b"\xff{"])
@@ -113,14 +113,25 @@ def test_an_interrupted_write_leaves_no_file(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_stored_report_of_schema_1_opens_whole(tmp_path):
-    file = ROOT / "tests" / "stored" / "schema-1.json"
-    report = Report.of(start_stopgap(tmp_path, "report", "--json", file))
+def is_within(old, new):
+    if isinstance(old, dict):
+        return all(key in new and is_within(value, new[key]) for key, value in old.items())
+    if isinstance(old, list):
+        return len(old) == len(new) and all(map(is_within, old, new))
+    return old == new
+
+
+@pytest.mark.parametrize("name", ["schema-1", "report-f40f7a3", "report-1028c3b"])
+def test_a_report_of_an_earlier_release_opens_whole(tmp_path, name):
+    file = ROOT / "tests" / "stored" / f"{name}.json"
+    report = Report.of(start_stopgap(tmp_path, "report", "--json", "--out", ".", file))
     stored = json.loads(file.read_text())
-    assert report.status == 0
-    for key in ("targets", "patches", "scenarios", "results", "supporting_results"):
-        for old, new in zip(stored[key], report.document[key], strict=True):
-            assert old.items() <= new.items()
+    assert report.status == 0 and "skipped" not in report.document
+    for patch in stored["patches"] if name != "schema-1" else ():
+        del patch["drop_from"]  # These copies keep two releases, and it was worked out from all.
+        patch.pop("drop_when", None)
+    for key in stored.keys() - {"verdicts", "notes"}:
+        assert is_within(stored[key], report.document[key]), key
     for row in stored["verdicts"]:
         assert report.verdict(row["target"], row["patch"]) == (row["verdict"], row["gate"])
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from stopgap_harness.audit.api import Api, is_mlx_lm
 from stopgap_harness.audit.reader import Reader
 from stopgap_harness.audit.values import NOTHING, Ref, Unresolved, Values
+from stopgap_harness.limits import PastLimit
 from stopgap_harness.system import python_files as files
 
 _IMPORT = re.compile(r"(?:from [\w.]+ +)?import [^(\n]*(?:\([^)]*)?")
@@ -62,6 +63,11 @@ class Project:
             try:
                 source = files.read(file)
                 tree = files.parse(source)
+            except PastLimit as error:
+                if file == self._top:
+                    raise
+                self._give_up(file, error)  # One generated file must not stop a project's audit.
+                continue
             except (MemoryError, OSError, RecursionError, SyntaxError, ValueError) as error:
                 self._give_up(file, error)
                 continue

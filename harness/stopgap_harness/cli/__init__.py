@@ -3,13 +3,14 @@
 import argparse
 import importlib
 import io
+import re
 import signal
 import sys
 import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
-from stopgap_harness.cli import support
+from stopgap_harness.cli import streams, support
 from stopgap_harness.errors import Exit, StopgapError, UsageError
 from stopgap_harness.reports import document
 from stopgap_harness.system.credentials import without_credentials
@@ -27,9 +28,13 @@ _STATUSES = (
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A locale may lack a user's letters.
+    with streams.inert_output():
+        return _run(_parser().parse_args(argv))
+
+
+def _run(arguments: argparse.Namespace) -> int:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # A closed pipe must not read as status 1.
     for request_to_end in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(request_to_end) != signal.SIG_IGN:  # As under nohup.
@@ -68,6 +73,8 @@ def _fail(message: str, status: Exit, as_json: bool, advice: str = "") -> int:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        if re.match(r"argument --(batch|oracle|variant|with): [^']*'[^']*,", message):
+            message += ". To give several, repeat the option"
         super().error(without_credentials(message))
 
 

@@ -2,12 +2,12 @@
 
 import gc
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from stopgap_harness.audit import survey
 from stopgap_harness.audit.api import Api
 from stopgap_harness.cli import options, output
 from stopgap_harness.errors import Exit, UsageError
+from stopgap_harness.files import typed_path
 from stopgap_harness.reports.audit import describe_audit
 from stopgap_harness.running import cache
 from stopgap_harness.system.text import short
@@ -15,7 +15,9 @@ from stopgap_harness.targets.names import Names
 
 
 def add_options(parser: ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", type=Path, help="a project's folder, or one file")
+    parser.add_argument(
+        "path", metavar="PATH", type=typed_path, help="a project's folder, or one file"
+    )
     parser.add_argument("old", metavar="FROM", help=options.TARGET)
     parser.add_argument("new", metavar="TO", help="the same")
     parser.add_argument("--diff", action="store_true", help="show upstream's diff of each symbol")

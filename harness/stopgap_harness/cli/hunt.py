@@ -4,7 +4,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from functools import partial
-from typing import get_args
+from typing import Any, get_args
 
 from stopgap_harness.cli import options, output, steps, values
 from stopgap_harness.errors import Exit, NoAnswer, UsageError
@@ -19,8 +19,23 @@ from stopgap_harness.wire.cases import Oracle
 
 def add_options(parser: ArgumentParser) -> None:
     add, many = parser.add_argument, partial(parser.add_argument, action="append", default=[])
-    many("-t", "--target", dest="targets", metavar="TARGET", required=True, help=options.TARGET)
-    many("--arch", dest="archs", metavar="MODEL_TYPE", help="default: all that the target has")
+    names: dict[str, Any] = {"type": values.names, "action": "extend"}
+    many(
+        "-t",
+        "--target",
+        dest="targets",
+        metavar="TARGET",
+        **names,
+        required=True,
+        help=options.TARGET,
+    )
+    many(
+        "--arch",
+        dest="archs",
+        metavar="MODEL_TYPE",
+        **names,
+        help="default: all that the target has",
+    )
     text = "shrink this model's configuration: a config.json, a folder or a Hugging Face id"
     add("--model", dest="real_model", metavar="CONFIG_ID_OR_DIR", type=values.text, help=text)
     many("--oracle", dest="oracles", choices=get_args(Oracle), help="default: all")

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from stopgap_harness.cli import output
 from stopgap_harness.errors import Exit, UsageError
+from stopgap_harness.files import typed_path
 from stopgap_harness.served_model.folder import is_as_written, write_model
 from stopgap_harness.system.text import printable
 
 
 def add_options(parser: ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="DIR", type=Path, help="a new or empty folder")
+    parser.add_argument("folder", metavar="DIR", type=typed_path, help="a new or empty folder")
 
 
 def main(arguments: Namespace) -> Exit:

@@ -1,9 +1,9 @@
 """The options that several commands take."""
 
 from argparse import ArgumentParser
-from pathlib import Path
 
 from stopgap_harness.cli import values
+from stopgap_harness.files import typed_path
 from stopgap_harness.reports import store
 from stopgap_harness.running.plan import TIMEOUT, TIMEOUT_WITH_WEIGHTS
 from stopgap_harness.wire.devices import DEVICES
@@ -14,7 +14,7 @@ TARGET = "a release, latest, git:REF, pr:N, git+URL@REF, a source folder or an i
 
 def add_config(parser: ArgumentParser) -> None:
     text = "a TOML file with [tool.stopgap] (default: the nearest pyproject.toml)"
-    parser.add_argument("--config", metavar="FILE", type=Path, help=text)
+    parser.add_argument("--config", metavar="FILE", type=typed_path, help=text)
 
 
 def add_selection(parser: ArgumentParser) -> None:
@@ -27,7 +27,9 @@ def add_selection(parser: ArgumentParser) -> None:
 
 def add_out(parser: ArgumentParser) -> None:
     text = "where the report goes (default: %(default)s)"
-    parser.add_argument("--out", metavar="DIR", type=Path, default=store.DEFAULT_FOLDER, help=text)
+    parser.add_argument(
+        "--out", metavar="DIR", type=typed_path, default=store.DEFAULT_FOLDER, help=text
+    )
 
 
 def add_target_options(parser: ArgumentParser) -> None:
@@ -81,4 +83,12 @@ def add_repo(parser: ArgumentParser) -> None:
 
 
 def add_list(parser: ArgumentParser, flags: list[str], dest: str, metavar: str, text: str) -> None:
-    parser.add_argument(*flags, dest=dest, metavar=metavar, action="append", default=[], help=text)
+    parser.add_argument(
+        *flags,
+        dest=dest,
+        metavar=metavar,
+        type=values.names,
+        action="extend",
+        default=[],
+        help=text,
+    )

@@ -3,21 +3,23 @@
 import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
-from pathlib import Path
 
 from stopgap_harness.cli import output
 from stopgap_harness.errors import Exit, worst
+from stopgap_harness.files import typed_path
 from stopgap_harness.judging.assessment import assess
 from stopgap_harness.judging.history import history_of
-from stopgap_harness.reports import document, store, terminal
+from stopgap_harness.reports import document, merging, store, terminal
 from stopgap_harness.reports.markdown import to_markdown
 from stopgap_harness.system.text import printable
 
 
 def add_options(parser: ArgumentParser) -> None:
     text = f"a folder of reports, or a JSON file (default: the newest in {store.DEFAULT_FOLDER})"
-    parser.add_argument("places", metavar="DIR", nargs="*", type=Path, help=text)
-    parser.add_argument("--out", metavar="DIR", type=Path, help="also write the merged report")
+    parser.add_argument("places", metavar="DIR", nargs="*", type=typed_path, help=text)
+    parser.add_argument(
+        "--out", metavar="DIR", type=typed_path, help="also write the merged report"
+    )
     parser.add_argument("--markdown", action="store_true", help="print the report as Markdown")
 
 
@@ -31,10 +33,10 @@ def main(arguments: Namespace) -> Exit:
     runs = store.load(arguments.places, skip) if arguments.places else [store.load_newest(skip)]
     groups = [
         replace(
-            assess(store.merge(store.agreeing(alike, skip))),
+            assess(merging.merge(alike, skip)),
             history=history_of(alike),
         )
-        for alike in store.by_conditions(runs)
+        for alike in merging.by_conditions(runs)
     ]
     if arguments.out:
         store.check_writable(arguments.out)

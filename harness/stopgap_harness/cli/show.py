@@ -47,20 +47,19 @@ def main(arguments: Namespace) -> Exit:
         "track": track,
     }
     if arguments.markdown:
-        text = about["markdown"] = _for_upstream(dossier, arguments)
+        text = about["markdown"] = _for_upstream(dossier, pool.plan.options.to_repeat())
     else:
         text = dossiers.describe_dossier(dossier, assessment, track)
     output.answer(arguments, text, about, document.content(assessment))
     return Exit.NO_ANSWER if assessment.exit_status == Exit.NO_ANSWER else Exit.AS_DECLARED
 
 
-def _for_upstream(dossier: Dossier, arguments: Namespace) -> str:
+def _for_upstream(dossier: Dossier, given: tuple[str, ...]) -> str:
     if (example := dossier.example) is None:
         raise NoAnswer(
             f"{dossier.fault.id} shows no fault on any target, so there is none to report"
         )
-    config = ["--config", str(arguments.config)] if arguments.config else []
-    command = sentences.command(dossier.run, example.target, *example.showing.selection, *config)
+    command = sentences.command(dossier.run, example.target, *example.showing.selection, *given)
     with tempfile.TemporaryDirectory() as folder:
         words = [*shlex.split(command)[1:], "--json", "--out", folder]
         done = capture([sys.executable, "-m", "stopgap_harness", *words], cwd=Path.cwd())

@@ -1,11 +1,14 @@
 """The kinds of value that options take. Each refuses a wrong one with its reason."""
 
 import argparse
+import os
 import re
 from collections.abc import Callable
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
+
+from stopgap_harness.files import typed_path
 
 
 def positive(value: str) -> int:
@@ -33,6 +36,13 @@ def text(value: str) -> str:
     if not value:
         raise argparse.ArgumentTypeError("must not be empty")
     return value
+
+
+def names(value: str) -> list[str]:
+    """One, or several with commas between. A path, a URL, a glob or `0,32,2` keeps its commas."""
+    if re.search(r"://|\[|^[\d,]*$", value) or os.path.lexists(typed_path(value)):
+        return [value]
+    return [name.strip() for name in value.split(",") if name.strip()] or [value]
 
 
 def requirement(value: str) -> str:

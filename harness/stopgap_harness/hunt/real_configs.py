@@ -1,14 +1,12 @@
 """The config.json that `hunt --model` names."""
 
-import json
 from typing import Any
 
+from stopgap_harness import limits
 from stopgap_harness.errors import UsageError
 from stopgap_harness.files import typed_path
 from stopgap_harness.running.weights import download, is_local
 from stopgap_harness.running.workspace import Workspace
-
-_MOST_BYTES = 10_000_000
 
 
 def real_config(model: str, workspace: Workspace) -> dict[str, Any]:
@@ -18,11 +16,11 @@ def real_config(model: str, workspace: Workspace) -> dict[str, Any]:
     file = path / "config.json" if path.is_dir() else path
     if not file.is_file():
         raise UsageError(f"--model {model}: there is no file {file}")
-    if file.stat().st_size > _MOST_BYTES:
-        raise UsageError(f"--model {model}: {file.name} is over 10 MB, which no config.json is")
     try:
-        config = json.loads(file.read_bytes(), parse_float=_finite, parse_constant=_finite)
-    except (RecursionError, ValueError) as error:
+        config = limits.read_json(
+            file, "model configuration", parse_float=_finite, parse_constant=_finite
+        )
+    except ValueError as error:
         raise UsageError(f"--model {model}: {file.name} is not JSON: {error}") from None
     if not (isinstance(config, dict) and isinstance(config.get("model_type"), str)):
         raise UsageError(f"--model {model}: {file.name} has no model_type")

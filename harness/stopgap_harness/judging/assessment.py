@@ -86,7 +86,9 @@ class Assessment:
         releases = {target.id for target in run.targets if target.kind == "release"}
         uninstalled = {id for target in run.targets for id in target.install_errors}
         # A project's own tests and installers say for themselves what is wrong.
-        theirs = uninstalled | {patch.id for patch in run.patches if patch.tests}
+        theirs = uninstalled | {p.id for p in run.patches if p.tests or not p.scenarios}
+        verdicts = [each for row in self.verdicts.values() for each in row]
+        theirs |= {v.patch for v in verdicts if v.verdict == "not_applicable" and v.no_answer}
         return (
             self._lacks_an_answer(apart_from=theirs)
             or any(r.outcome == "error" and r.patch not in uninstalled for r in run.all_results)

@@ -100,7 +100,17 @@ def verdict_on(run: Run, patch: PatchInfo, target: Target) -> Verdict:
         found = _Finding("inconclusive", f"it could not be installed: {cause}", no_answer=True)
     elif tests:
         found = _with_tests(found, tests)
-    found = found or _Finding("inconclusive", "it names no test and no scenario")
+    if found is None and patch.tests:
+        found = _Finding("inconclusive", "its tests were not run")
+    elif found is None:
+        has_code = bool(patch.install)
+        found = _Finding("inconclusive", "it names no test and no scenario", no_answer=has_code)
+    elif found.name == "not_applicable" and patch.install and patch.id in target.gates_on:
+        found = found._replace(no_answer=True)  # The project installs it here, wholly untried.
+    elif found.is_gone and patch.id in target.unconfirmed:
+        reason = "merged results show no fault, but no one run found it gone: run it again"
+        name: VerdictName = "harmful" if found.name == "harmful" else "inconclusive"
+        found = _Finding(name, found.reason if name == "harmful" else reason, no_answer=True)
     # No scenario or test can show that a feature is no longer wanted.
     if patch.feature and found.name in ("needed", "droppable"):
         found = _Finding("feature", "a feature, and it harms none of the tests that ran")
@@ -143,9 +153,10 @@ def _by_scenarios(run: Run, patch: PatchInfo, target: Target) -> _Finding:
         doubt = f"{by_luck[0]} held, but may fail here on {target.device}"
     if name == "droppable" and doubt:
         name, reason = "inconclusive", doubt
-    if patch.feature and name != "harmful":
+    is_untried = name == "not_applicable" and set(forced.values()) == {"not_applicable"}
+    if patch.feature and name != "harmful" and not is_untried:
         failed = [id for id in patch.scenarios if "error" in (stock.get(id), forced.get(id))]
-        name = "inconclusive" if failed else "feature"
+        name, no_answer = ("inconclusive", True) if failed else ("feature", False)
         found = "it harms none of the scenarios that ran" if forced else "its gate is off"
         reason = f"{failed[0]} ended in an error" if failed else f"a feature, and {found}"
     is_gone = is_sound and not doubt and name in ("droppable", "harmful")

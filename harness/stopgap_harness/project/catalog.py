@@ -13,7 +13,7 @@ from mlx_stopgap._core.catalog import PATCHES
 from mlx_stopgap._core.names import unknown_name
 from stopgap_harness.errors import UsageError
 from stopgap_harness.records.runs import PatchInfo, ScenarioInfo
-from stopgap_harness.system.python_files import parse
+from stopgap_harness.system.python_files import parse, read
 
 _BUILT_IN = Path(stopgap_scenarios.__file__).parent
 
@@ -105,11 +105,12 @@ def load_catalog() -> Catalog:
 
 def read_scenarios(file: Path) -> Iterator[ScenarioInfo]:
     """Read the `@scenario(...)` marks from the source: importing the file would need mlx."""
+    source = read(file)
     try:
-        module = parse(file.read_bytes())
-    except (SyntaxError, ValueError):
+        module = parse(source)
+    except (MemoryError, RecursionError, SyntaxError, ValueError):
         # Its scenarios still exist. The worker reports each as an error, with the cause.
-        for id in re.findall(r"@scenario\(\s*[\"']([^\"']+)", file.read_text(errors="replace")):
+        for id in re.findall(r"@scenario\(\s*[\"']([^\"']+)", source.decode(errors="replace")):
             yield ScenarioInfo(id, "", None, file.name)
         return
     yield from (_describe(mark, function, file) for mark, function in _marked(module))

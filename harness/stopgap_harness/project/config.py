@@ -1,7 +1,6 @@
 """`[tool.stopgap]` in a pyproject.toml."""
 
 import re
-import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -13,6 +12,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from mlx_stopgap._core.names import unknown_name
+from stopgap_harness import limits
 from stopgap_harness.errors import UsageError
 from stopgap_harness.files import typed_path
 from stopgap_harness.project import requirements
@@ -93,11 +93,11 @@ def open_project(given: Path | None) -> tuple[Path, Project]:
 
 def read_settings(file: Path) -> Any:
     try:
-        text = file.read_text("utf-8-sig")
-        document = tomllib.loads(text)
+        text = limits.read(file, "TOML").decode("utf-8-sig")
+        document = limits.parse_toml(file, text)
     except UnicodeDecodeError:
         raise UsageError(f"{file}: save it as UTF-8, which TOML requires") from None
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         bare = re.search(r"(targets|affects)\s*=[^\n#]*?(?<![\w.\"'<>=!])(\d+\.\d+\.\d+)", text)
         hint = (
             f". In {bare[1]}, put {bare[2]} in quotes: a version is no TOML number" if bare else ""

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mlx_stopgap._core.names import unknown_name
-from stopgap_harness.system.python_files import parse
+from stopgap_harness.system.python_files import parse, read
 
 
 def trouble_with(install: str, pythonpath: Sequence[Path], may_be_installed: bool) -> str | None:
@@ -49,8 +49,8 @@ def _no_module(
 def _names_in(file: Path) -> set[str] | None:
     """The names that the file defines, or None if only running it could tell."""
     try:
-        nodes = list(ast.walk(parse(file.read_bytes())))
-    except (SyntaxError, ValueError):
+        nodes = list(ast.walk(parse(read(file))))
+    except (MemoryError, RecursionError, SyntaxError, ValueError):
         return None  # The worker reports it, for this patch alone.
     names = {getattr(node, "asname", None) or getattr(node, "name", None) or "" for node in nodes}
     names |= {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}

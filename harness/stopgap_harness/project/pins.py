@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from stopgap_harness import limits
 from stopgap_harness.errors import UsageError
 from stopgap_harness.targets.git import Repository
 
@@ -29,8 +30,12 @@ def pins_since(base: str, root: Path) -> tuple[str, str]:
 
 
 def pin_in(root: Path) -> str | None:
-    files = {name: root / name for name in _FILES if (root / name).is_file()}
-    return _pin(lambda name: files[name].read_text(errors="replace") if name in files else "")
+    def text_of(name: str) -> str:
+        if not (file := root / name).is_file():
+            return ""
+        return limits.read(file, "requirements or lock").decode("utf-8-sig", errors="replace")
+
+    return _pin(text_of)
 
 
 def _pin(read: Callable[[str], str]) -> str | None:

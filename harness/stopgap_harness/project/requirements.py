@@ -1,11 +1,13 @@
 """The packages that a project's own code needs in a target."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
+from stopgap_harness import limits
 from stopgap_harness.project.table import Table
 from stopgap_harness.targets import declared
 from stopgap_harness.targets.releases import looks_like_release, parse_release
@@ -35,14 +37,22 @@ def from_dependencies(root: Path) -> list[str]:
     """One from a URL is left out: it usually brings an mlx-lm of its own."""
     return [
         str(each)
-        for each in declared.listed(root)
+        for each in _listed(root)
         if not each.url and canonicalize_name(each.name) not in _THE_TARGETS_OWN
     ]
 
 
 def from_urls(root: Path) -> list[str]:
     """The names of the dependencies that `from_dependencies` leaves out."""
-    return [canonicalize_name(each.name) for each in declared.listed(root) if each.url]
+    return [canonicalize_name(each.name) for each in _listed(root) if each.url]
+
+
+def _listed(root: Path) -> Iterator[Requirement]:
+    kinds: dict[str, limits.Kind] = {"pyproject.toml": "TOML", "setup.py": "Python"}
+    for name in declared.PACKAGING_FILES:
+        if (file := root / name).is_file():
+            limits.read(file, kinds.get(name, "requirements or lock"))
+    return declared.listed(root)
 
 
 def _specifier(table: Table, versions: str) -> str:

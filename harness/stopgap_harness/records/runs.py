@@ -108,6 +108,8 @@ class PatchInfo:
     # Neither is known of a project's own patch, nor in an older report.
     kind: str | None = field(default=None, compare=False)
     needed_by: str | None = field(default=None, compare=False)
+    # Those of the run that judged it, for the command that repeats it.
+    options: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def baseline(self) -> Arm:
@@ -167,6 +169,8 @@ class Target:
     device_name: str | None = None  # The chip, as MLX names it.
     # By patch, why a project's own could not be installed.
     install_errors: dict[str, str] = field(default_factory=dict, hash=False)
+    # In a merge, the patches whose fault seems gone here although no one run found that.
+    unconfirmed: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.kind == "release":

@@ -60,8 +60,11 @@ def hunt_content(hunt: Hunt, folder: Path) -> dict[str, Any]:
 
 
 def from_json(content: bytes) -> Run:
+    return from_document(json.loads(content))
+
+
+def from_document(document: object) -> Run:
     """Raises ValueError for anything but a report of a schema that we know."""
-    document = json.loads(content)
     schema = document.get("schema") if isinstance(document, dict) else None
     if schema != SCHEMA:
         raise ValueError(f"its schema is {schema!r}, and this version reads schema {SCHEMA}")

@@ -44,7 +44,7 @@ def _cells(assessment: Assessment, patch: PatchInfo) -> Iterator[Cell]:
             run.results_of(target, arm) for arm in (patch.baseline, Arm("forced", patch.id))
         )
         rows = [(id, stock.get(id), forced.get(id)) for id in patch.scenarios if id in stock]
-        yield Cell(verdict, sentences.command(run, target, "-p", patch.id), rows)
+        yield Cell(verdict, sentences.command(run, target, "-p", patch.id, *patch.options), rows)
 
 
 def _visible(value: object) -> object:

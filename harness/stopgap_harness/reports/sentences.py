@@ -10,6 +10,7 @@ from stopgap_harness.judging.assessment import NOT_AFFECTED, Assessment
 from stopgap_harness.judging.notes import notes_on
 from stopgap_harness.judging.verdicts import Verdict
 from stopgap_harness.records.runs import STOCK, Arm, Run, Target
+from stopgap_harness.running.options import option_words
 from stopgap_harness.system.text import short
 
 Key = TypeVar("Key")
@@ -48,10 +49,10 @@ def _origin(target: Target) -> str:
 def command(run: Run, target: Target, *selection: str) -> str:
     """The one that repeats a part of the run."""
     name = f"git:{target.id}" if target.kind == "commit" else target.id
-    words = ["stopgap", "run", "-t", name, *selection, "--device", target.device]
-    words += ["--repo", target.repository] if target.repository else []
+    words = ["stopgap", "run", *option_words("-t", name), *selection, "--device", target.device]
+    words += option_words("--repo", target.repository)
     words += [word for each in target.extra_requirements for word in ("--with", each)]
-    return shlex.join(words + (["--model", run.model] if run.model else []))
+    return shlex.join(words + option_words("--model", run.model))
 
 
 def moment(started: str) -> str:

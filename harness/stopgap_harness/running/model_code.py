@@ -1,9 +1,9 @@
 """Finds the Python files that a model folder asks to have run."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 
+from stopgap_harness import limits
 from stopgap_harness.errors import UsageError
 
 SETTINGS = ("config.json", "tokenizer_config.json")
@@ -15,7 +15,9 @@ def refuse_own_code(model: str, folder: Path) -> None:
         if not (folder / name).is_file():
             continue
         try:
-            code = next(_code_named_in(json.loads((folder / name).read_bytes())), None)
+            code = next(
+                _code_named_in(limits.read_json(folder / name, "model configuration")), None
+            )
         except (AttributeError, RecursionError, ValueError):
             raise UsageError(f"--model {model}: {name} is not a JSON object") from None
         if code is not None:

@@ -1,8 +1,21 @@
 """The options that say what to run and how. A command parses them once, and hands them down."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
+
+# A report's command has these from its own records, or they change no result.
+_NOT_REPEATED = {
+    *("scenarios", "patches", "repo", "requirements", "device", "model"),
+    *("served_model", "may_crash", "jobs", "resume"),
+}
+
+
+def option_words(flag: str, value: object) -> list[str]:
+    """A value that starts with a hyphen would be read as another option."""
+    if value is None or isinstance(value, bool):
+        return [flag] if value else []
+    return [f"{flag}={value}"] if str(value).startswith("-") else [flag, str(value)]
 
 
 @dataclass(frozen=True)
@@ -27,3 +40,9 @@ class Options:
     resume: bool = False
     isolate: bool = False
     compare: bool = False
+
+    def to_repeat(self) -> tuple[str, ...]:
+        """As words of a command line."""
+        names = [field.name for field in fields(self) if field.name not in _NOT_REPEATED]
+        flags = {f"--{name.replace('_', '-')}": getattr(self, name) for name in names}
+        return tuple(word for flag, value in flags.items() for word in option_words(flag, value))

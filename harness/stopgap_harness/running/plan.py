@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from stopgap_harness.errors import UsageError
 from stopgap_harness.project.catalog import Catalog
@@ -35,11 +35,13 @@ class Plan:
     def of(cls, options: Options, project: Project | None = None) -> "Plan":
         project = project or load_project(options.config)
         own = project.requirements, project.target_requirements
+        selection = project.catalog.select(options.scenarios, options.patches)
+        patches = tuple(replace(each, options=options.to_repeat()) for each in selection.patches)
         return cls(
             options,
             project,
             _weights(options),
-            project.catalog.select(options.scenarios, options.patches),
+            replace(selection, patches=patches),
             choose_device(options.device, platform_name()),
             Names(options.repo, options.requirements, options.served_model, *own),
         )

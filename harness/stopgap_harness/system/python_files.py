@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-LARGEST_FILE = 2_000_000
+from stopgap_harness import limits
 
 _NOT_THE_PROJECT = {"__pycache__", "node_modules", "site-packages"}
 _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
@@ -33,9 +33,7 @@ def python_files(top: Path, unreadable: list[OSError]) -> Iterator[Path]:
 def read(file: Path) -> bytes:
     if not file.is_file():
         raise ValueError("it is a broken link, or not a regular file")
-    if (size := file.stat().st_size) > LARGEST_FILE:
-        raise ValueError(f"it has {size:,} bytes, over the limit of {LARGEST_FILE:,}")
-    return file.read_bytes()
+    return limits.read(file, "Python")
 
 
 def parse(source: bytes) -> ast.Module:
