@@ -76,6 +76,12 @@ def test_hints(tmp_path, command, hint):
     assert status == 2 and hint in text
 
 
+def test_a_no_break_space_is_named(tmp_path):
+    write_project(tmp_path, "feature =\N{NO-BREAK SPACE}true")
+    text, status = stopgap(tmp_path, "list")
+    assert status == 2 and "no-break spaces" in text
+
+
 def test_the_command_of_a_report_has_the_options_of_its_run(tmp_path):
     write_project(tmp_path, "feature = true", "my $x.toml")
     given = {"config": tmp_path / "my $x.toml", "timeout": 7, "compare": True, "think_end": "--x"}

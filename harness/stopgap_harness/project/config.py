@@ -102,6 +102,8 @@ def read_settings(file: Path) -> Any:
         hint = (
             f". In {bare[1]}, put {bare[2]} in quotes: a version is no TOML number" if bare else ""
         )
+        if "\N{NO-BREAK SPACE}" in text:
+            hint += ". It has no-break spaces, which TOML takes only within quotes"
         raise UsageError(f"{file}: {error}{hint}") from None
     for name in _table_names(document):
         if name != ("tool", "stopgap") and _is_meant_for_us(name):

@@ -36,7 +36,7 @@ def merge(runs: Sequence[Run], skip: Skip) -> Run:
     selected = {_result_key(each) for run in used for each in run.results}
     results = _newest((each for run in used for each in run.all_results), _result_key)
     # Stock and gated speeds compare only within one run.
-    timed = {r.target: run for run in used for r in (*run.throughput, *run.throughput_comparisons)}
+    timed = {id: run for run in used for id in _timed_targets(run)}
     merged = Run(
         started=used[0].started,
         model=used[0].model,
@@ -68,6 +68,10 @@ def _newest(items: Iterable[Item], key: Callable[[Item], Hashable]) -> tuple[Ite
 
 def _result_key(result: Result) -> Hashable:
     return result.target, result.scenario, result.arm, result.patch
+
+
+def _timed_targets(run: Run) -> list[str]:
+    return [r.target for r in run.throughput] + [r.target for r in run.throughput_comparisons]
 
 
 def _hunt_key(hunt: Hunt) -> Hashable:
