@@ -2,7 +2,6 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from dataclasses import replace
 from functools import partial
 from typing import Any, get_args
 
@@ -10,7 +9,7 @@ from stopgap_harness.cli import options, output, steps, values
 from stopgap_harness.errors import Exit, NoAnswer, UsageError
 from stopgap_harness.hunt import architectures, hunting
 from stopgap_harness.hunt.real_configs import real_config
-from stopgap_harness.judging.assessment import assess, discoveries
+from stopgap_harness.judging.assessment import assess
 from stopgap_harness.records.runs import Run
 from stopgap_harness.reports import document, store, terminal
 from stopgap_harness.targets.servers import is_url
@@ -65,7 +64,7 @@ def add_options(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> Exit:
     run = _hunt(arguments)
     (found,) = run.hunts
-    assessment = replace(assess(run), actions=discoveries(found))
+    assessment = assess(run)
     saved = store.save(assessment, arguments.out)
     folder = store.findings_folder(saved, 0)
     if arguments.json:

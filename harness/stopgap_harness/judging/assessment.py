@@ -121,6 +121,7 @@ def assess(run: Run) -> Assessment:
         open_faults += _open_faults(run, target, all_verdicts)
     for server in run.servers():
         actions += _server_actions(run, server)
+    actions += [action for hunt in run.hunts for action in _discoveries(hunt)]
     # A commit's own version says nothing about where it stands among the releases.
     releases = {target.id for target in run.targets if target.kind == "release"}
     drops = {p: drop_from([v for v in row if v.target in releases]) for p, row in verdicts.items()}
@@ -133,7 +134,7 @@ def slowdown(slow: Comparison) -> Action:
     return Action(slow.side, "slower", slow.metric, message)
 
 
-def discoveries(hunt: Hunt) -> list[Action]:
+def _discoveries(hunt: Hunt) -> list[Action]:
     message = "the hunt has findings that no scenario covers: run their scripts"
     return [Action(hunt.target, "new_findings", "hunt", message)] if hunt.new else []
 
