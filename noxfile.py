@@ -26,6 +26,20 @@ RUN_KEYS = (
     "tests",
     "tracks",
 )
+# One more than CI has cores, since many tests wait for the package index or a time-out.
+IN_PARALLEL = ("--numprocesses=3", "--dist=loadgroup")
+# The files of tests that start few workers, or none.
+QUICK = (
+    "audit",
+    "command_line",
+    "docs",
+    "first_screen",
+    "merging",
+    "order",
+    "reports",
+    "typed_input",
+    "verdicts",
+)
 REHEARSE = ROOT / "tests" / "mac" / "rehearse.py"
 
 ensure_tools = runpy.run_path(str(ROOT / "scripts" / "tools.py"))["ensure_tools"]
@@ -65,8 +79,15 @@ def benchmarks(session: nox.Session) -> None:
 @nox.session(default=False)
 def tests(session: nox.Session) -> None:
     """Run this project's tests. Takes the options of pytest."""
-    # One more than CI has cores, since many tests wait for the package index or a time-out.
-    python(session, "pytest", "--numprocesses=3", "--dist=loadgroup", *session.posargs)
+    pytest(session, *IN_PARALLEL, *session.posargs)
+
+
+@nox.session(default=False)
+def quick(session: nox.Session) -> None:
+    """Run the tests for everyday work, in under two minutes. Takes the options of pytest."""
+    in_newest = f"tests/test_in_targets.py::test_patches_and_kit_in[{RELEASES[-1]}]"
+    files = [f"tests/test_{name}.py" for name in QUICK]
+    pytest(session, *IN_PARALLEL, in_newest, *files, *session.posargs)
 
 
 @nox.session(name="rehearse-mac", default=False)
@@ -75,9 +96,7 @@ def rehearse_mac(session: nox.Session) -> None:
     if session.posargs:
         session.run(ensure_tools() / "python", REHEARSE, *session.posargs, external=True)
     else:
-        python(
-            session, "pytest", "-v", "tests/mac/test_rehearsal.py", "tests/mac/whole_rehearsal.py"
-        )
+        pytest(session, "-v", "tests/mac/test_rehearsal.py", "tests/mac/whole_rehearsal.py")
 
 
 @nox.session(default=False)
@@ -95,10 +114,11 @@ def upstream_tests(session: nox.Session) -> None:
 @nox.session(default=False)
 def lint(session: nox.Session) -> None:
     """Run ruff on everything, and on the source strict mypy and the rules for imports."""
+    tools = ensure_tools("lint")
     python(session, "ruff", "check", ".")
     python(session, "ruff", "format", "--check", ".")
     python(session, "mypy")
-    session.run(ensure_tools() / "lint-imports", "--no-cache", external=True)
+    session.run(tools / "lint-imports", "--no-cache", external=True)
 
 
 @nox.session(name="lint-workflows", default=False)
@@ -173,6 +193,11 @@ def stopgap(session: nox.Session, *arguments: str, allowed: tuple[int, ...] = (0
             raise
     if status not in allowed:
         session.error(f"stopgap ended with status {status}")
+
+
+def pytest(session: nox.Session, *arguments: str) -> None:
+    ensure_tools("test")
+    python(session, "pytest", *arguments)
 
 
 def python(session: nox.Session, module: str, *arguments: str) -> None:

@@ -1,4 +1,7 @@
-"""The whole job, on every pinned release."""
+"""The whole job, on every pinned release.
+
+A new patch or tracked fault needs no edit here: it is held to its own gate and `faulty_in`.
+"""
 
 import json
 from itertools import product
@@ -6,6 +9,7 @@ from itertools import product
 import pytest
 
 from helpers import Report, start_stopgap
+from mlx_stopgap._core.catalog import PATCHES
 from stopgap_harness.targets.releases import PINNED
 
 pytestmark = pytest.mark.xdist_group("matrix")  # One process, so that its fixtures are made once.
@@ -70,10 +74,16 @@ def test_verdicts_and_gates(matrix, patch):
     assert [matrix.verdict(release, patch) for release in RELEASES] == expected
 
 
+@pytest.mark.parametrize("patch", PATCHES)
+def test_a_patch_is_needed_exactly_where_its_gate_is_on(matrix, patch):
+    verdicts = {matrix.verdict(release, patch) for release in RELEASES}
+    assert (N, True) in verdicts and verdicts <= {(N, True), (D, False), (X, False)}
+
+
 def test_drop_from(matrix):
     drops = {p["id"]: (p["drop_from"], p["drop_when"]) for p in matrix.document["patches"]}
     fixed = ["batch-row-alignment", "empty-processor-slots", "xtc-row-threshold"]
-    assert drops == dict.fromkeys(VERDICTS, (None, None)) | {
+    assert {id: drops[id] for id in VERDICTS} == dict.fromkeys(VERDICTS, (None, None)) | {
         **dict.fromkeys([*fixed, "server-xtc-special-tokens"], ("0.32.0", "mlx-lm>=0.32.0")),
         "seed-frozen": ("0.32.0", "mlx>=0.32.1"),
     }
@@ -88,12 +98,17 @@ def test_the_typed_status_does_not_contradict_the_verdicts(matrix):
 def test_all_patches_together_leave_only_the_open_faults(matrix):
     gated = [row for row in matrix.document["results"] if row["arm"] == "gated"]
     unmended = {(row["target"], row["scenario"]) for row in gated if row["outcome"] == "violated"}
-    assert {id for release, id in unmended if release == RELEASES[-1]} == OPEN_ON_THE_NEWEST
+    patched = {id for patch in PATCHES.values() for id in patch.scenarios}
+    on_the_newest = {id for release, id in unmended if release == RELEASES[-1]}
+    assert OPEN_ON_THE_NEWEST - patched <= on_the_newest
     fixed_since = {"quantized-batch-mask", "chunked-cache-live-tokens", "checkpoint-own-reply"}
     fixed_since |= {"server-call-in-reasoning-missed", "server-call-retokenized"}
-    assert {id for _, id in unmended} == OPEN_ON_THE_NEWEST | fixed_since
+    anywhere = {id for _, id in unmended}
+    assert fixed_since - patched <= anywhere - on_the_newest
+    declared = {each["id"] for each in matrix.document["scenarios"] if each["faulty_in"]}
+    assert anywhere <= declared - patched
     # Stock 0.31.2 gives no Mistral call at all, so it never gets as far as this fault.
-    unmended.remove(("0.31.2", "server-call-id-round-trip"))
+    unmended.discard(("0.31.2", "server-call-id-round-trip"))
     assert {tuple(fault.values()) for fault in matrix.document["open_faults"]} == unmended
     shift = [row["metrics"] for row in gated if row["scenario"] == "server-xtc-shift"]
     assert [metrics["proportions_checked"] for metrics in shift] == [True] * len(RELEASES)
@@ -168,7 +183,7 @@ def test_throughput_is_timed_as_a_server_decodes(matrix):
 
 def test_every_patch_to_keep_is_searched_for_harm_on_the_newest_release(matrix):
     rows = [row for row in matrix.document["comparisons"] if row["target"] == RELEASES[-1]]
-    assert {row["patch"] for row in rows if row["inputs"]} == set(VERDICTS)
+    assert {row["patch"] for row in rows if row["inputs"]} == set(PATCHES)
 
 
 def test_the_shift_is_recorded_at_every_position(matrix):

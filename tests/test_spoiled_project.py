@@ -2,9 +2,16 @@
 
 import pytest
 
+from mlx_stopgap._core.catalog import PATCHES
+
 ALIGNMENT = "mlx_stopgap/batch_row_alignment.py"
 SLOTS = "mlx_stopgap/empty_processor_slots.py"
 ROWS = "stopgap_scenarios/test_batch_rows.py"
+
+
+def scenarios_of(patch):
+    """With -s, there is no search for harm in a patch that stays. These tests are not about it."""
+    return ["-p", patch, *(f"--scenario={id}" for id in PATCHES[patch].scenarios)]
 
 
 def test_a_gate_too_wide(project):
@@ -24,7 +31,7 @@ def test_a_gate_so_wide_that_the_patch_cannot_install(project):
 
 def test_a_gate_too_narrow(project):
     project.edit(SLOTS, ">=0.31.2,<0.32.0", "==0.31.2")
-    report = project.run("-t", "0.31.3", "-p", "empty-processor-slots")
+    report = project.run("-t", "0.31.3", *scenarios_of("empty-processor-slots"))
     assert report.verdict("0.31.3", "empty-processor-slots") == ("needed", False)
     assert (report.status, report.action_kinds()) == (1, {"gate_too_narrow"})
 
@@ -42,7 +49,7 @@ def test_a_gate_too_narrow(project):
 def test_a_patch_made_idle(project, patch, release):
     module = f"mlx_stopgap/{patch.replace('-', '_')}.py"
     project.edit(module, "install=install", "install=lambda edits: None")
-    report = project.run("-t", release, "-p", patch)
+    report = project.run("-t", release, *scenarios_of(patch))
     assert report.verdict(release, patch) == ("ineffective", True)
     assert (report.status, report.action_kinds()) == (1, {"patch_ineffective"})
     for scenario in report.document["scenarios"]:

@@ -42,9 +42,7 @@ def test_the_matrix_is_the_pinned_list(tmp_path):
 
 def test_the_merge_keeps_devices_apart(tmp_path):
     for release in ("0.31.3", "0.32.0"):
-        run_step(
-            tmp_path, "run", "scenarios", "-p xtc-row-threshold", RELEASE=release, DEVICE="cpu"
-        )
+        run_step(tmp_path, "run", "scenarios", "-s xtc-batch-rows", RELEASE=release, DEVICE="cpu")
     # Relabelled, to stand in for a Mac's job of which only the later release arrived.
     later = max((tmp_path / "results").glob("*.json"))
     (tmp_path / "results" / "other.json").write_text(later.read_text().replace('"cpu"', '"metal"'))

@@ -1,4 +1,8 @@
-"""Which tokens XTC removes, and when. These call the sampler directly, with no model."""
+"""Which tokens XTC removes, and when. These call the sampler directly, with no model.
+
+On the CPU, each threshold and temperature is a kernel of its own and takes a run of g++. Scenarios
+that sweep those run `uncompiled`. The others check the compiled sampler, at one threshold.
+"""
 
 import random
 from collections.abc import Sequence
@@ -31,7 +35,7 @@ def test_rows_do_not_share_a_cut_off(record: Record) -> None:
 
 
 @scenario("xtc-reference")
-def test_single_rows_match_the_reference() -> None:
+def test_single_rows_match_the_reference(uncompiled: None) -> None:
     """Of the tokens above the threshold only the least likely stays; one alone is left be."""
     control(kept_by_xtc([ROW], 0.1, probability=0.0) == [[0, 1, 2, 3, 4]], "idle XTC keeps all")
     expect(kept_by_xtc([ROW], 0.1), [[2, 3, 4]], "kept of three above the threshold")
@@ -55,7 +59,7 @@ def test_batches_match_the_reference() -> None:
 
 
 @scenario("xtc-llama-cpp-vectors")
-def test_vectors_of_llama_cpp() -> None:
+def test_vectors_of_llama_cpp(uncompiled: None) -> None:
     """XTC agrees with the vectors in llama.cpp's sampling tests."""
     row = (0.4, 0.3, 0.2, 0.1)
     vectors = {0.09: [3], 0.19: [2, 3], 0.29: [1, 2, 3], 0.39: [0, 1, 2, 3]}
@@ -115,7 +119,7 @@ def test_middle_probability_fires_at_its_rate(record: Record) -> None:
 
 
 @scenario("xtc-temperature")
-def test_threshold_ignores_temperature(record: Record) -> None:
+def test_threshold_ignores_temperature(record: Record, uncompiled: None) -> None:
     """The threshold applies to the probabilities before temperature."""
     for temperature in (0.5, 5.0):
         scaled = xtc.distribution(ROW, 1.0, temperature=temperature)
@@ -131,7 +135,7 @@ def test_threshold_ignores_temperature(record: Record) -> None:
 
 
 @scenario("xtc-out-of-range")
-def test_values_out_of_range_are_refused() -> None:
+def test_values_out_of_range_are_refused(uncompiled: None) -> None:
     """A threshold outside 0 to 0.5, or a probability outside 0 to 1, raises ValueError."""
 
     def refused(probability: float, threshold: float) -> bool:

@@ -18,7 +18,10 @@ def severity_of(use: Use, change: Change, old: Api, new: Api) -> tuple[Severity,
     if why := stops_fitting(use, old, new):
         return raises, why
     if use.unpacked:
-        return "review", f"it is taken for {use.unpacked} values"
+        return (
+            "review",
+            f"this line unpacks {use.unpacked} values: check that it gets as many",
+        )
     return "review" if use.kind in ("patch", "inject", "subclass") else "compatible", None
 
 
@@ -31,7 +34,7 @@ def stops_fitting(use: Use, old: Api, new: Api) -> str | None:
         return _misfit(new, now, use)
     counts = _lengths_returned(now)
     if counts and use.unpacked not in counts and use.unpacked in _lengths_returned(was):
-        return f"it has {min(counts)} values now, and not {use.unpacked}"
+        return f"this line unpacks {use.unpacked} values, and it now returns {min(counts)}"
     return None
 
 

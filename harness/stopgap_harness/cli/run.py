@@ -3,13 +3,18 @@
 import asyncio
 import sys
 from argparse import ArgumentParser, Namespace
+from collections import Counter
+from functools import partial
 
 from stopgap_harness.bench.throughput import with_throughput
 from stopgap_harness.cli import options, output, steps, values
 from stopgap_harness.errors import Exit
 from stopgap_harness.judging.assessment import assess
+from stopgap_harness.judging.verdicts import verdict_on
+from stopgap_harness.records.runs import Run
 from stopgap_harness.reports import document, store, terminal
-from stopgap_harness.running.matrix import run_matrix
+from stopgap_harness.running.matrix import needed_at_the_start, run_matrix
+from stopgap_harness.system.progress import Progress
 from stopgap_harness.targets.releases import PINNED
 
 
@@ -33,7 +38,8 @@ def main(arguments: Namespace) -> Exit:
     with steps.workers_for(arguments) as pool:
         targets = pool.plan.targets(arguments.targets or pool.plan.project.targets or PINNED)
         store.check_writable(arguments.out)
-        run = asyncio.run(run_matrix(pool, targets, pool.prepare(targets)))
+        unbuilt = pool.prepare(needed_at_the_start(targets))
+        run = asyncio.run(run_matrix(pool, targets, unbuilt, partial(_say_early, pool.progress)))
         if not (arguments.scenarios or arguments.patches):
             run = asyncio.run(with_throughput(pool, targets, run))
     assessment = assess(run)
@@ -45,3 +51,15 @@ def main(arguments: Namespace) -> Exit:
     if not arguments.quiet or assessment.may_be_our_fault:
         output.name_report(assessment, saved, aside=arguments.json or arguments.quiet)
     return assessment.exit_status
+
+
+def _say_early(progress: Progress, run: Run) -> None:
+    """Only what is needed: whether a patch can go depends on the other targets too."""
+    (target,) = run.targets
+    verdicts = Counter(verdict_on(run, patch, target).verdict for patch in run.patches)
+    if verdicts:
+        unsure = verdicts["inconclusive"]
+        progress.note(
+            f"{target.id} needs {verdicts['needed']} of {len(run.patches)} patches"
+            + (f", with no answer on {unsure}." if unsure else ".")
+        )

@@ -11,12 +11,12 @@ from stopgap_harness.cli import options, output, steps
 from stopgap_harness.errors import Exit, NoAnswer, UsageError
 from stopgap_harness.judging.assessment import assess
 from stopgap_harness.project.config import load_project
-from stopgap_harness.reports import document, dossiers, sentences, store
+from stopgap_harness.reports import document, fault_details, sentences, store
 from stopgap_harness.system.processes import capture
 from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.targets.servers import is_url
-from stopgap_harness.tracking.dossier import Dossier, dossier_on, showing_on
-from stopgap_harness.tracking.lookout import Fault
+from stopgap_harness.tracking.fault_details import FaultDetails, details_of, showing_on
+from stopgap_harness.tracking.fault_finder import Fault
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -36,30 +36,30 @@ def main(arguments: Namespace) -> Exit:
     names = arguments.targets or [t for t in project.targets if not is_url(t)] or PINNED
     selection = {"patches" if fault.patch else "scenarios": [fault.id]}
     with steps.workers_for(arguments, project, **selection) as pool:
-        dossier = asyncio.run(dossier_on(pool, fault, pool.plan.targets(names)))
-    assessment = assess(dossier.run)
+        details = asyncio.run(details_of(pool, fault, pool.plan.targets(names)))
+    assessment = assess(details.run)
     stored = [each for each in store.load_tracks(arguments.out) if each.id == fault.id]
     track = stored[-1] if stored else None
     about: dict[str, object] = {
         "id": fault.id,
-        "replaces": dossier.replaces,
-        "example": dossier.example,
+        "replaces": details.replaces,
+        "example": details.example,
         "track": track,
     }
     if arguments.markdown:
-        text = about["markdown"] = _for_upstream(dossier, pool.plan.options.to_repeat())
+        text = about["markdown"] = _for_upstream(details, pool.plan.options.to_repeat())
     else:
-        text = dossiers.describe_dossier(dossier, assessment, track)
+        text = fault_details.describe_details(details, assessment, track)
     output.answer(arguments, text, about, document.content(assessment))
     return Exit.NO_ANSWER if assessment.exit_status == Exit.NO_ANSWER else Exit.AS_DECLARED
 
 
-def _for_upstream(dossier: Dossier, given: tuple[str, ...]) -> str:
-    if (example := dossier.example) is None:
+def _for_upstream(details: FaultDetails, given: tuple[str, ...]) -> str:
+    if (example := details.example) is None:
         raise NoAnswer(
-            f"{dossier.fault.id} shows no fault on any target, so there is none to report"
+            f"{details.fault.id} shows no fault on any target, so there is none to report"
         )
-    command = sentences.command(dossier.run, example.target, *example.showing.selection, *given)
+    command = sentences.command(details.run, example.target, *example.showing.selection, *given)
     with tempfile.TemporaryDirectory() as folder:
         words = [*shlex.split(command)[1:], "--json", "--out", folder]
         done = capture([sys.executable, "-m", "stopgap_harness", *words], cwd=Path.cwd())
@@ -67,6 +67,6 @@ def _for_upstream(dossier: Dossier, given: tuple[str, ...]) -> str:
         again = document.from_json(done.stdout.encode())
     except ValueError:
         raise NoAnswer(f"`{command}` failed: {done.stderr.strip()}") from None
-    if not showing_on(again, dossier.fault, again.targets[0]):
+    if not showing_on(again, details.fault, again.targets[0]):
         raise NoAnswer(f"`{command}` does not show the fault when it is run by itself")
-    return dossiers.for_upstream(dossier, example, command)
+    return fault_details.for_upstream(details, example, command)

@@ -10,7 +10,7 @@ from stopgap_harness.project.catalog import Catalog
 from stopgap_harness.project.config import load_project
 from stopgap_harness.reports import store, terminal, tracks
 from stopgap_harness.tracking.advice import since
-from stopgap_harness.tracking.lookout import Fault
+from stopgap_harness.tracking.fault_finder import Fault
 from stopgap_harness.tracking.track import track
 
 _MOST_PRS = 10

@@ -15,7 +15,7 @@ from stopgap_harness.running.matrix import run_matrix
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.system.credentials import without_credentials
 from stopgap_harness.targets.servers import is_url
-from stopgap_harness.tracking.fallout import Fallout, fallout_of
+from stopgap_harness.tracking.breakage import Breakage, breakage_of
 from stopgap_harness.tracking.upgrade import compare
 
 
@@ -36,16 +36,16 @@ def main(arguments: Namespace) -> Exit:
         return Exit.AS_DECLARED
     with steps.workers_for(arguments) as pool:
         store.check_writable(arguments.out)
-        run, fallout = asyncio.run(_run_both(pool, ends))
+        run, breakage = asyncio.run(_run_both(pool, ends))
     assessment, (old, new) = assess(run), run.targets
     change = compare(assessment, old, new)
     output.name_report(assessment, store.save(assessment, arguments.out), aside=True)
-    text = changes.describe_upgrade(assessment, change, old, new, fallout)
-    about = {"from": old.id, "to": new.id, "project": fallout}
+    text = changes.describe_upgrade(assessment, change, old, new, breakage)
+    about = {"from": old.id, "to": new.id, "project": breakage}
     output.answer(arguments, text, about, change, document.content(assessment))
     patched = run.results_of(new, GATED)
     is_unmended = any(patched[id].outcome != "holds" for id in change.broke)
-    is_bad = is_unmended or (fallout and fallout.is_bad)
+    is_bad = is_unmended or (breakage and breakage.is_bad)
     return Exit.ACTION_NEEDED if is_bad else assessment.exit_status
 
 
@@ -60,11 +60,11 @@ def _ends(arguments: Namespace) -> tuple[str, str]:
     return arguments.old, arguments.new
 
 
-async def _run_both(pool: Pool, ends: tuple[str, str]) -> tuple[Run, Fallout | None]:
+async def _run_both(pool: Pool, ends: tuple[str, str]) -> tuple[Run, Breakage | None]:
     if len(targets := pool.plan.targets(ends)) < 2:
         raise UsageError(f"both ends are {targets[0].id}")
     run = await run_matrix(pool, targets, unbuilt := pool.prepare(targets))
     if unbuilt or not pool.plan.project.pythonpath:
         return run, None
     pool.progress.doing("checking your project")
-    return run, await fallout_of(pool, targets[0], targets[1], run)
+    return run, await breakage_of(pool, targets[0], targets[1], run)

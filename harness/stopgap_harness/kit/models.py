@@ -10,7 +10,7 @@ import mlx_lm
 import numpy as np
 from mlx_lm.models import llama
 
-from stopgap_harness.served_model.codes import UNLISTED, UNLISTED_LOGIT, codes_for, width_of
+from stopgap_harness.served_model.weights import scripted_llama
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,40 +24,13 @@ class Model:
 def scripted_model(
     successors: Mapping[int, Mapping[int, float]], end_tokens: tuple[int, ...] = ()
 ) -> Model:
-    """Build a real llama in which `successors[last token]` is the next token's distribution.
-
-    Its attention and MLP write nothing, so the embedding of the last token reaches the head
-    untouched, and the head holds the table.
-    """
+    """Build a real llama in which `successors[last token]` is the next token's distribution."""
     size = 1 + max(max(last, *following) for last, following in successors.items())
-    codes = codes_for(successors)
-    width = width_of(codes)
-    embedding = np.zeros((size, width), np.float32)
-    head = np.full((size, width), UNLISTED_LOGIT, np.float32)
-    for last in range(size):
-        following = successors.get(last, {})
-        for dimension in codes.get(last, UNLISTED):
-            embedding[last, dimension] = 1
-            head[list(following), dimension] = np.log(list(following.values()))
-
-    module = llama.Model(
-        llama.ModelArgs(
-            model_type="llama",
-            vocab_size=size,
-            hidden_size=width,
-            num_hidden_layers=1,
-            num_attention_heads=1,
-            head_dim=8,
-            intermediate_size=8,
-            rms_norm_eps=1e-12,
-            tie_word_embeddings=False,
-        )
+    config, weights = scripted_llama(successors, size, head_size=8, otherwise={})
+    module = llama.Model(llama.ModelArgs.from_dict(config))
+    module.load_weights(
+        [(name, mx.array(np.reshape(values, shape))) for name, (shape, values) in weights.items()]
     )
-    module.apply(mx.zeros_like)
-    module.model.embed_tokens.weight = mx.array(embedding)
-    # The norm scales a one-hot vector by the root of its length.
-    module.model.norm.weight = mx.full((width,), width**-0.5)
-    module.lm_head.weight = mx.array(head)
     _warm_up(module)
     return Model("scripted", module, end_tokens)
 

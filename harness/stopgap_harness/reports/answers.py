@@ -43,9 +43,7 @@ def can_go(assessment: Assessment) -> Grid:
 def grounds(assessment: Assessment) -> list[str]:
     can_go = [patch for patch, release in assessment.drop_from.items() if release]
     inputs = sum(v.inputs for patch in can_go for v in assessment.verdicts[patch] if v.can_go)
-    sentence = (
-        f"From there on, their scenarios hold and they mend none of {inputs} generated inputs."
-    )
+    sentence = f"On {inputs} generated inputs, these patches no longer change anything."
     return [sentence] if inputs else []
 
 

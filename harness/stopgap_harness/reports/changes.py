@@ -7,7 +7,7 @@ from stopgap_harness.reports.audit import describe_finding
 from stopgap_harness.reports.markdown import escape
 from stopgap_harness.system.text import printable, short
 from stopgap_harness.tracking.bisect import Bisection
-from stopgap_harness.tracking.fallout import Fallout
+from stopgap_harness.tracking.breakage import Breakage
 from stopgap_harness.tracking.upgrade import Upgrade
 from stopgap_harness.tracking.watch import News
 
@@ -17,7 +17,7 @@ def describe_upgrade(
     upgrade: Upgrade,
     old: Target,
     new: Target,
-    fallout: Fallout | None = None,
+    breakage: Breakage | None = None,
 ) -> str:
     run = assessment.run
     patches = {patch.id: patch for patch in run.patches}
@@ -44,7 +44,7 @@ def describe_upgrade(
 
     return _page(
         f"## mlx-lm {escape(short(old.id))} to {escape(short(new.id))}",
-        *_fallout(fallout),
+        *_breakage(breakage),
         _list("Drop, as these faults are gone:", [*map(patch_line, upgrade.drop)]),
         _list("Keep:", [patch_line(patch.id) for patch in kept]),
         _list("Add, for these new faults:", [*map(patch_line, upgrade.add)]),
@@ -53,20 +53,21 @@ def describe_upgrade(
         or ("No scenario that held before is violated now." if run.scenarios else ""),
         _list("Unsettled:", [f"`{id}`: {escape(why)}" for id, why in upgrade.unsettled.items()]),
         *_closing(assessment),
-        _extent(assessment, fallout),
+        _extent(assessment, breakage),
     )
 
 
-def _fallout(fallout: Fallout | None) -> list[str]:
-    if fallout is None:
+def _breakage(breakage: Breakage | None) -> list[str]:
+    if breakage is None:
         return []
     return [
-        _list("**Your modules that stop importing:**", _by_cause(fallout.stopped_importing)),
-        _list("**Your tests that stop passing:**", _by_cause(fallout.stopped_passing)),
+        _list("**Your modules that stop importing:**", _by_cause(breakage.stopped_importing)),
+        _list("**Your tests that stop passing:**", _by_cause(breakage.stopped_passing)),
         _list(
-            "**Your lines that will raise:**", [escape(describe_finding(f)) for f in fallout.breaks]
+            "**Your lines that will raise:**",
+            [escape(describe_finding(f)) for f in breakage.breaks],
         ),
-        _list("Not checked, as they already fail:", _by_cause(fallout.unchecked)),
+        _list("Not checked, as they already fail:", _by_cause(breakage.unchecked)),
     ]
 
 
@@ -80,14 +81,14 @@ def _by_cause(causes: dict[str, str]) -> list[str]:
     return [escape(f"{', '.join(groups[cause][:3])}{more[cause]}: {cause}") for cause in groups]
 
 
-def _extent(assessment: Assessment, fallout: Fallout | None) -> str:
+def _extent(assessment: Assessment, breakage: Breakage | None) -> str:
     run = assessment.run
     ran = f"Checked: {len(run.patches)} patches and {len(run.scenarios)} scenarios"
-    if fallout is None:
+    if breakage is None:
         return f"{ran}. Your own code was not: that needs `[tool.stopgap]`, and both targets."
     return (
-        f"{ran}; of your project, the import of {fallout.modules} modules, {fallout.tests} tests, "
-        f"and {fallout.files} files by the audit."
+        f"{ran}; of your project, the import of {breakage.modules} modules, "
+        f"{breakage.tests} tests, and {breakage.files} files by the audit."
     )
 
 

@@ -150,6 +150,3 @@ def _column_groups(widths: Sequence[int], limit: int | None) -> Iterator[list[in
             group = [0]
         group.append(column)
     yield group
-
-
-show_findings = show_assessment  # Its earlier name.

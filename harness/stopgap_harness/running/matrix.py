@@ -1,9 +1,9 @@
 """Runs the selected scenarios on each target, in each arm that a verdict needs."""
 
 import asyncio
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import starmap
 
 from stopgap_harness.project.catalog import Catalog
 from stopgap_harness.records.comparisons import InputComparison
@@ -24,6 +24,9 @@ from stopgap_harness.running.comparing import compare_patches
 from stopgap_harness.running.own_tests import try_patch
 from stopgap_harness.running.plan import Plan
 from stopgap_harness.running.pool import Pool
+from stopgap_harness.running.slots import PLACE
+from stopgap_harness.system.processes import in_thread
+from stopgap_harness.system.progress import Countdown
 from stopgap_harness.targets.environments import Testable
 from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.targets.servers import RemoteServer, without_api_key
@@ -42,31 +45,51 @@ class _Tested:
     tests: Sequence[OwnTest] = ()
 
 
-async def run_matrix(pool: Pool, targets: Sequence[Testable], unbuilt: dict[str, str]) -> Run:
-    """`unbuilt` is what `pool.prepare` returned for these targets."""
+def in_running_order(targets: Sequence[Testable]) -> list[Testable]:
+    """What the user named beyond the pinned releases, and then those, newest first."""
+    newest_first = list(reversed(PINNED))
+    return sorted(targets, key=lambda t: newest_first.index(t.id) if t.id in PINNED else -1)
+
+
+def needed_at_the_start(targets: Sequence[Testable]) -> list[Testable]:
+    """A mistyped release is refused at once. Pinned ones can download while others run."""
+    first, *later = in_running_order(targets)
+    return [first, *(each for each in later if each.id not in PINNED)]
+
+
+async def run_matrix(
+    pool: Pool,
+    targets: Sequence[Testable],
+    unbuilt: dict[str, str],
+    on_first: Callable[[Run], None] = lambda run: None,
+) -> Run:
+    """`unbuilt` is what `pool.prepare` returned, at least for those `needed_at_the_start`.
+
+    If other targets follow the first, `on_first` gets its part of the run as soon as that is done.
+    """
     # Enough at once to fill every slot, and no more, so that they finish one after another.
-    places = asyncio.Semaphore(max(2, pool.plan.jobs))
-    under_way: list[str] = []
-    done = 0
+    places, downloading = asyncio.Semaphore(max(2, pool.plan.jobs)), asyncio.Lock()
+    countdown = Countdown(pool.progress, len(targets))
+    tested: dict[str, _Tested] = {}
 
-    def show_bar() -> None:
-        pool.progress.bar(done, len(targets), f"scenarios on {', '.join(under_way)}")
-
-    async def test(target: Testable) -> _Tested:
-        nonlocal done
+    async def test(place: int, target: Testable) -> None:
+        PLACE.set(place)
+        cause = unbuilt.get(target.id)
+        if target.id in PINNED and not cause:
+            async with downloading:
+                cause = (await in_thread(lambda: pool.prepare([target]))).get(target.id)
         async with places:
-            began = time.monotonic()
-            under_way.append(target.id)
-            show_bar()
-            tested = await _test(pool, target, unbuilt.get(target.id), len(targets))
-        under_way.remove(target.id)
-        done += 1
-        show_bar()
-        summary = f"{_tally(tested)} ({time.monotonic() - began:.0f} s)"
-        pool.progress.milestone(f"[{done}/{len(targets)}] {target.id}: {summary}")
-        return tested
+            countdown.start(target.id)
+            tested[target.id] = await _test(pool, target, cause, len(targets))
+        countdown.finish(target.id, _tally(tested[target.id]))
+        if place == 0 and len(tested) < len(targets):
+            on_first(_record(pool, [target], [tested[target.id]]))
 
-    tested = await asyncio.gather(*map(test, targets))
+    await asyncio.gather(*starmap(test, enumerate(in_running_order(targets))))
+    return _record(pool, targets, [tested[each.id] for each in targets])
+
+
+def _record(pool: Pool, targets: Sequence[Testable], tested: Sequence[_Tested]) -> Run:
     ran = {result.scenario for each in tested for result in (*each.results, *each.supporting)}
     are_urls = all(isinstance(each, RemoteServer) for each in targets)
     return replace(

@@ -1,6 +1,5 @@
 """The workers of one command, and what they share."""
 
-import asyncio
 import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,6 +13,7 @@ from stopgap_harness.project.catalog import Catalog
 from stopgap_harness.records.runs import Arm, Run, Target
 from stopgap_harness.running.journal import Journal
 from stopgap_harness.running.plan import Plan
+from stopgap_harness.running.slots import Slots
 from stopgap_harness.running.spawning import Spawner
 from stopgap_harness.running.supervisor import Worker, open_pipes
 from stopgap_harness.running.weights import locate_weights
@@ -30,7 +30,7 @@ class Pool:
     def __init__(self, plan: Plan, progress: Progress, workspace: Workspace, cleanup: ExitStack):
         self.plan, self.progress, self.workspace = plan, progress, workspace
         self.journal = Journal(plan.options.resume)
-        self.slots = asyncio.Semaphore(plan.jobs)
+        self.slots = Slots(plan.jobs)
         # By target, what only its workers can find out: fields of a `Target`.
         self.facts: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         has_http = any(scenario.http for scenario in plan.selection.scenarios)

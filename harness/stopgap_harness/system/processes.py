@@ -1,14 +1,21 @@
 """Child processes that never outlive the block that started them."""
 
+import asyncio
 import os
 import signal
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar, copy_context
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 from stopgap_harness.system.credentials import harmless_variables
+
+Value = TypeVar("Value")
+
+# Within `in_thread`, the processes that its work has running.
+_RUNNING = ContextVar[set[int]]("running")
 
 
 @contextmanager
@@ -35,13 +42,33 @@ def spawn(
         start_new_session=True,
         pass_fds=pass_fds,
     ) as process:
+        (running := _RUNNING.get(set())).add(process.pid)
         try:
             yield process
         finally:
-            # macOS answers PermissionError for a group of processes that have all ended.
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+            running.remove(process.pid)
+            _end_group(process.pid)
             process.wait()
+
+
+def _end_group(leader: int) -> None:
+    # macOS answers PermissionError for a group of processes that have all ended.
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)
+
+
+async def in_thread(work: Callable[[], Value]) -> Value:
+    """Ctrl-C does not reach a thread, so this ends the processes that the work waits for."""
+    context, running = copy_context(), set[int]()
+    context.run(_RUNNING.set, running)
+    result = asyncio.get_running_loop().run_in_executor(None, context.run, work)
+    try:
+        return await asyncio.shield(result)
+    finally:
+        while not result.done():
+            for leader in running.copy():
+                _end_group(leader)
+            await asyncio.wait([result], timeout=0.05)
 
 
 def capture(

@@ -1,5 +1,6 @@
 """What a run is doing, on standard error."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -33,6 +34,35 @@ class Progress:
         """For a log, which has no bar."""
         if not self._status.console.is_terminal:
             self.note(line)
+
+
+class Countdown:
+    """Which targets are under way, and how long the rest will take at the pace so far."""
+
+    def __init__(self, progress: Progress, total: int) -> None:
+        self._progress, self._total, self._done = progress, total, 0
+        self._began, self._time_left = time.monotonic(), ""
+        self._under_way: dict[str, float] = {}  # When each began.
+
+    def start(self, target: str) -> None:
+        self._under_way[target] = time.monotonic()
+        self._show_bar()
+
+    def finish(self, target: str, summary: str) -> None:
+        self._done += 1
+        now = time.monotonic()
+        took = now - self._under_way.pop(target)
+        left = (now - self._began) / self._done * (self._total - self._done)
+        span = f"{left / 60:.0f} minutes" if left > 90 else f"{left:.0f} s"
+        self._time_left = f"; about {span} left" if left >= 1 else ""
+        self._show_bar()
+        self._progress.milestone(
+            f"[{self._done}/{self._total}] {target}: {summary} ({took:.0f} s{self._time_left})"
+        )
+
+    def _show_bar(self) -> None:
+        activity = f"scenarios on {', '.join(self._under_way)}{self._time_left}"
+        self._progress.bar(self._done, self._total, activity)
 
 
 @contextmanager

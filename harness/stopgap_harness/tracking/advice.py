@@ -8,7 +8,7 @@ from stopgap_harness.project.config import Project
 from stopgap_harness.records.runs import PatchInfo, Run
 from stopgap_harness.records.tracks import Milestone, Track
 from stopgap_harness.system.text import short
-from stopgap_harness.tracking.lookout import Fault
+from stopgap_harness.tracking.fault_finder import Fault
 
 
 def advice_on(track: Track, fault: Fault, project: Project) -> str:

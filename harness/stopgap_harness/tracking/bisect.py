@@ -76,13 +76,10 @@ class _Tester:
 
     async def search(self) -> Bisection:
         history, scenario = self.history, self.pool.plan.selection.scenarios[0].id
-        old, new = await asyncio.gather(self._test(history.old), self._test(history.new))
+        await asyncio.gather(self._test(history.old), self._test(history.new))
+        old, new = self.steps[history.old], self.steps[history.new]
         _check_ends(scenario, old, new)
-
-        async def is_like_new(point: str) -> bool | None:
-            return {new.outcome: True, old.outcome: False}.get((await self._test(point)).outcome)
-
-        left = await narrow(history, is_like_new)
+        left = await narrow(history, self._test, old=old.outcome, new=new.outcome)
         first = left[0] if len(left) == 1 else None
         return Bisection(
             scenario=scenario,
@@ -96,7 +93,7 @@ class _Tester:
             mlx=self.mlx,
         )
 
-    async def _test(self, point: str) -> Step:
+    async def _test(self, point: str) -> Outcome:
         outcome: Outcome
         try:
             if unbuilt := self.pool.prepare([tree := self.tree_at(point)]):
@@ -109,7 +106,7 @@ class _Tester:
             self.mlx = self.pool.describe(tree).mlx or self.mlx
         self.pool.progress.note(f"{point}: {outcome.replace('_', ' ')}")
         self.steps[point] = Step(point, outcome, detail, self.history.subject(point))
-        return self.steps[point]
+        return outcome
 
 
 def _check_ends(scenario: str, old: Step, new: Step) -> None:

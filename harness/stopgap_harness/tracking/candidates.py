@@ -10,7 +10,7 @@ from typing import Literal
 from stopgap_harness.records.tracks import Candidate
 from stopgap_harness.targets.git import Repository
 from stopgap_harness.tracking.diffs import Diffs, files_of
-from stopgap_harness.tracking.lookout import Fault, Lookout
+from stopgap_harness.tracking.fault_finder import Fault, FaultFinder
 
 _HEADS = "refs/pull/*/head"
 # Upstream squashes a pull request, so all that is left of it is its number in a subject.
@@ -38,15 +38,15 @@ def candidates_for(
     return {fault: [*of(fault)] for fault in replaced}
 
 
-async def tried(lookout: Lookout, fault: Fault, candidate: Candidate, main: str) -> Candidate:
+async def tried(finder: FaultFinder, fault: Fault, candidate: Candidate, main: str) -> Candidate:
     """This runs the pull request's code."""
-    head = await lookout.look(f"git:{candidate.head}", fault)
+    head = await finder.look(f"git:{candidate.head}", fault)
     if head.state != "gone":
         return replace(candidate, fixes=False, why=head.why, input=head.input)
-    base = lookout.pool.plan.names.upstream().merge_base(candidate.head, main)
+    base = finder.pool.plan.names.upstream().merge_base(candidate.head, main)
     if base == candidate.head:  # It was merged, and the fault has come back since.
         return replace(candidate, fixes=False, why="the default branch already has it")
-    before = await lookout.look(f"git:{base}", fault) if base else None
+    before = await finder.look(f"git:{base}", fault) if base else None
     if before and before.state == "present":
         return replace(candidate, fixes=True, why="its base has the fault, and its head does not")
     if before and before.state == "unclear":

@@ -11,8 +11,8 @@ from stopgap_harness.targets import index
 from stopgap_harness.targets.git import Repository
 from stopgap_harness.targets.trees import Tree, allows_mlx
 from stopgap_harness.tracking.diffs import Diffs, files_of
+from stopgap_harness.tracking.fault_finder import Fault, FaultFinder, Sighting, State
 from stopgap_harness.tracking.histories import Commits, Releases, narrow
-from stopgap_harness.tracking.lookout import Fault, Lookout, Sighting
 
 # A fault that no release has ever had would otherwise be looked for in all of them.
 _MOST_RELEASES = 12
@@ -42,13 +42,13 @@ class Stretch:
 
 
 async def stretches(
-    lookout: Lookout, faults: Sequence[Fault], releases: Mapping[str, str]
+    finder: FaultFinder, faults: Sequence[Fault], releases: Mapping[str, str]
 ) -> dict[Fault, Stretch]:
     """`releases` has each one's name as a target. One by one, since a fix can be reverted."""
     found = {fault: Stretch() for fault in faults}
     for release in sorted(releases, key=Version, reverse=True)[:_MOST_RELEASES]:
         if waiting := [fault for fault in faults if found[fault].before is None]:
-            for fault, sighting in (await lookout.look_for_all(releases[release], waiting)).items():
+            for fault, sighting in (await finder.look_for_all(releases[release], waiting)).items():
                 if sighting.state == "gone":
                     found[fault].releases[release] = sighting
                 else:
@@ -56,12 +56,12 @@ async def stretches(
     return found
 
 
-async def causes_of_fix(lookout: Lookout, fault: Fault, stretch: Stretch) -> Causes:
+async def causes_of_fix(finder: FaultFinder, fault: Fault, stretch: Stretch) -> Causes:
     assert stretch.first
     if not (stretch.is_a_fix and stretch.before):
         return {"mlx-lm": stretch.first}
     after = stretch.releases[stretch.first]
-    return await causes_of_change(lookout, fault, stretch.before, after, stretch.first)
+    return await causes_of_change(finder, fault, stretch.before, after, stretch.first)
 
 
 def requirement(causes: Causes) -> str:
@@ -69,49 +69,48 @@ def requirement(causes: Causes) -> str:
 
 
 async def causes_of_change(
-    lookout: Lookout, fault: Fault, before: Sighting, after: Sighting, release: str
+    finder: FaultFinder, fault: Fault, before: Sighting, after: Sighting, release: str
 ) -> Causes:
     """`release` is the later one. Where mlx differs too, each runs on the other's."""
     old, new = before.target, after.target
     if not (old and new and before.mlx and after.mlx) or before.mlx == after.mlx:
         return {"mlx-lm": release}
-    crossed = await lookout.look(Tree.on_packages_of(new, old, after.mlx), fault)
+    crossed = await finder.look(Tree.on_packages_of(new, old, after.mlx), fault)
     if crossed.state == after.state:
-        return {"mlx": await _first_mlx(lookout, fault, before, after)}
+        return {"mlx": await _first_mlx(finder, fault, before, after)}
     is_enough = crossed.state == before.state
     if allows_mlx(new.code(), before.mlx):
-        back = await lookout.look(Tree.on_packages_of(old, new, before.mlx), fault)
+        back = await finder.look(Tree.on_packages_of(old, new, before.mlx), fault)
         is_enough = back.state == after.state
     return {"mlx-lm": release} | ({} if is_enough else {"mlx": after.mlx})
 
 
-async def _first_mlx(lookout: Lookout, fault: Fault, before: Sighting, after: Sighting) -> str:
+async def _first_mlx(finder: FaultFinder, fault: Fault, before: Sighting, after: Sighting) -> str:
     target, old, new = before.target, before.mlx, after.mlx
     assert target and old and new
 
-    async def is_like_new(mlx: str) -> bool | None:
-        tree = Tree.on_mlx(target, mlx, lookout.pool.plan.names.requirements)
-        return {after.state: True, before.state: False}.get((await lookout.look(tree, fault)).state)
+    async def state_on(mlx: str) -> State:
+        tree = Tree.on_mlx(target, mlx, finder.pool.plan.names.requirements)
+        return (await finder.look(tree, fault)).state
 
     with suppress(NoAnswer):  # With no package index, the later mlx is all that is known.
         if later := index.releases_between(old, new, "mlx"):
-            return (await narrow(Releases(old, new, later), is_like_new))[-1]
+            history = Releases(old, new, later)
+            return (await narrow(history, state_on, old=before.state, new=after.state))[-1]
     return new
 
 
-async def fixing_commit(lookout: Lookout, fault: Fault, history: Commits) -> str:
+async def fixing_commit(finder: FaultFinder, fault: Fault, history: Commits) -> str:
     """The first of the history's commits from which the fault stays away."""
 
-    async def is_gone(commit: str) -> bool | None:
-        return {"gone": True, "present": False}.get(
-            (await lookout.look(f"git:{commit}", fault)).state
-        )
+    async def state_on(commit: str) -> State:
+        return (await finder.look(f"git:{commit}", fault)).state
 
-    fix = (await narrow(history, is_gone))[-1]
+    fix = (await narrow(history, state_on, old="present", new="gone"))[-1]
     for later in _reworking(history.repository, fix, history.new):
-        if await is_gone(later) is False:  # That fix was reverted, so another came after it.
+        if await state_on(later) == "present":  # That fix was reverted, so another came after it.
             return await fixing_commit(
-                lookout, fault, Commits(later, history.new, history.repository)
+                finder, fault, Commits(later, history.new, history.repository)
             )
     return fix
 

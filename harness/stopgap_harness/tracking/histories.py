@@ -78,18 +78,18 @@ class Commits:
 
 
 async def narrow(
-    history: History, is_like_new: Callable[[str], Awaitable[bool | None]]
+    history: History, test: Callable[[str], Awaitable[str]], *, old: str, new: str
 ) -> list[str]:
-    """The points that may be the first like NEW, oldest first. The last of them is like NEW.
+    """The points that may be the first where `test` gives `new`, oldest first. The last gives it.
 
-    There are several only if `is_like_new` has no answer for the others.
+    There are several only if it gives neither `old` nor `new` for the others.
     """
     like_old, like_new, tested = [history.old], history.new, {history.new}
     while untested := [p for p in history.suspects(like_old, like_new) if p not in tested]:
         tested.add(point := untested[0])
-        if answer := await is_like_new(point):
+        if (answer := await test(point)) == new:
             like_new = point
-        elif answer is False:
+        elif answer == old:
             like_old.append(point)
     return history.oldest_first(like_old, like_new)
 

@@ -13,9 +13,9 @@ from stopgap_harness.running.pool import Pool
 from stopgap_harness.tracking import fixes
 from stopgap_harness.tracking.advice import advice_on
 from stopgap_harness.tracking.candidates import candidates_for, tried
+from stopgap_harness.tracking.fault_finder import Fault, FaultFinder, Sighting
 from stopgap_harness.tracking.fixes import Stretch
 from stopgap_harness.tracking.histories import Commits
-from stopgap_harness.tracking.lookout import Fault, Lookout, Sighting
 from stopgap_harness.tracking.upstream import Upstream
 
 
@@ -24,14 +24,14 @@ async def track(pool: Pool, faults: Sequence[Fault], most_prs: int) -> Run:
     pool.progress.doing("reading the repository")
     # A tag has no mlx of its own, so a fault of mlx is followed through the published releases.
     of_mlx = [fault for fault in faults if fault.package != "mlx-lm"]
-    upstream, lookout = Upstream.of(pool.plan.names, bool(of_mlx)), Lookout(pool)
+    upstream, finder = Upstream.of(pool.plan.names, bool(of_mlx)), FaultFinder(pool)
     others = [fault for fault in faults if fault not in of_mlx]
-    stretches = await fixes.stretches(lookout, others, upstream.releases)
-    stretches |= await fixes.stretches(lookout, of_mlx, upstream.published)
+    stretches = await fixes.stretches(finder, others, upstream.releases)
+    stretches |= await fixes.stretches(finder, of_mlx, upstream.published)
     on_main = dict.fromkeys(faults, Sighting("unclear", "nothing ran, as it could not be fetched"))
     if upstream.main:
-        on_main = await lookout.look_for_all("git:HEAD", faults)
-    tracker = _Tracker(lookout, upstream)
+        on_main = await finder.look_for_all("git:HEAD", faults)
+    tracker = _Tracker(finder, upstream)
     tracks = {each: await tracker.stage(each, stretches[each], on_main[each]) for each in faults}
     waiting = {f: on_main[f] for f in faults if tracks[f].stage in ("unfixed", "unknown")}
     for fault, candidates in (await tracker.candidates(waiting)).items():
@@ -41,7 +41,7 @@ async def track(pool: Pool, faults: Sequence[Fault], most_prs: int) -> Run:
     if not ids:
         raise NoAnswer(f"there is nothing to test in {upstream.name}: {on_main[faults[0]].why}")
     return replace(
-        pool.new_run(each for each in lookout.run.targets if each.id in ids),
+        pool.new_run(each for each in finder.run.targets if each.id in ids),
         tracks=tuple(
             replace(
                 each,
@@ -57,7 +57,7 @@ async def track(pool: Pool, faults: Sequence[Fault], most_prs: int) -> Run:
 
 @dataclass
 class _Tracker:
-    lookout: Lookout
+    finder: FaultFinder
     upstream: Upstream
 
     async def stage(self, fault: Fault, stretch: Stretch, on_main: Sighting) -> Track:
@@ -75,33 +75,33 @@ class _Tracker:
         return Track(fault.id, stage, why=f"on the default branch, {on_main.why}")
 
     async def _released(self, fault: Fault, stretch: Stretch, on_main: Sighting) -> Track:
-        if fault.patch and is_unproven(self.lookout.run, fault.id):
+        if fault.patch and is_unproven(self.finder.run, fault.id):
             return Track(fault.id, "unknown", why="it was never seen to be needed")
         release, newest = next(iter(stretch.releases.items()))
-        scenarios = [each for each in self.lookout.run.scenarios if each.id in fault.scenarios]
+        scenarios = [each for each in self.finder.run.scenarios if each.id in fault.scenarios]
         later = declared_after(scenarios, release, {"mlx-lm": release, "mlx": newest.mlx}.get)
         if on_main.state == "present" or later:
             where = later[0] if later else "the default branch"
             return Track(fault.id, "released", stretch.first, why=f"the fault is back on {where}")
-        needs = fixes.requirement(await fixes.causes_of_fix(self.lookout, fault, stretch))
+        needs = fixes.requirement(await fixes.causes_of_fix(self.finder, fault, stretch))
         why = f"on {release}, {newest.why or 'it holds'}"
         return Track(fault.id, "released", stretch.first, why=why, drop_when=needs)
 
     async def _on_main(self, fault: Fault, newest: Sighting | None) -> Track:
         repository, main = self.upstream.repository, str(self.upstream.main)
         start = commit = self.upstream.start_of_unreleased()
-        before = await self.lookout.look(f"git:{start}", fault)
+        before = await self.finder.look(f"git:{start}", fault)
         if "present" not in (before.state, newest and newest.state):
             return Track(fault.id, "unknown", why="it was not seen in this repository")
         if before.state != "gone":
             history = Commits(start, main, repository)
-            commit = await fixes.fixing_commit(self.lookout, fault, history)
+            commit = await fixes.fixing_commit(self.finder, fault, history)
         return Track(fault.id, "on_main", commit, why=repository.subject(commit))
 
     async def candidates(self, on_main: dict[Fault, Sighting]) -> dict[Fault, list[Candidate]]:
         if not (self.upstream.main and on_main):
             return {}
-        pool, replaced = self.lookout.pool, {fault: list[str]() for fault in on_main}
+        pool, replaced = self.finder.pool, {fault: list[str]() for fault in on_main}
         pool.progress.doing("reading the pull requests")
         for fault, sighting in on_main.items():
             if fault.patch and sighting.target and sighting.target.is_ready:
@@ -114,7 +114,7 @@ class _Tracker:
         if track.stage == "unfixed":
             main = str(self.upstream.main)
             candidates[:most] = [
-                await tried(self.lookout, fault, c, main) for c in candidates[:most]
+                await tried(self.finder, fault, c, main) for c in candidates[:most]
             ]
         stage = "proposed" if any(each.fixes for each in candidates) else track.stage
         return replace(track, stage=stage, candidates=tuple(candidates))

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from stopgap_harness.judging.assessment import Assessment
-from stopgap_harness.judging.verdicts import Verdict
-from stopgap_harness.records.runs import STOCK, PatchInfo, Run, Target
+from stopgap_harness.records.runs import STOCK, Run, Target
 
 
 @dataclass(frozen=True)
@@ -37,11 +36,6 @@ def compare(assessment: Assessment, old: Target, new: Target) -> Upgrade:
             why = f"{after.verdict.replace('_', ' ')}: {after.reason}"
             upgrade.unsettled[patch.id] = after.kept_because or why
     return upgrade
-
-
-def can_go(run: Run, patch: PatchInfo, old: Target, new: Target, verdict: Verdict) -> bool:
-    """The earlier form of `Verdict.can_go`."""
-    return verdict.can_go
 
 
 def newly_violated(run: Run, old: Target, new: Target) -> list[str]:

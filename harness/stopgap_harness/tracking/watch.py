@@ -13,8 +13,8 @@ from stopgap_harness.running.matrix import run_matrix
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.tracking import fixes
+from stopgap_harness.tracking.fault_finder import Fault, FaultFinder
 from stopgap_harness.tracking.fixes import Causes
-from stopgap_harness.tracking.lookout import Fault, Lookout
 from stopgap_harness.tracking.upgrade import newly_violated
 
 
@@ -40,23 +40,21 @@ async def watch(pool: Pool, releases: Sequence[str]) -> tuple[Assessment, News]:
     """Takes the newest pinned release and all later ones."""
     targets = pool.plan.targets(releases)
     run = await run_matrix(pool, targets, pool.prepare(targets))
-    assessment, lookout = assess(run), Lookout(pool)
-    lookout.take_in(run, [*map(Fault.of, run.patches), *map(Fault.of, run.scenarios)])
+    assessment, finder = assess(run), FaultFinder(pool)
+    finder.take_in(run, [*map(Fault.of, run.patches), *map(Fault.of, run.scenarios)])
     news = news_in(assessment)
     fixed = [Fault.of(patch) for patch in run.patches if patch.id in news.can_go]
     names = {release: release for release in releases}
-    for fault, stretch in (await fixes.stretches(lookout, fixed, names)).items():
-        causes = await fixes.causes_of_fix(lookout, fault, stretch)
+    for fault, stretch in (await fixes.stretches(finder, fixed, names)).items():
+        causes = await fixes.causes_of_fix(finder, fault, stretch)
         news.can_go[fault.id] = fixes.requirement(causes)
         if fault.package not in causes:  # Its gate speaks of a package that did not change it.
             news.gate_edits[:] = [each for each in news.gate_edits if each.patch != fault.id]
     for fault in (Fault.of(each) for each in run.scenarios if each.id in news.regressed):
         first = news.regressed[fault.id][0]
-        before = await lookout.look(releases[releases.index(first) - 1], fault)
-        after = await lookout.look(first, fault)
-        news.caused_by[fault.id] = await fixes.causes_of_change(
-            lookout, fault, before, after, first
-        )
+        before = await finder.look(releases[releases.index(first) - 1], fault)
+        after = await finder.look(first, fault)
+        news.caused_by[fault.id] = await fixes.causes_of_change(finder, fault, before, after, first)
     return assessment, news
 
 

@@ -50,7 +50,7 @@ class Sighting:
 
 
 @dataclass
-class Lookout:
+class FaultFinder:
     pool: Pool
     # All that it has run. What one target has shown can keep a patch from going on another.
     run: Run = field(init=False)

@@ -10,55 +10,55 @@ from stopgap_harness.records.tracks import Track
 from stopgap_harness.reports import sentences, tracks
 from stopgap_harness.reports.markdown import escape
 from stopgap_harness.system.text import printable, short
-from stopgap_harness.tracking.dossier import Dossier, Example, showing_on
+from stopgap_harness.tracking.fault_details import Example, FaultDetails, showing_on
 
 
-def describe_dossier(dossier: Dossier, assessment: Assessment, track: Track | None) -> str:
-    fault, run = dossier.fault, dossier.run
-    lines = [f"{fault.id}: {_symptom(dossier)}", ""]
+def describe_details(details: FaultDetails, assessment: Assessment, track: Track | None) -> str:
+    fault, run = details.fault, details.run
+    lines = [f"{fault.id}: {_symptom(details)}", ""]
     if patch := fault.patch:
         lines += [
             f"Gate: {patch.package}{patch.affects}" if patch.affects else "Gate: always on",
-            f"Replaces: {', '.join(dossier.replaces) or 'nothing here'}",
+            f"Replaces: {', '.join(details.replaces) or 'nothing here'}",
             f"Shown by: {', '.join([*patch.scenarios, *patch.tests])}",
         ]
     else:
         (scenario,) = (each for each in run.scenarios if each.id == fault.id)
         covering = ", ".join(each.id for each in run.patches if fault.id in each.scenarios)
         lines += [f"Faulty in: {scenario.faulty_in or 'none'}", f"Patch: {covering or 'none'}"]
-    lines += [f"Stage: {_stage(dossier, assessment, track)}"]
-    lines += [f"Links: {' '.join(links_of(dossier)) or 'none'}", ""]
+    lines += [f"Stage: {_stage(details, assessment, track)}"]
+    lines += [f"Links: {' '.join(links_of(details)) or 'none'}", ""]
     for target in run.targets_by_release():
         lines.append(
-            f"{short(target.id)} (mlx {target.mlx}): {_evidence(dossier, assessment, target)}"
+            f"{short(target.id)} (mlx {target.mlx}): {_evidence(details, assessment, target)}"
         )
     lines += ["", *([sentences.advice(assessment, fault.id)] if patch else [])]
     return printable("\n".join([*lines, sentences.setting(run)])) + "\n"
 
 
-def links_of(dossier: Dossier) -> list[str]:
-    patches = [] if dossier.fault.patch else dossier.run.patches
-    return [*dossier.fault.links, *(link for patch in patches for link in patch.upstream_links)]
+def links_of(details: FaultDetails) -> list[str]:
+    patches = [] if details.fault.patch else details.run.patches
+    return [*details.fault.links, *(link for patch in patches for link in patch.upstream_links)]
 
 
-def _symptom(dossier: Dossier) -> str:
-    if patch := dossier.fault.patch:
+def _symptom(details: FaultDetails) -> str:
+    if patch := details.fault.patch:
         return patch.symptom
     return next(
-        f"This should hold: {s.summary}" for s in dossier.run.scenarios if s.id == dossier.fault.id
+        f"This should hold: {s.summary}" for s in details.run.scenarios if s.id == details.fault.id
     )
 
 
-def _stage(dossier: Dossier, assessment: Assessment, track: Track | None) -> str:
+def _stage(details: FaultDetails, assessment: Assessment, track: Track | None) -> str:
     if track:
         return f"{tracks.way(track)}. {track.advice}"
-    if dossier.fault.patch and (release := assessment.drop_from[dossier.fault.id]):
+    if details.fault.patch and (release := assessment.drop_from[details.fault.id]):
         return f"released, in {release}"
-    return f"not measured yet: run `stopgap track -p {dossier.fault.id}`"
+    return f"not measured yet: run `stopgap track -p {details.fault.id}`"
 
 
-def _evidence(dossier: Dossier, assessment: Assessment, target: Target) -> str:
-    fault, run = dossier.fault, dossier.run
+def _evidence(details: FaultDetails, assessment: Assessment, target: Target) -> str:
+    fault, run = details.fault, details.run
     if fault.patch is None:
         result = run.results_of(target, STOCK)[fault.id]
         return ": ".join(filter(None, [result.outcome.replace("_", " "), result.detail]))
@@ -67,19 +67,19 @@ def _evidence(dossier: Dossier, assessment: Assessment, target: Target) -> str:
     return f"{assessment.reading(verdict).replace('_', ' ')}: {why}"
 
 
-def for_upstream(dossier: Dossier, example: Example, command: str) -> str:
+def for_upstream(details: FaultDetails, example: Example, command: str) -> str:
     """`command` has been seen to reproduce it."""
-    run, target, showing = dossier.run, example.target, example.showing
+    run, target, showing = details.run, example.target, example.showing
     code = f"commit {target.commit}" if target.commit else target.mlx_lm
     claim = next((each.summary for each in run.scenarios if each.id == showing.name), showing.name)
     blocks = [
-        f"# {escape(_symptom(dossier))}",
+        f"# {escape(_symptom(details))}",
         "## Versions",
         escape(
             f"mlx-lm {code}, mlx {target.mlx}, transformers {target.transformers}, Python "
             f"{target.python}, on {sentences.conditions(run, target)}."
         ),
-        escape(_history(dossier, example)),
+        escape(_history(details, example)),
         "## Expected and actual",
         escape(claim),
         _contrast(showing.detail),
@@ -94,19 +94,19 @@ def for_upstream(dossier: Dossier, example: Example, command: str) -> str:
     else:
         blocks += [escape(f"The test {showing.name}, without the patch.")]
     blocks += ["## To reproduce", "With mlx-stopgap installed:", _fenced(command, "sh")]
-    if links := links_of(dossier):
+    if links := links_of(details):
         blocks += ["## Related", "\n".join(f"- {escape(link)}" for link in links)]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _history(dossier: Dossier, example: Example) -> str:
+def _history(details: FaultDetails, example: Example) -> str:
     words = ""
     if example.first_bad:
         oldest = ", the oldest that was tested" if example.is_first_tested else ""
         words = f"First bad release: {example.first_bad}{oldest}."
-    tested = dossier.run.targets_by_release()
+    tested = details.run.targets_by_release()
     if later := [each.id for each in tested[tested.index(example.target) + 1 :]]:
-        words += f" Not seen on {sentences.stretches(dossier.run, later)}."
+        words += f" Not seen on {sentences.stretches(details.run, later)}."
     return words
 
 

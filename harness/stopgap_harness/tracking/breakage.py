@@ -17,7 +17,7 @@ from stopgap_harness.wire.sources import is_test_file, is_within
 
 
 @dataclass(frozen=True)
-class Fallout:
+class Breakage:
     modules: int = 0  # How many import on FROM.
     tests: int = 0  # How many pass there.
     files: int = 0  # How many were audited.
@@ -32,7 +32,7 @@ class Fallout:
         return bool(self.stopped_importing or self.stopped_passing or self.breaks)
 
 
-async def fallout_of(pool: Pool, old: Testable, new: Testable, run: Run) -> Fallout:
+async def breakage_of(pool: Pool, old: Testable, new: Testable, run: Run) -> Breakage:
     project = pool.plan.project
     modules = list(dict.fromkeys(_modules_of(project)))
     imports = await asyncio.gather(*(import_modules(pool, each, modules) for each in (old, new)))
@@ -42,7 +42,7 @@ async def fallout_of(pool: Pool, old: Testable, new: Testable, run: Run) -> Fall
     failing = [
         name for name in [*modules, *before.names(project.tests)] if name not in importing + passing
     ]
-    return Fallout(
+    return Breakage(
         modules=len(importing),
         tests=len(passing),
         files=found.files,

@@ -11,7 +11,7 @@ from stopgap_harness.running.matrix import run_matrix
 from stopgap_harness.running.own_tests import replaced_by
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.targets.environments import Testable
-from stopgap_harness.tracking.lookout import Fault
+from stopgap_harness.tracking.fault_finder import Fault
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,14 @@ class Example:
 
 
 @dataclass(frozen=True)
-class Dossier:
+class FaultDetails:
     fault: Fault
     run: Run
     replaces: list[str]
     example: Example | None
 
 
-async def dossier_on(pool: Pool, fault: Fault, targets: Sequence[Testable]) -> Dossier:
+async def details_of(pool: Pool, fault: Fault, targets: Sequence[Testable]) -> FaultDetails:
     run = await run_matrix(pool, targets, pool.prepare(targets))
     by_id, tested = {each.id: each for each in targets}, run.targets_by_release()
     faulty = [each for each in tested if showing_on(run, fault, each)]
@@ -50,7 +50,7 @@ async def dossier_on(pool: Pool, fault: Fault, targets: Sequence[Testable]) -> D
     if fault.patch and newest.is_ready:
         replaces = await replaced_by(pool, newest, fault.patch)
     if not faulty:
-        return Dossier(fault, run, replaces, None)
+        return FaultDetails(fault, run, replaces, None)
     showing = showing_on(run, fault, faulty[-1])
     assert showing
     releases = [t for t in tested[: tested.index(faulty[-1]) + 1] if t.kind == "release"]
@@ -60,7 +60,7 @@ async def dossier_on(pool: Pool, fault: Fault, targets: Sequence[Testable]) -> D
     sources = (source_of(s, pool.plan.project.root) for s in run.scenarios if s.id == showing.name)
     smallest = await _smallest_input(pool, fault, newest)
     example = Example(faulty[-1], showing, first, not releases, next(sources, None), smallest)
-    return Dossier(fault, run, replaces, example)
+    return FaultDetails(fault, run, replaces, example)
 
 
 def showing_on(run: Run, fault: Fault, target: Target) -> Showing | None:
