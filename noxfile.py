@@ -84,9 +84,11 @@ def tests(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def quick(session: nox.Session) -> None:
-    """Run the tests for everyday work, in under two minutes. Takes the options of pytest."""
+    """Run the tests for everyday work. Takes the options of pytest."""
     in_newest = f"tests/test_in_targets.py::test_patches_and_kit_in[{RELEASES[-1]}]"
     files = [f"tests/test_{name}.py" for name in QUICK]
+    # As a variable, to reach the pytest that runs inside the release.
+    session.env["PYTEST_ADDOPTS"] = "--ignore-glob=*/test_server_load.py"
     pytest(session, *IN_PARALLEL, in_newest, *files, *session.posargs)
 
 
