@@ -103,11 +103,10 @@ def test_saving_overwrites_nothing(tmp_path):
 
 
 def test_an_interrupted_write_leaves_no_file(tmp_path, monkeypatch):
-    def half_then_interrupt(path, content):
-        path.write_text("half")
+    def interrupt(draft, path):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("pathlib.Path.write_bytes", half_then_interrupt)
+    monkeypatch.setattr("pathlib.Path.replace", interrupt)
     with pytest.raises(KeyboardInterrupt):
         write_whole(tmp_path / "report.json", b"whole")
     assert not list(tmp_path.iterdir())
