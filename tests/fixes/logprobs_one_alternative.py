@@ -9,8 +9,9 @@ class _TopTokens(tuple):
     chosen = None
 
 def _top_tokens_of(gen, tokenizer):
-    top = _TopTokens(gen.top_tokens)
+    top = gen.top_tokens
     if len(top) > 1:
+        top = _TopTokens(top)
         text = tokenizer.convert_ids_to_tokens([gen.token])[0]
         top.chosen = dict(id=gen.token, token=text, logprob=gen.logprob)
     return top
