@@ -11,6 +11,7 @@ from stopgap_harness.kit import (
     control_same,
     expect,
     expect_same,
+    inputs,
     require,
     scenario,
     small_model,
@@ -64,6 +65,13 @@ def test_leaving_a_checkpoint_does_not_change_the_reply() -> None:
 
 
 @scenario("padding-jamba", faulty_in=">=0.30.7")
+@inputs(
+    "model",
+    "gives_the_plain_reply",
+    {"trial": "churn", "arch": "jamba"},
+    {"trial": "churn", "arch": "jamba", "prompt": 6, "step": 4, "beside": [12, 4]},
+    {"trial": "turns", "arch": "jamba"},
+)
 def test_jamba_ignores_padding() -> None:
     """With jamba, three tokens beside a prompt of twelve give the reply that they give alone."""
     control_same(*beside_and_alone("qwen3"), "qwen3")
@@ -103,6 +111,12 @@ def test_other_recurrent_models_ignore_padding() -> None:
 
 
 @scenario("gemma2-batch-mask", faulty_in=">=0.30.7")
+@inputs(
+    "model",
+    "gives_the_plain_reply",
+    {"trial": "churn", "arch": "gemma2"},
+    {"trial": "churn", "arch": "gemma2", "beside": [12, 4]},
+)
 def test_gemma2_gives_each_row_its_own_mask() -> None:
     """With gemma2, a request beside one or two others gets the reply that it gets alone."""
     expect_same(*beside_and_alone("gemma2"))

@@ -15,6 +15,7 @@ from stopgap_harness.kit import (
     Request,
     control,
     expect,
+    inputs,
     scenario,
     violation,
 )
@@ -27,6 +28,12 @@ TWO_TURNS = (20, 21, 22, 20, 21, 22)
 
 
 @scenario("sampler-order", faulty_in=">=0.31.2,<0.32.0")
+@inputs(
+    "engine",
+    "each_request_is_as_alone",
+    {"setting": "sampler", "earlier": "ends"},
+    {"setting": "sampler", "earlier": "is cancelled", "neighbours": 1},
+)
 def test_sampler_survives_a_plain_request(engine: EngineFactory, counter: Counter) -> None:
     """A request's own sampler picks all its tokens, also after a request without one."""
     sevens = counter.request(max_tokens=5, sampler=always(7))
@@ -39,6 +46,12 @@ def test_sampler_survives_a_plain_request(engine: EngineFactory, counter: Counte
 
 
 @scenario("grammar-order", faulty_in=">=0.31.2,<0.32.0")
+@inputs(
+    "engine",
+    "each_request_is_as_alone",
+    {"setting": "processor", "earlier": "ends"},
+    {"setting": "processor", "earlier": "is cancelled", "neighbours": 1},
+)
 def test_grammar_survives_a_plain_request(engine: EngineFactory, counter: Counter) -> None:
     """A token-level grammar constrains every token, also after a plain request."""
     items, separator = (20, 21, 22), (25,)
@@ -57,6 +70,17 @@ def test_grammar_survives_a_plain_request(engine: EngineFactory, counter: Counte
 
 
 @scenario("mixed-processor-slots", faulty_in=">=0.31.2,<0.32.0")
+@inputs(
+    "engine",
+    "each_request_is_as_alone",
+    {"setting": "processor", "neighbours": 1, "they_arrive": "a step before"},
+    {
+        "their_setting": "processor",
+        "neighbours": 2,
+        "they_arrive": "together",
+        "no_processors_as": "None",
+    },
+)
 def test_processor_joins_a_plain_prefill(engine: EngineFactory, counter: Counter) -> None:
     """A request with a processor may arrive while a plain one is in prefill."""
     plain, constrained = counter.request(6), counter.request(6, processors=(IN_TURN,))
@@ -68,6 +92,11 @@ def test_processor_joins_a_plain_prefill(engine: EngineFactory, counter: Counter
 
 
 @scenario("mixed-processor-slots-reversed", faulty_in=">=0.31.2,<0.32.0")
+@inputs(
+    "engine",
+    "each_request_is_as_alone",
+    {"their_setting": "processor", "neighbours": 1, "they_arrive": "a step before"},
+)
 def test_plain_request_joins_a_processor_prefill(engine: EngineFactory, counter: Counter) -> None:
     """A plain request with a one-token prompt may arrive while a constrained one is in prefill."""
     plain, constrained = Request(counter.prompt[-1:], 6), counter.request(6, processors=(IN_TURN,))

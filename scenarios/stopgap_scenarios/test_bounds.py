@@ -3,37 +3,52 @@
 import pytest
 from mlx_lm.generate import BatchGenerator
 
-from stopgap_harness.kit import control, expect, scenario, small_model
+from stopgap_harness.kit import Inputs, control, expect, inputs, scenario, small_model
 from stopgap_harness.kit.greedy_batches import advance
-from stopgap_scenarios.generated import abandoned_requests, graph_growth
 
 pytestmark = pytest.mark.usefixtures("uncompiled")
 
+# The model reads the counters of only the first.
+TWO_RECURRENT = {"num_hidden_layers": 3, "layer_types": ["conv", "conv", "full_attention"]}
+
 
 @scenario("server-abandoned-request", faulty_in=">=0.30.7")
-def test_a_client_that_has_gone_holds_nobody_up() -> None:
-    """A seeded request does not wait for a reply, not streamed, whose client has gone."""
-    for path in ("seeded", "batched"):
-        abandoned_requests.observe(path, "completions", "closes")
+@inputs(
+    "server", "lets_go_of_a_client", {"client": "closes", "path": "seeded"}, {"client": "closes"}
+)
+def test_a_client_that_has_gone_holds_nobody_up(named: Inputs) -> None:
+    """A reply that is not streamed ends once its client has gone."""
+    named.expect()
 
 
 @scenario("server-half-closed-client")
-def test_a_client_that_still_listens_is_served() -> None:
+@inputs(
+    "server",
+    "says_what_the_model_said",
+    {"client": "half closes"},
+    {"client": "half closes", "route": "chat/completions, streamed"},
+)
+def test_a_client_that_still_listens_is_served(named: Inputs) -> None:
     """A client that closes its sending side after its request gets its whole reply."""
-    for route in ("completions", "chat/completions, streamed"):
-        abandoned_requests.observe("batched", route, "half closes")
+    named.expect()
 
 
 @scenario("recurrent-graph-growth", faulty_in=">=0.31.3")
-def test_the_graph_of_a_recurrent_cache() -> None:
+@inputs(
+    "model",
+    "keeps_its_graph_bounded",
+    {"trial": "long batch", "arch": "lfm2", "prompt": 1, "switches": TWO_RECURRENT},
+)
+def test_the_graph_of_a_recurrent_cache(named: Inputs) -> None:
     """While a hybrid model decodes a short prompt beside a long one, no lazy graph grows."""
-    graph_growth.observe("lfm2", [1, 12])
+    named.expect()
 
 
 @scenario("offset-graph-growth", faulty_in=">=0.30.7")
-def test_the_graph_of_an_offset() -> None:
+@inputs("model", "keeps_its_graph_bounded", {"trial": "long batch", "arch": "smollm3"})
+def test_the_graph_of_an_offset(named: Inputs) -> None:
     """Nor does it with smollm3, of whose layers some have no use for their offsets."""
-    graph_growth.observe("smollm3", [1, 12])
+    named.expect()
 
 
 @scenario(

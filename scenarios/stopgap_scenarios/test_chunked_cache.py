@@ -5,7 +5,7 @@ from typing import Any
 import pytest
 from mlx_lm.models.cache import can_trim_prompt_cache, make_prompt_cache, trim_prompt_cache
 
-from stopgap_harness.kit import control_same, expect_same, scenario, small_model
+from stopgap_harness.kit import control_same, expect_same, inputs, scenario, small_model
 from stopgap_harness.kit.checks import NotApplicable
 from stopgap_harness.kit.greedy import Steps, decode, full_pass, new_store, tokens_of
 
@@ -27,6 +27,13 @@ def test_the_cache_keeps_the_current_chunk() -> None:
 
 
 @scenario("prompt-cache-slid-chunk", faulty_in=">=0.30.7")
+@inputs(
+    "model",
+    "gives_the_plain_reply",
+    {"trial": "fetch", "arch": "llama4", "prompt": 20, "cut": 12},
+    {"trial": "trim", "arch": "llama4", "prompt": 17, "cut": 4},
+    {"trial": "speculation", "arch": "llama4", "warm": 20, "length": 6},
+)
 def test_a_stored_cache_is_not_reused_for_tokens_that_it_dropped() -> None:
     """After 520 stored tokens in chunks of 256, a prompt that shares 6 equals a cold run."""
     model, prompt = small_model("llama4", attention_chunk_size=256), LONG[:6] + OTHER

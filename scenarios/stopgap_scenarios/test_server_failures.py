@@ -1,39 +1,35 @@
-"""A client learns that its request has failed."""
+"""A client, and a load balancer, learn that generation has failed."""
 
-from itertools import product
-
-from stopgap_harness.kit import control, expect, scenario, violation
-from stopgap_harness.kit.http.failures import CutShort, Dropped, Refused, ServerDown
-from stopgap_harness.kit.http.reciter import reciter
-from stopgap_harness.kit.http.routes import CHAT_ROUTES
-from stopgap_scenarios.generated.failed_steps import expect_true_health
+from stopgap_harness.kit import Inputs, inputs, scenario
 
 
 @scenario("server-reports-failed-step", faulty_in=">=0.30.7")
-def test_a_failure_in_mid_reply_is_reported() -> None:
+@inputs(
+    "server",
+    "answers_as_it_should",
+    {"failure": "RuntimeError", "path": "seeded"},
+    {"failure": "RuntimeError", "route": "chat/completions, streamed"},
+    {"failure": "RuntimeError", "neighbours": "one", "repeats": 2},
+)
+def test_a_failure_in_mid_reply_is_reported(named: Inputs) -> None:
     """A reply that fails after its first tokens ends in an error status, or an error event."""
-    for path, route in product(["seeded", "batched"], CHAT_ROUTES):
-        control(
-            reciter(path).say("abc", route).text == "abc", "a reply that does not fail is whole"
-        )
-        try:
-            reciter(path).say([*"abc", RuntimeError("planted")], route)
-        except Refused:
-            expect(reciter(path).say("abc", route).text, "abc", "the next reply")
-        except (CutShort, Dropped, ServerDown) as failure:
-            violation(f"{failure} ({path}, {route})")
-        else:
-            violation(f"the reply ends as if nothing had failed ({path}, {route})")
+    named.expect()
 
 
 @scenario("server-health-failed-step", faulty_in=">=0.30.7,<0.32.0")
-def test_health_says_that_nothing_is_served() -> None:
+@inputs("server", "says_when_it_is_down", {"failure": "every pass", "repeats": 4})
+def test_health_says_that_nothing_is_served(named: Inputs) -> None:
     """While every forward pass raises, /health answers 503."""
-    expect_true_health("batched", "completions", times=3, must_recover=False)
+    named.expect()
 
 
 @scenario("server-health-recovers", faulty_in=">=0.30.7")
-def test_health_follows_the_model() -> None:
+@inputs(
+    "server",
+    "says_when_it_is_up_again",
+    {"failure": "every pass", "path": "seeded"},
+    {"failure": "every pass"},
+)
+def test_health_follows_the_model(named: Inputs) -> None:
     """With a seed too /health turns 503, and it turns 200 again with no request in between."""
-    for path in ("seeded", "batched"):
-        expect_true_health(path, "completions", times=1, must_recover=True)
+    named.expect()

@@ -1,114 +1,111 @@
-"""The server obeys a marker only where the format gives it a meaning."""
+"""The server obeys a marker only where the format gives it a meaning. CALL is a whole call."""
 
-from itertools import product
-from random import Random
 from typing import Any
 
-from stopgap_harness.kit import control, expect, require, scenario
+from stopgap_harness.kit import Inputs, batch_api, expect, inputs, require, scenario
 from stopgap_harness.kit.http.reciter import reciter, tokens_of
 from stopgap_harness.kit.http.routes import CHAT, CHAT_ROUTES
-from stopgap_scenarios.generated import markers
-from stopgap_scenarios.generated._serving import (
-    TOOLS,
-    reply_is_owed,
-    searches_text,
-    sets_reasoning_apart,
-)
-from stopgap_scenarios.generated.markers import CLOSE, END_THINK, OPEN, THINK, call
+
+RULE = "says_what_the_model_said"
+A_PLAIN_CALL = {"said": "aCALLb.", "tools": "offered"}
+
+
+def whole_and_streamed(**input: Any) -> list[dict[str, Any]]:
+    return [input | {"route": str(route)} for route in CHAT_ROUTES]
 
 
 @scenario("server-marker-in-prompt", faulty_in=">=0.30.7")
-def test_a_user_can_mention_the_thinking_marker() -> None:
+@inputs("server", RULE, *whole_and_streamed(prompt="user mentions <think>"))
+def test_a_user_can_mention_the_thinking_marker(named: Inputs) -> None:
     """After a message that mentions <think>, the reply is content."""
-    whole_and_streamed("ok", earlier={"user": f"What is {THINK}"})
+    named.expect()
 
 
 @scenario("server-call-in-reasoning", faulty_in=">=0.32.0")
-def test_a_call_amid_reasoning() -> None:
+@inputs("server", RULE, {"said": "<think>hmCALL</think>", "tools": "offered"})
+def test_a_call_amid_reasoning(named: Inputs) -> None:
     """A call before </think> gives the reasoning and the call, and no content."""
-    require(searches_text(), "calls amid reasoning", since="0.32.0")
-    whole_and_streamed(f"{THINK}hm{call()}{END_THINK}", content="", reasoning="hm", values=["a"])
+    require(hasattr(batch_api.generate, "TextStateMachine"), "calls amid reasoning", since="0.32.0")
+    named.expect(A_PLAIN_CALL)
 
 
 @scenario("server-call-in-reasoning-missed", faulty_in=">=0.31.2,<0.32.0")
-def test_a_call_amid_reasoning_is_found() -> None:
+@inputs("server", RULE, *whole_and_streamed(said="<think>hmCALL", tools="offered"))
+def test_a_call_amid_reasoning_is_found(named: Inputs) -> None:
     """A call in reasoning that is never closed arrives as a call."""
-    require(sets_reasoning_apart(), "reasoning that the model opens", since="0.31.2")
-    whole_and_streamed(f"{THINK}hm{call()}", content="", reasoning="hm", values=["a"])
+    require_reasoning()
+    named.expect(A_PLAIN_CALL)
 
 
 @scenario("server-call-retokenized", faulty_in=">=0.30.7,<0.32.0")
-def test_a_call_in_other_tokens() -> None:
+@inputs("server", RULE, *whole_and_streamed(said="CALL", tools="offered", split="spelled"))
+def test_a_call_in_other_tokens(named: Inputs) -> None:
     """A call whose markers are spelled with ordinary tokens arrives as a call, streamed too."""
-    whole_and_streamed(list(call()), content="", values=["a"])
+    named.expect(A_PLAIN_CALL)
 
 
 @scenario("server-think-mention", faulty_in=">=0.31.2")
 def test_the_model_can_mention_the_thinking_marker() -> None:
     """A <think> that follows content and is never closed is text."""
-    whole_and_streamed(f"Write {THINK} first.")
+    said = "Write <think> first."
+    expect(reciter().say(tokens_of(said), CHAT).text, said, "the content")
 
 
 @scenario("server-marker-without-tools", faulty_in=">=0.31.2")
-def test_with_no_tools_the_marker_is_text() -> None:
+@inputs("server", RULE, {"said": "Write <tool_call> first.", "tools": "absent"})
+def test_with_no_tools_the_marker_is_text(named: Inputs) -> None:
     """With no tools in the request, a reply that mentions <tool_call> is delivered whole."""
-    whole_and_streamed(f"Write {OPEN} first.", tools=False)
+    named.expect()
 
 
 @scenario("server-marker-in-argument", faulty_in=">=0.32.0")
 def test_an_argument_can_hold_the_closing_marker() -> None:
     """A call keeps an argument that spells </tool_call> with ordinary tokens."""
-    value = f"a{CLOSE}b"
-    inner = call(value).removeprefix(OPEN).removesuffix(CLOSE)
-    whole_and_streamed([OPEN, *inner, CLOSE], content="", values=[value])
+    arguments = '{"v": "a</tool_call>b"}'
+    said = ["<tool_call>", *f'{{"name": "f", "arguments": {arguments}}}', "</tool_call>"]
+    answer = reciter().say(said, CHAT, tools=[{"type": "function", "function": {"name": "f"}}])
+    expect([call["arguments"] for call in answer.tool_calls], [arguments], "the calls' arguments")
 
 
 @scenario("server-unparsed-call", faulty_in=">=0.30.7")
-def test_a_call_that_cannot_be_parsed_is_not_lost() -> None:
-    """A call with a bad escape in its JSON arrives as a call, or as text with finish stop."""
-    control_plain_call()
-    text = markers.UNPARSED[0]
-    for route in CHAT_ROUTES:
-        with reply_is_owed():
-            answer = reciter().say(tokens_of(OPEN + text + CLOSE), route, tools=TOOLS)
-        found = "a call" if answer.tool_calls else "its text" if text in answer.text else "nothing"
-        right = ("a call", "tool_calls") if answer.tool_calls else ("its text", "stop")
-        expect((found, answer.finish_reason), right, "what arrives, and the finish reason")
+@inputs(
+    "server",
+    RULE,
+    *whole_and_streamed(said='<tool_call>{"name":"f","arguments":</tool_call>', tools="offered"),
+)
+def test_a_call_that_cannot_be_parsed_is_not_lost(named: Inputs) -> None:
+    """A call whose JSON is broken off arrives as text, with the finish reason stop."""
+    named.expect(A_PLAIN_CALL)
 
 
 @scenario("server-tool-choice-none", faulty_in=">=0.30.7")
-def test_tool_choice_none_gives_no_call() -> None:
+@inputs("server", RULE, {"said": "CALL", "tools": "none"})
+def test_tool_choice_none_gives_no_call(named: Inputs) -> None:
     """With tool_choice none, the reply has no call, even if the model writes one."""
-    control_plain_call()
-    for route in CHAT_ROUTES:
-        answer = reciter().say(tokens_of(call()), route, tools=TOOLS, tool_choice="none")
-        expect((answer.tool_calls, answer.finish_reason), ([], "stop"), "calls and finish reason")
+    named.expect(A_PLAIN_CALL)
 
 
 @scenario("server-marker-anywhere", faulty_in=">=0.30.7")
-def test_every_marker_in_every_state() -> None:
-    """In a prompt, content, reasoning or a call, with tools or none, a stray marker is text."""
-    control_plain_call()
-    chance = Random(0)
-    for case in markers.cases():  # The generated inputs have each case in every way.
-        spelled, route = chance.choice([*product([False, True], CHAT_ROUTES)])
-        with reply_is_owed():
-            markers.observe(**case, spelled=spelled and markers.may_spell(route), route=str(route))
-    said, usage = tokens_of(f"a{call()}b"), {"include_usage": True}
-    for route in CHAT_ROUTES:
-        counted = reciter().say(said, route, tools=TOOLS, stream_options=usage).completion_tokens
-        expect(
-            counted in (len(said), len(said) + 1), True, f"{len(said)} tokens count as {counted}"
-        )
+@inputs(
+    "server",
+    RULE,
+    {"said": "Use `<tool_call>` so:CALL", "tools": "offered"},
+    {"said": "a <tool_call> b</think>c.", "prompt": "opening the reasoning", "path": "seeded"},
+    # Whether a stream is held up, and what becomes of a damaged call.
+    {
+        "said": "CALL",
+        "has_tail": True,
+        "damage": None,
+        "parser": "glm47",
+        "tools": "offered",
+        "route": "chat/completions, streamed",
+    },
+)
+def test_every_marker_in_every_state(named: Inputs) -> None:
+    """In content or in reasoning, with tools or none, a stray marker is text."""
+    named.expect(A_PLAIN_CALL)
 
 
-def whole_and_streamed(said: str | list[str], **case: Any) -> None:
-    control_plain_call()
-    for route in CHAT_ROUTES:
-        with reply_is_owed():
-            markers.observe(said, str(route), **case)
-
-
-def control_plain_call() -> None:
-    answer = reciter().say(tokens_of(f"a{call()}"), CHAT, tools=TOOLS)
-    control((answer.text, len(answer.tool_calls)) == ("a", 1), "text and a plain call arrive")
+def require_reasoning() -> None:
+    reasoning = reciter().say(tokens_of("<think>a</think>."), CHAT).reasoning
+    require(bool(reasoning), "reasoning that the model opens", since="0.31.2")

@@ -1,46 +1,65 @@
 """A penalty, a limit and the prompt cache are the same on each of the server's paths."""
 
-from itertools import product
-
-from stopgap_harness.kit import control, expect, require, scenario
+from stopgap_harness.kit import Inputs, control, expect, inputs, require, scenario
 from stopgap_harness.kit.http.reciter import PATHS, reciter
-from stopgap_scenarios.generated import flag_limits, penalties
+
+# The model would rather say p than q, unless p is penalised.
+P_OR_Q = {"choice": "p or q", "said": ""}
+PENALISED = P_OR_Q | {"before": "pp", "penalty": ["repetition", 20]}
 
 
 @scenario("server-penalty-cache-hit", faulty_in=">=0.30.7")
-def test_the_cached_part_of_a_prompt_is_penalised() -> None:
+@inputs("server", "says_what_the_model_said", PENALISED | {"path": "seeded", "repeats": 2})
+def test_the_cached_part_of_a_prompt_is_penalised(named: Inputs) -> None:
     """A seeded request has its whole prompt penalised, also when it is sent a second time."""
-    control_penalty()
-    penalties.observe("repetition", "seeded", "p", times=2)
+    named.expect(PENALISED)
 
 
 @scenario("server-penalty-paths", faulty_in=">=0.30.7")
-def test_each_penalty_on_each_path() -> None:
-    """Repetition, presence and frequency penalties see the prompt: batched, seeded, speculative."""
-    control_penalty()
-    for kind, path in product(penalties.kinds(), PATHS):
-        penalties.observe(kind, path, "pp", length=3, times=1 if path == "speculative" else 2)
+@inputs(
+    "server",
+    "says_what_the_model_said",
+    PENALISED | {"path": "speculative"},
+    PENALISED | {"path": "speculative", "penalty": ["frequency", 20]},
+    PENALISED | {"path": "seeded", "repeats": 2, "penalty": ["presence", 20]},
+)
+def test_each_penalty_on_each_path(named: Inputs) -> None:
+    """Repetition, presence and frequency penalties see the prompt, with a seed or a draft too."""
+    named.expect(PENALISED)
 
 
 @scenario("server-limit-cache-bytes", faulty_in=">=0.31.0")
-def test_the_prompt_cache_keeps_to_its_bytes() -> None:
+@inputs(
+    "server",
+    "keeps_its_limits",
+    {"flag": ["prompt-cache-bytes", 1], "path": "seeded"},
+    {"flag": ["prompt-cache-bytes", 1], "path": "speculative"},
+)
+def test_the_prompt_cache_keeps_to_its_bytes(named: Inputs) -> None:
     """--prompt-cache-bytes holds for seeded and speculative requests, as for batched ones."""
-    for path in PATHS:
-        flag_limits.observe(["prompt-cache-bytes"], path)
+    named.expect({"flag": ["prompt-cache-bytes", 1]})
 
 
 @scenario("server-limit-concurrency", faulty_in=">=0.30.7")
-def test_no_more_requests_decode_than_allowed() -> None:
+@inputs("server", "keeps_its_limits", {"flag": ["decode-concurrency", 2]})
+def test_no_more_requests_decode_than_allowed(named: Inputs) -> None:
     """With --decode-concurrency 2, at most two requests decode at once."""
-    flag_limits.observe(["decode-concurrency"], "batched")
+    named.expect()
+
+
+OTHER_LIMITS = [
+    ["prompt-cache-size", 1],
+    ["prompt-concurrency", 2],
+    ["prefill-step-size", 8],
+    ["max-tokens", 3],
+]
 
 
 @scenario("server-limit-others")
 def test_the_other_limits() -> None:
     """--prompt-cache-size, --prompt-concurrency, --prefill-step-size and --max-tokens hold."""
-    others = ["prompt-cache-size", "prompt-concurrency", "prefill-step-size", "max-tokens"]
-    for path in PATHS:
-        flag_limits.observe([*filter(flag_limits.has_flag, others)], path)
+    every = ({"flag": flag, "path": path} for flag in OTHER_LIMITS for path in PATHS)
+    Inputs("server", "keeps_its_limits", tuple(every)).expect()
 
 
 @scenario(
@@ -66,8 +85,3 @@ def cached_the_second_time(cache: str, letter: str, **fields: int) -> int | None
     first, second = (server.complete(prompt, **fields) for _ in range(2))
     control(first.text == second.text == "ab", "the prompt is served twice")
     return second.cached_tokens
-
-
-def control_penalty() -> None:
-    (found,), _ = penalties.replies("repetition", "batched", "", "completions")
-    control(found == "p", "a token that the prompt lacks is not penalised")

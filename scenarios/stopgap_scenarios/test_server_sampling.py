@@ -2,7 +2,7 @@
 
 import math
 
-from stopgap_harness.kit import Server, control, expect, scenario
+from stopgap_harness.kit import Server, control, expect, inputs, scenario
 from stopgap_harness.kit.http.client import ROUTES
 from stopgap_harness.kit.uncompiled import control_compiling
 from stopgap_harness.served_model.script import DIE, FAIR, Cue
@@ -30,6 +30,12 @@ def test_sampling_varies(server: Server) -> None:
 
 
 @scenario("server-logprobs-token", faulty_in=">=0.30.7")
+@inputs(
+    "server",
+    "logprobs_name_the_tokens",
+    {"choice": "dice", "sampling": "warm", "top_logprobs": 2},
+    {"choice": "dice", "sampling": "warm", "top_logprobs": 1, "path": "seeded"},
+)
 def test_logprobs_name_the_sampled_token(server: Server) -> None:
     """With top_logprobs, each entry gives the sampled token and its log-probability."""
     asked = {"logprobs": True, "top_logprobs": 3}

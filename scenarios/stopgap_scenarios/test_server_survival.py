@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from stopgap_harness.kit import Server, control, expect, scenario, violation
+from stopgap_harness.kit import Server, control, expect, inputs, scenario, violation
 from stopgap_harness.kit.http.client import CHAT, COMPLETION, ROUTES, Route
 from stopgap_harness.kit.http.failures import Dropped, NoReply, Refused
 from stopgap_harness.served_model.folder import write_model
@@ -39,6 +39,12 @@ WRONG_PROMPTS: list[tuple[Route, dict[str, Any]]] = [
 
 
 @scenario("server-survives-bad-request", faulty_in=">=0.30.7", may_crash=True)
+@inputs(
+    "server",
+    "goes_on_serving",
+    {"field": ["prompt", ""], "route": "completions, streamed"},
+    {"field": ["seed", -1], "path": "seeded"},
+)
 def test_a_bad_request_harms_no_other(server: Server) -> None:
     """After an empty prompt, or a top_k above the vocabulary size, plain requests are served."""
     cases: list[tuple[Route, dict[str, Any]]] = [(route, {"prompt": ""}) for route in ROUTES[:2]]
@@ -120,6 +126,18 @@ def test_a_step_that_raises(server: Server, tmp_path: Path) -> None:
 
 
 @scenario("server-survives-padding-token", faulty_in=">=0.30.7", may_crash=True)
+@inputs(
+    "server",
+    "answers_as_it_should",
+    {"choice": "padding", "tokenizer": "sentencepiece"},
+    {
+        "choice": "the last padding",
+        "tokenizer": "sentencepiece, stripping",
+        "path": "seeded",
+        "choice_at": 2,
+        "said": "",
+    },
+)
 def test_a_token_that_the_tokenizer_lacks(server: Server, tmp_path: Path) -> None:
     """A request is served that samples a row of the model beyond its SentencePiece vocabulary."""
     server.require(server.is_ours, "loading a model from the harness's own folder")
@@ -137,6 +155,13 @@ def test_a_token_that_the_tokenizer_lacks(server: Server, tmp_path: Path) -> Non
 
 
 @scenario("server-exact-cache-hit", faulty_in=">=0.30.7", may_crash=True)
+@inputs(
+    "server",
+    "says_what_the_model_said",
+    {"turn": "second", "cache": None},
+    {"turn": "second", "cache": "window", "path": "seeded"},
+    {"turn": "second", "cache": "recurrent", "repeats": 2},
+)
 def test_a_prompt_that_the_cache_holds_exactly(server: Server) -> None:
     """A prompt that equals an earlier prompt plus its reply is served."""
     for route in ROUTES:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from stopgap_harness.kit import Server, control, expect, scenario
+from stopgap_harness.kit import Server, control, expect, inputs, scenario
 from stopgap_harness.kit.http.client import CHAT, CHAT_ROUTES, RESPONSE_ROUTES, ROUTES
 from stopgap_harness.served_model.script import REASONING, Cue
 
@@ -23,6 +23,18 @@ def test_a_stop_that_tokenizes_differently(server: Server) -> None:
 
 
 @scenario("server-stop-anywhere", faulty_in=">=0.30.7")
+@inputs(
+    "server",
+    "says_what_the_model_said",
+    {"said": "aaab END b.", "split": "merged", "stops": ["END"]},
+    {
+        "said": "<think>a END</think>b END",
+        "split": "merged",
+        "stops": ["D", "N"],
+        "path": "seeded",
+        "route": "chat/completions, streamed",
+    },
+)
 def test_a_stop_at_any_place(server: Server) -> None:
     """Wherever a stop begins and ends among the tokens, the reply is the text before it."""
     control(set(server.texts(Cue.SAYS_END).values()) == {WHOLE}, "with no stop, it is whole")
@@ -38,6 +50,12 @@ def test_a_stop_at_any_place(server: Server) -> None:
 
 
 @scenario("server-held-back-text", faulty_in=">=0.30.7,!=0.31.2,!=0.31.3")
+@inputs(
+    "server",
+    "says_what_the_model_said",
+    {"said": "ab", "stops": ["b!"], "route": "completions, streamed"},
+    {"said": "a<", "path": "seeded"},
+)
 def test_an_ending_that_could_have_begun_a_stop(server: Server) -> None:
     """A reply that ends like the start of a stop string or a tool call is delivered whole."""
     control(set(server.texts(Cue.SAYS_END).values()) == {WHOLE}, "with no stop, it is whole")
@@ -59,6 +77,12 @@ def test_a_space_at_the_end(server: Server) -> None:
 
 
 @scenario("server-marker-retokenized", faulty_in=">=0.31.2,<0.32.1")
+@inputs(
+    "server",
+    "says_what_the_model_said",
+    {"said": "a<think>b</think>c.", "split": "merged"},
+    {"said": "CALL", "has_tail": True, "tools": "offered", "route": "chat/completions, streamed"},
+)
 def test_markers_that_share_tokens_with_text(server: Server) -> None:
     """Reasoning is set apart exactly, even if its markers share tokens with the text around."""
     # Another server may set reasoning apart only once it has ended.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from stopgap_harness.kit import Record, Server, control, expect, fit, scenario, violation
+from stopgap_harness.kit import Record, Server, control, expect, fit, inputs, scenario, violation
 from stopgap_harness.kit.http.client import RESPONSE_ROUTES, ROUTES, Route
 from stopgap_harness.kit.http.failures import Dropped
 from stopgap_harness.served_model.script import DIE, Cue
@@ -49,6 +49,12 @@ def test_beside_other_requests(server: Server) -> None:
 
 
 @scenario("server-xtc-spared", faulty_in=">=0.30.7,<0.32.0", may_crash=True)
+@inputs(
+    "server",
+    "says_what_the_model_said",
+    {"sampling": "XTC", "choice": "a newline"},
+    {"sampling": "XTC", "choice": "the other end", "path": "seeded"},
+)
 def test_newline_and_end_survive(server: Server) -> None:
     """XTC removes neither a newline nor an end-of-sequence token, however likely it is."""
     require_xtc(server)
@@ -74,6 +80,12 @@ def test_a_seed_repeats(server: Server) -> None:
 
 
 @scenario("server-xtc-validation", faulty_in=">=0.30.7", may_crash=True)
+@inputs(
+    "server",
+    "goes_on_serving",
+    {"xtc_field": ["xtc_threshold", 0.75]},
+    {"xtc_field": ["xtc_threshold", 0.75], "path": "seeded"},
+)
 def test_a_threshold_out_of_range(server: Server) -> None:
     """An xtc_threshold outside 0 to 0.5 gets a 400, and the server lives."""
     expect_refusals(server, "xtc_threshold", [0.7, 0.51, 1.5, -0.1])

@@ -13,6 +13,7 @@ from stopgap_harness.kit import (
     control_same,
     expect,
     expect_same,
+    inputs,
     scenario,
     small_model,
     violation,
@@ -26,6 +27,12 @@ UNRELATED, SIMILAR = 100, 0.2
 
 
 @scenario("speculative-sliding-window", faulty_in=">=0.30.7")
+@inputs(
+    "model",
+    "gives_the_plain_reply",
+    {"trial": "speculation", "arch": "gemma3_text", "length": 10},
+    {"trial": "speculation", "arch": "olmo3", "prompt": 7, "length": 6, "draft": 0.2},
+)
 def test_drafts_are_taken_back_from_a_full_window() -> None:
     """With gemma3's window of 8 and an unrelated draft, the reply equals plain greedy decoding."""
     qwen3, draft = small_model("qwen3"), small_model("qwen3", blur=UNRELATED)
@@ -56,6 +63,7 @@ def test_the_next_turn_starts_from_a_full_window() -> None:
 
 
 @scenario("speculative-sliding-max-kv", faulty_in=">=0.30.7")
+@inputs("model", "gives_the_plain_reply", {"trial": "speculation", "max_kv_size": 8, "length": 10})
 def test_a_cache_of_limited_size() -> None:
     """With a cache from max_kv_size, speculation equals plain decoding with such a cache."""
     model, draft = small_model("qwen3"), small_model("qwen3", blur=SIMILAR)
@@ -76,6 +84,13 @@ def test_speculation_goes_on_past_a_chunk() -> None:
 
 
 @scenario("speculative-cache-length", faulty_in=">=0.30.7")
+@inputs(
+    "model",
+    "leaves_whole_caches",
+    {"trial": "speculation", "draft": 100},
+    {"trial": "speculation", "draft": 0, "length": 3, "spare": 3},
+    {"trial": "speculation", "quantized_from": 0},
+)
 def test_the_cache_holds_the_whole_reply() -> None:
     """Going on from the cache that speculation leaves equals a cold run."""
     model, draft = small_model("qwen3"), small_model("qwen3", blur=UNRELATED)

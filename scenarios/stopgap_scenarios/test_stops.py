@@ -11,6 +11,7 @@ from stopgap_harness.kit import (
     batch_api,
     control,
     expect,
+    inputs,
     require,
     scenario,
 )
@@ -32,6 +33,12 @@ def said(engine: EngineFactory, counter: Counter) -> Said:
 
 
 @scenario("stop-match-sequence", faulty_in=">=0.32.0")
+@inputs(
+    "engine",
+    "a_stop_is_named",
+    {"stops": [[4, 5]], "length": 6},
+    {"stops": [[5], [4, 5]], "neighbours": 2, "their_length": 1, "they_arrive": "together"},
+)
 def test_stop_of_several_tokens(engine: EngineFactory, counter: Counter, said: Said) -> None:
     """The last response carries the stop sequence, and the ones before it carry None."""
     reply = engine(stops=[said(3, 4, 5)]).run(counter.request(9))

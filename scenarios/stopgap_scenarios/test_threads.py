@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import mlx.core as mx
 from mlx_lm import sample_utils
 
-from stopgap_harness.kit import control, expect, require, scenario, xtc
+from stopgap_harness.kit import control, expect, inputs, require, scenario, xtc
 from stopgap_harness.kit.uncompiled import control_compiling
 
 DIE = (0.5, 0.3, 0.15, 0.05)
@@ -14,6 +14,11 @@ DRAWS = 64
 
 
 @scenario("seed-frozen-thread", faulty_in="mlx>=0.31.2,<0.32.1")
+@inputs(
+    "sampling",
+    "draws_follow_the_seed",
+    {"use": "draws", "thread": "other", "sampler": "temperature"},
+)
 def test_sampling_off_the_main_thread() -> None:
     """On a thread of its own, a sampler's draws vary and follow the seed."""
     require(hasattr(sample_utils, "make_sampler"), "make_sampler", since="0.20.0")
@@ -22,6 +27,11 @@ def test_sampling_off_the_main_thread() -> None:
 
 
 @scenario("seed-frozen-xtc-coin", faulty_in="mlx>=0.31.2,<0.32.1")
+@inputs(
+    "sampling",
+    "draws_follow_the_seed",
+    {"use": "draws", "thread": "other", "sampler": "apply_xtc", "rows": 2},
+)
 def test_xtc_coin_off_the_main_thread() -> None:
     """On a thread of its own, XTC with probability 0.5 fires on some steps and not on others."""
     xtc.require_xtc()

@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from stopgap_harness.kit import control, expect, require, scenario
+from stopgap_harness.kit import control, expect, require, scenario, violation
+from stopgap_harness.kit.http.failures import NoReply, Refused
 from stopgap_harness.kit.http.reciter import Reciter, reciter
 from stopgap_harness.kit.http.routes import CHAT
-from stopgap_scenarios.generated._serving import TOOLS, reply_is_owed
+
+TOOLS = [{"type": "function", "function": {"name": "f"}}]
 
 # As Mistral's templates do, it refuses an id of any other length.
 NINE_CHARACTERS = (
@@ -28,8 +30,7 @@ def test_the_server_takes_back_its_own_id() -> None:
     first = server.say(said, CHAT, tools=TOOLS, max_tokens=len(said))
     require(bool(first.call_ids), "calls without a closing marker", since="0.31.3")
     control(second_turn(server, "abcdefghi") == "o", "an id of 9 characters is taken")
-    with reply_is_owed():
-        expect(second_turn(server, first.call_ids[0]), "o", "the second reply")
+    expect_a_reply(server, first.call_ids[0])
 
 
 @scenario(
@@ -45,8 +46,14 @@ def test_deepseek_takes_a_history_with_a_call() -> None:
     """With the deepseek_v32 template, a history with a call in OpenAI's form gets a reply."""
     control(second_turn(reciter(), "1") == "o", "another template takes the history")
     server = reciter(tokenizer_config={"chat_template_type": "deepseek_v32"})
-    with reply_is_owed():
-        expect(second_turn(server, "1"), "o", "the second reply")
+    expect_a_reply(server, "1")
+
+
+def expect_a_reply(server: Reciter, id: str) -> None:
+    try:
+        expect(second_turn(server, id), "o", "the second reply")
+    except (NoReply, Refused) as failure:
+        violation(f"the request gets no reply: {failure}")
 
 
 def second_turn(server: Reciter, id: str) -> str:

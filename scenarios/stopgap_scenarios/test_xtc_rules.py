@@ -11,7 +11,7 @@ from itertools import pairwise
 import mlx.core as mx
 from mlx_lm import sample_utils
 
-from stopgap_harness.kit import Record, control, expect, fit, scenario, xtc
+from stopgap_harness.kit import Record, control, expect, fit, inputs, scenario, xtc
 from stopgap_harness.kit.requests import Sampler
 
 Row = Sequence[float]
@@ -22,6 +22,9 @@ DRAWS = 2000
 
 
 @scenario("xtc-batch-rows", faulty_in="<0.32.0")
+@inputs(
+    "sampling", "each_row_is_as_alone", {"shape": [3]}, {"shape": [3], "through": "make_sampler"}
+)
 def test_rows_do_not_share_a_cut_off(record: Record) -> None:
     """Under one shared sampler, a row keeps the tokens that it keeps alone."""
     sampler = xtc.sampler(probability=1.0, threshold=0.1)

@@ -9,13 +9,13 @@ from hypothesis import given, settings
 from mlx_lm.generate import speculative_generate_step, stream_generate
 from mlx_lm.models import cache as caches
 from mlx_lm.utils import load_tokenizer
+from stopgap_harness.kit.trial_inputs import STRATEGIES
 
 import mlx_stopgap
 from mlx_stopgap.padding_jamba import SOUND_FROM
 from stopgap_harness.kit import small_model
 from stopgap_harness.kit.greedy import decode, difference, new_store, tokens_of
 from stopgap_harness.kit.greedy_batches import decode_together
-from stopgap_harness.kit.trial_inputs import STRATEGIES
 from stopgap_harness.kit.trial_outcomes import outcome_of
 from stopgap_harness.served_model.folder import write_model
 

@@ -10,6 +10,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from packaging.version import Version
+from stopgap_scenarios.generated import reply_text
+from stopgap_scenarios.generated._serving import searches_text
+from stopgap_scenarios.generated.markers import may_spell
 
 import mlx_stopgap
 from stopgap_harness.kit import Server
@@ -18,9 +21,6 @@ from stopgap_harness.served_model.folder import write_model
 from stopgap_harness.served_model.script import END, says
 from stopgap_harness.served_model.tokenizer import SENTENCEPIECE_DECODER, vocabulary
 from stopgap_harness.wire.settings import ServerSettings
-from stopgap_scenarios.generated import reply_text
-from stopgap_scenarios.generated._serving import searches_text
-from stopgap_scenarios.generated.markers import may_spell
 
 CALL = '<tool_call>{"name":"f","arguments":{}}</tool_call>'
 WORDS = ["a", "aa", "b", " ", "<", "</", "é", "END", "<think>", "</think>"]

@@ -9,6 +9,7 @@ import openai
 import pytest
 from mlx_lm import tool_parsers
 from mlx_lm.utils import load_tokenizer
+from stopgap_scenarios.generated._call_writers import WRITERS
 
 import mlx_stopgap
 from stopgap_harness.kit import Record, reciting_model
@@ -16,7 +17,6 @@ from stopgap_harness.kit.http.reciter import IDS, Reciter, reciter, tokens_of
 from stopgap_harness.kit.http.routes import CHAT
 from stopgap_harness.served_model.folder import write_model
 from stopgap_scenarios import test_tool_arguments as scenarios
-from stopgap_scenarios.generated._call_writers import WRITERS
 
 pytestmark = pytest.mark.on("==0.31.3", "==0.32.2")
 

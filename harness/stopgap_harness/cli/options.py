@@ -6,6 +6,7 @@ from stopgap_harness.cli import values
 from stopgap_harness.files import typed_path
 from stopgap_harness.reports import store
 from stopgap_harness.running.plan import TIMEOUT, TIMEOUT_WITH_WEIGHTS
+from stopgap_harness.running.searches import EXAMPLES
 from stopgap_harness.wire.devices import DEVICES
 from stopgap_harness.wire.settings import DEFAULT_BUDGET
 
@@ -20,8 +21,12 @@ def add_config(parser: ArgumentParser) -> None:
 def add_selection(parser: ArgumentParser) -> None:
     add_list(parser, ["-s", "--scenario"], "scenarios", "SCENARIO", "a scenario's id, or a glob")
     add_list(parser, ["-p", "--patch"], "patches", "PATCH", "a patch, with its scenarios")
-    text = "look for harm on generated inputs wherever a patch is needed (slow)"
+    text = "compare on every single step from the named inputs, on each target (slow)"
     parser.add_argument("--compare", action="store_true", help=text)
+    text = "draw other inputs for comparing stock and patched (default: 0)"
+    parser.add_argument("--seed", type=values.within(0, 2**32), metavar="N", help=text)
+    text = f"how many random ones for each patch (default: {EXAMPLES})"
+    parser.add_argument("--examples", type=values.within(1, 100_000), metavar="N", help=text)
     add_out(parser)
 
 

@@ -22,6 +22,8 @@ def unseen_fault(
         return None
     if comparison.error:
         return f"its generated inputs could not be run: {comparison.error}"
+    if not comparison.inputs:
+        return "none of its generated inputs applies here"
     kinds: tuple[Kind, ...] = ("mended", "undecided", "unmended", "unchecked")
     return next(filter(None, map(comparison.describe, kinds)), None)
 

@@ -17,23 +17,29 @@ if TYPE_CHECKING:
     from stopgap_harness.kit.requests import Reply, Request
     from stopgap_harness.kit.small_models import small_model
     from stopgap_harness.kit.thinker import Thinker
+    from stopgap_harness.kit.workloads.named import Inputs, inputs
+    from stopgap_harness.kit.workloads.workload import Workload, workload
 
 # Imported on first use: an HTTP scenario needs no MLX, and the others need no HTTP client.
 _HOMES = {
     "Counter": "counter",
     "Engine": "engine",
     "EngineFactory": "engine",
+    "Inputs": "workloads.named",
     "Model": "models",
     "Reply": "requests",
     "Request": "requests",
     "Server": "http.server",
     "Thinker": "thinker",
+    "Workload": "workloads.workload",
     "control_same": "agreement",
     "expect_same": "agreement",
+    "inputs": "workloads.named",
     "random_model": "random_models",
     "replay": "replays",
     "scripted_model": "models",
     "small_model": "small_models",
+    "workload": "workloads.workload",
 }
 
 __all__ = [
@@ -41,16 +47,19 @@ __all__ = [
     "Cue",
     "Engine",
     "EngineFactory",
+    "Inputs",
     "Model",
     "Record",
     "Reply",
     "Request",
     "Server",
     "Thinker",
+    "Workload",
     "control",
     "control_same",
     "expect",
     "expect_same",
+    "inputs",
     "random_model",
     "replay",
     "require",
@@ -58,6 +67,7 @@ __all__ = [
     "scripted_model",
     "small_model",
     "violation",
+    "workload",
 ]
 
 

@@ -17,16 +17,20 @@ from stopgap_harness.kit.requests import Request, Sampler
 generate: Any = importlib.import_module("mlx_lm.generate")
 
 
-def new_generator(module: Any, sampler: Sampler | None, stops: Sequence[Tokens]) -> Any:
+def new_generator(
+    module: Any, sampler: Sampler | None, stops: Sequence[Tokens], **limits: int
+) -> Any:
     if has_stop_sequences():
         stop_tokens: Any = [list(stop) for stop in stops]
     else:
         stop_tokens = {token for (token,) in stops}
     require(hasattr(generate, "BatchGenerator"), "BatchGenerator", since="0.28.0")
-    return generate.BatchGenerator(module, sampler=sampler, stop_tokens=stop_tokens)
+    return generate.BatchGenerator(module, sampler=sampler, stop_tokens=stop_tokens, **limits)
 
 
-def insert(generator: Any, requests: Sequence[Request], stops: Sequence[Tokens]) -> list[int]:
+def insert(
+    generator: Any, requests: Sequence[Request], stops: Sequence[Tokens], **more: Any
+) -> list[int]:
     """Insert the requests with only the options they use; `stops` are the generator's own."""
     options: dict[str, Any] = {"max_tokens": [request.max_tokens for request in requests]}
     if any(request.sampler for request in requests):
@@ -37,7 +41,7 @@ def insert(generator: Any, requests: Sequence[Request], stops: Sequence[Tokens])
         options["logits_processors"] = [[new() for new in r.processors] for r in requests]
     if any(request.stops for request in requests):
         options |= _stop_option([request.stops or stops for request in requests])
-    return list(generator.insert([list(request.prompt) for request in requests], **options))
+    return list(generator.insert([list(request.prompt) for request in requests], **options | more))
 
 
 def step(generator: Any) -> list[Any]:

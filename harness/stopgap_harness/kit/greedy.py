@@ -45,17 +45,23 @@ def full_pass(model: Any, prompt: list[int], reply: list[int]) -> Steps:
 
 
 def speculate(
-    model: Any, draft: Any, prompt: list[int], length: int, drafts: int = 2, spare: int = 0
+    model: Any,
+    draft: Any,
+    prompt: list[int],
+    length: int,
+    drafts: int = 2,
+    spare: int = 0,
+    **options: Any,
 ) -> tuple[Steps, list[Any]]:
     """Return the reply and the model's cache. With `spare`, stop early, as a stop word does."""
     own = make_prompt_cache(model)
-    options = {"num_draft_tokens": drafts, "prompt_cache": own + make_prompt_cache(draft)}
+    options = {"num_draft_tokens": drafts, "prompt_cache": own + make_prompt_cache(draft)} | options
     steps = speculative_generate_step(
         mx.array(prompt), model, draft, max_tokens=length + spare, **options
     )
     reply = [(token, logprobs) for token, logprobs, _ in islice(steps, length if spare else None)]
     steps.close()
-    return reply, own
+    return reply, options["prompt_cache"][: len(own)]
 
 
 def new_store() -> Any:

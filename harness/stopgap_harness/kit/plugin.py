@@ -17,6 +17,7 @@ RECORD = pytest.StashKey[Record]()
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "scenario(id, faulty_in): a behaviour that mlx-lm owes")
+    config.addinivalue_line("markers", "inputs(named): a scenario's inputs to a workload")
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
@@ -35,6 +36,12 @@ def _same_random_state(request: pytest.FixtureRequest) -> None:
 @pytest.fixture
 def record(request: pytest.FixtureRequest) -> Record:
     return request.node.stash.setdefault(RECORD, Record())  # type: ignore[no-any-return]
+
+
+@pytest.fixture
+def named(request: pytest.FixtureRequest) -> "kit.Inputs":
+    """The inputs that the scenario names with `@inputs`."""
+    return request.node.get_closest_marker("inputs").args[0]  # type: ignore[no-any-return]
 
 
 @pytest.fixture

@@ -50,7 +50,7 @@ def prompt_for(steps: Sequence[Step]) -> str:
 class ModelArgs(BaseModelArgs):  # type: ignore[misc]
     vocab_size: int
     eos_token_id: list[int]
-    second_cache: str | None = None  # "window" or "recurrent"
+    second_cache: str | None = None  # "window", "recurrent", or "nested": that in a CacheList
 
 
 class Model(nn.Module):  # type: ignore[misc]
@@ -64,6 +64,7 @@ class Model(nn.Module):  # type: ignore[misc]
 
     def make_cache(self) -> list[Any]:
         second = {"window": [caches.RotatingKVCache(WINDOW)], "recurrent": [caches.ArraysCache(1)]}
+        second["nested"] = [caches.CacheList(caches.KVCache(), caches.ArraysCache(1))]
         return [caches.KVCache(), *second.get(self.args.second_cache or "", [])]
 
     def __call__(self, inputs: Any, cache: list[Any] | None = None, **_: Any) -> Any:
@@ -97,11 +98,14 @@ class Model(nn.Module):  # type: ignore[misc]
         if self.args.second_cache == "window":
             windows = zip(rows, _remember(cache[1], inputs), strict=True)
             return [Counter(_unpadded(row)[-WINDOW:]) <= Counter(held) for row, held in windows]
-        if self.args.second_cache == "recurrent":
-            before = 0 if cache[1][0] is None else cache[1][0]
-            sums = cache[1][0] = before + inputs.astype(mx.int32).sum(axis=1, keepdims=True)
-            cache[1].advance(inputs.shape[1])
-            return [[sum(row)] == state for row, state in zip(rows, sums.tolist(), strict=True)]
+        if self.args.second_cache == "nested":
+            _remember(cache[1][0], inputs)
+        if self.args.second_cache:
+            state = cache[1][1] if self.args.second_cache == "nested" else cache[1]
+            before = 0 if state[0] is None else state[0]
+            sums = state[0] = before + inputs.astype(mx.int32).sum(axis=1, keepdims=True)
+            state.advance(inputs.shape[1])
+            return [[sum(row)] == held for row, held in zip(rows, sums.tolist(), strict=True)]
         return [True] * len(rows)
 
 

@@ -35,7 +35,7 @@ QUANTIZED_TOLERANCE = 0.25
 
 def fault_in(what: str, found: Any, expected: Any) -> str:
     """Say how a trial's pair differs, or nothing if it agrees."""
-    if what == "layers":
+    if what in ("layers", "lengths"):
         return "" if found == expected else f"the caches are {found}, expected {expected}"
     if what == "rounded":
         return difference(found, expected, QUANTIZED_TOLERANCE)
@@ -115,20 +115,51 @@ def fetch(model: Any, prompt: list[int], length: int, cut: int, more: list[int])
 
 
 def speculation(
-    model: Any, draft: Any, prompt: list[int], length: int, drafts: int, spare: int
+    model: Any,
+    draft: Any,
+    prompt: list[int],
+    length: int,
+    drafts: int,
+    spare: int,
+    warm: int = 0,
+    max_kv_size: int | None = None,
+    quantized_from: int | None = None,
 ) -> Pairs:
-    """Speculative greedy decoding equals plain, and so does what goes on from its cache."""
-    reply, cache = speculate(model, draft, prompt, length, drafts, spare)
-    yield "reply", reply, decode(model, prompt, length)
-    cold = decode(model, [*prompt, *tokens_of(reply), 1], 2)
-    yield "continued", decode(model, [1], 2, prompt_cache=cache), cold
+    """Speculative greedy decoding equals plain, and so does what goes on from its caches.
+
+    The caches hold the first `warm` tokens of the prompt at the start.
+    """
+
+    def cache_of(owner: Any) -> list[Any]:
+        cache = make_prompt_cache(owner, max_kv_size)
+        if warm:
+            decode(owner, prompt[:warm], 0, prompt_cache=cache)
+        return list(cache)
+
+    both = cache_of(model) + cache_of(draft)
+    bits = {} if quantized_from is None else _eight_bits(quantized_from)
+    reply, own = speculate(
+        model, draft, prompt[warm:], length, drafts, spare, prompt_cache=both, **bits
+    )
+    if not bits:
+        yield "reply", reply, decode(model, prompt[warm:], length, prompt_cache=cache_of(model))
+    if bits or max_kv_size:  # These lose something, so a cold run is no measure.
+        held = [layer.offset for layer in both if getattr(layer, "offset", 0)]
+        yield "lengths", held, [len(prompt) + length] * len(held)
+        return
+    for owner, cache in ((model, own), (draft, both[len(own) :])):
+        cold = decode(owner, [*prompt, *tokens_of(reply), 1], 2)
+        yield "continued", decode(owner, [1], 2, prompt_cache=cache), cold
+
+
+def _eight_bits(start: int) -> dict[str, Any]:
+    return {"kv_bits": 8, "kv_group_size": 32, "quantized_kv_start": start}
 
 
 def quantized(model: Any, prompt: list[int], length: int, start: int) -> Pairs:
     """An 8-bit cache gives a reply close to the plain one, and each plain layer is quantized."""
     cache = make_prompt_cache(model)
-    options = {"kv_bits": 8, "kv_group_size": 32, "quantized_kv_start": start}
-    reply = decode(model, prompt, length, prompt_cache=cache, **options)
+    reply = decode(model, prompt, length, prompt_cache=cache, **_eight_bits(start))
     yield "rounded", reply, decode(model, prompt, length)
     if start < len(prompt):
         parts = [part for layer in cache for part in getattr(layer, "caches", [layer])]

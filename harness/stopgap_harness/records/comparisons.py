@@ -1,17 +1,17 @@
-"""How stock and one patch differ on generated inputs."""
+"""How a patch changes the answers to generated inputs."""
 
 import json
 import math
-from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
-from stopgap_harness.wire.observations import TIMED_OUT, Observation, refusal_of
+from stopgap_harness.wire.observations import Drawn, Observation, refusal_of
 
 Kind = Literal["mended", "harmed", "undecided", "unchecked", "unmended"]
 
 _FEW_TOKENS = 4  # How much later than stock a patch may deliver something.
+_ROUNDING = 2e-3
 _MEANINGS: dict[Kind, str] = {
     "mended": "stock is wrong and patched is right",
     "harmed": "stock is right and patched is not",
@@ -21,93 +21,98 @@ _MEANINGS: dict[Kind, str] = {
 }
 
 
-class Pair(NamedTuple):
-    family: str
-    input: dict[str, Any]
-    stock: Observation
-    patched: Observation | None  # None if the patch could not be installed.
-
-
 @dataclass(frozen=True)
 class Difference:
     """The smallest input of one kind, and how many there were."""
 
     kind: Kind
     count: int
-    family: str
+    family: str  # The workload.
     input: dict[str, Any]
     stock: str
     patched: str
+    among_ours: bool = False  # Both sides had our other patches.
 
 
 @dataclass(frozen=True)
 class InputComparison:
     target: str
     patch: str
-    families: tuple[str, ...]
+    families: tuple[str, ...]  # The workloads.
     inputs: int
     differences: tuple[Difference, ...] = ()
     uninstalled: str | None = None  # Why only stock was run.
-    error: str | None = None  # Why a family gave no inputs.
+    error: str | None = None  # Why there were no inputs.
     seconds: float = field(default=0, compare=False)
+    seed: int = 0
+    unreached: tuple[str, ...] | None = None  # Lines of the patch, if they were followed.
 
     def describe(self, kind: Kind) -> str | None:
         for each in (each for each in self.differences if each.kind == kind):
+            others = ", with our other patches on both sides" if each.among_ours else ""
             return (
-                f"on {each.count} of {self.inputs} generated inputs {_MEANINGS[kind]}. The "
+                f"on {each.count} of {self.inputs} generated inputs {_MEANINGS[kind]}{others}. The "
                 f"smallest, of {each.family}, is {json.dumps(each.input)}. Stock: {each.stock}. "
                 f"Patched: {each.patched}"
             )
         return None
 
 
-def differences_in(
-    pairs: Iterable[Pair], refuses: Collection[str], owes_all: bool = False
-) -> tuple[Difference, ...]:
-    """`refuses` are the fields whose wrong values the patch sets out to refuse.
+@dataclass(frozen=True)
+class Pair:
+    drawn: Drawn
+    stock: Observation
+    patched: Observation | None  # None if the patch could not be installed.
+    among_ours: bool = False
+    is_this_fault: bool = False  # The patch mends this input on another target.
 
-    With `owes_all`, every wrong answer is the patch's own fault, so none may be left on stock.
-    """
-    by_kind: dict[Kind, list[Pair]] = defaultdict(list)
-    for pair in pairs:
-        if kind := _kind(pair.stock, pair.patched, refuses):
-            by_kind[kind].append(pair)
-        elif owes_all and pair.stock.kind == "wrong":
-            by_kind["unmended"].append(pair)
-    return tuple(
-        Difference(kind, len(alike), family, input, *_both_in_words(stock, patched))
-        for kind, alike in by_kind.items()
-        for family, input, stock, patched in [min(alike, key=lambda p: len(json.dumps(p.input)))]
-    )
+    @property
+    def is_all_right(self) -> bool:
+        return self.patched is not None and self.patched.kind == "right"
 
-
-def _kind(stock: Observation, patched: Observation | None, refuses: Collection[str]) -> Kind | None:
-    if stock.kind == "error":
-        # To keep a patch is safe, so a hang that it mends need not be told from a slow machine.
-        is_mended = stock.answer == TIMED_OUT and patched is not None and patched.kind == "right"
-        return "mended" if is_mended else "unchecked"
-    if patched is None:
-        return "unmended" if stock.kind == "wrong" else None
-    match stock.kind, patched.kind:
-        case _, "error":
+    def kind(self, refuses: Collection[str]) -> Kind | Literal["spoiled"] | None:
+        """`refuses` are the fields whose wrong values the patch sets out to refuse."""
+        stock, patched = self.stock, self.patched or self.stock
+        if "error" in (stock.kind, patched.kind):
             return "unchecked"
-        case "wrong", "right":
-            return "mended"
-        case "right", "wrong" | "not_applicable":
+        if self.is_this_fault:
+            return "unmended"
+        if stock.kind == "wrong":
+            is_better = patched.kind != "not_applicable" and {*patched.broken} < {*stock.broken}
+            return "mended" if is_better else "spoiled"
+        if stock.kind == "right" and (patched.kind != "right" or self._withheld()):
             return "harmed"
-        case "right", "right" if _withheld(stock, patched):
-            return "harmed"
-        case "right", "right" if _is_refusal(patched) and not _is_refusal(stock):
+        if _is_refusal(patched) and stock.kind == "right" and not _is_refusal(stock):
             return None if patched.answer in map(refusal_of, refuses) else "harmed"
-    return None if (stock.kind, stock.answer) == (patched.kind, patched.answer) else "undecided"
+        return (
+            None
+            if stock.kind == patched.kind and agree(stock.answer, patched.answer)
+            else "undecided"
+        )
+
+    def summary(self, kind: Kind, count: int) -> Difference:
+        stock, patched = _words(self.stock), _words(self.patched)
+        if self.patched and self.is_all_right and (withheld := self._withheld()):
+            what, theirs = withheld[0], self.patched.delivered
+            other = next((each for each in theirs if each not in self.stock.delivered), "nothing")
+            stock = f"{what} at token {self.stock.delivered[what]}" if what in theirs else what
+            patched = f"at token {theirs[what]}" if what in theirs else other
+        drawn = self.drawn
+        return Difference(kind, count, drawn.workload, drawn.input, stock, patched, self.among_ours)
+
+    def _withheld(self) -> list[str]:
+        theirs = (self.patched or self.stock).delivered
+        promised = self.stock.delivered if self.stock.kind == "right" else {}
+        return [w for w, token in promised.items() if theirs.get(w, math.inf) > token + _FEW_TOKENS]
 
 
-def _withheld(stock: Observation, patched: Observation) -> list[str]:
-    return [
-        what
-        for what, token in stock.delivered.items()
-        if patched.delivered.get(what, math.inf) > token + _FEW_TOKENS
-    ]
+def agree(one: Any, other: Any) -> bool:
+    """Two answers, up to rounding."""
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(agree, one, other))
+    if isinstance(one, float) and isinstance(other, float):
+        return math.isclose(one, other, abs_tol=_ROUNDING) or repr(one) == repr(other)
+    return bool(one == other)
 
 
 def _is_refusal(observation: Observation) -> bool:
@@ -115,20 +120,9 @@ def _is_refusal(observation: Observation) -> bool:
     return isinstance(answer, dict) and answer in map(refusal_of, map(str, answer.values()))
 
 
-def _both_in_words(stock: Observation, patched: Observation | None) -> tuple[str, str]:
-    if not (patched and patched.kind == "right" and (withheld := _withheld(stock, patched))):
-        return _words(stock), _words(patched)
-    what = withheld[0]
-    if what in patched.delivered:
-        return f"{what} at token {stock.delivered[what]}", f"at token {patched.delivered[what]}"
-    return what, next(
-        (each for each in patched.delivered if each not in stock.delivered), "nothing"
-    )
-
-
 def _words(observation: Observation | None) -> str:
     if observation is None:
         return "not run"
     if observation.kind == "right" and observation.answer is not None:
         return "refused" if _is_refusal(observation) else json.dumps(observation.answer).strip('"')
-    return observation.detail or observation.kind.replace("_", " ")
+    return next(iter(observation.broken.values()), observation.detail or observation.kind)

@@ -1,6 +1,5 @@
 """Runs one arm on one target, in as many workers as it takes for every scenario to get a result."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -56,10 +55,7 @@ async def _run_worker(
     kept_off: Sequence[str],
 ) -> Fates:
     """Return the fate of at least one of the scenarios."""
-    root, built_in = pool.plan.project.root, pool.workspace.scenario_file
-    files = {
-        s.id: os.path.normpath(root / s.file if s.own else built_in(s.file)) for s in scenarios
-    }
+    files = {each.id: pool.file_of(each) for each in scenarios}
     with pool.worker(
         target,
         arm,

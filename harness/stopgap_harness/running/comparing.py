@@ -1,99 +1,178 @@
-"""Runs stock and patched on the same generated inputs."""
+"""Compares a patch off and on, on inputs from the workloads."""
 
 import asyncio
-import fnmatch
 import time
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, replace
 
-from stopgap_harness.records.comparisons import InputComparison, Pair, differences_in
-from stopgap_harness.records.runs import STOCK, Arm, PatchInfo
-from stopgap_harness.running.arms import ending_of
+from packaging.version import InvalidVersion, Version
+
+from stopgap_harness.records.comparisons import Difference, InputComparison, Kind, Pair
+from stopgap_harness.records.runs import PatchInfo, Target
+from stopgap_harness.running.observing import Observed, Side, observe, pairs_of
 from stopgap_harness.running.pool import Pool
-from stopgap_harness.targets.environments import Testable
-from stopgap_harness.wire.observations import Observation
-from stopgap_scenarios.generated import FAMILIES
+from stopgap_harness.running.searches import Wanted, task_for
+from stopgap_harness.running.unreached import unreached_lines
+from stopgap_harness.targets.environments import Environment, Testable
+from stopgap_harness.targets.releases import PINNED
+from stopgap_harness.wire.jobs import Observing
+from stopgap_harness.wire.observations import Drawn
 
-
-@dataclass
-class _Observed:
-    inputs: list[dict[str, Any]] = field(default_factory=list)
-    observations: list[Observation] = field(default_factory=list)
-    failure: str | None = None  # Why it got to no input.
-
-
-def families_of(patch: PatchInfo) -> list[str]:
-    return [
-        family
-        for family, globs in FAMILIES.items()
-        if any(fnmatch.filter(patch.scenarios, glob) for glob in globs)
-    ]
+# Each costs two workers.
+_MOST_SHRINKS = 6
+_MOST_REPEATED = 30
 
 
 async def compare_patches(
-    pool: Pool, target: Testable, patches: Sequence[PatchInfo]
+    pool: Pool, target: Testable, wanted: Sequence[Wanted]
 ) -> list[InputComparison]:
-    baselines: dict[tuple[Arm, str], asyncio.Task[_Observed]] = {}
+    together = [each for each in wanted if each.shares_the_search]
+    alone = [_Comparison(pool, target, each).run() for each in wanted if each not in together]
+    shared, found = await asyncio.gather(
+        _look_for_harm(pool, target, together), asyncio.gather(*alone)
+    )
+    return [*shared, *filter(None, found)]
 
-    def baseline(patch: PatchInfo, family: str) -> asyncio.Task[_Observed]:
-        if (key := (patch.baseline, family)) not in baselines:
-            baselines[key] = asyncio.create_task(_observe(pool, target, family, patch, key[0]))
-        return baselines[key]
 
-    async def compare(patch: PatchInfo) -> InputComparison:
-        began, pairs = time.monotonic(), []
-        error = uninstalled = None
-        for family in families_of(patch):
-            stock = await baseline(patch, family)
-            if not any(each.kind != "not_applicable" for each in stock.observations):
-                error = error or stock.failure
-                continue
-            forced = Arm("forced", patch.id)
-            patched = await _observe(pool, target, family, patch, forced, stock.inputs)
-            uninstalled = uninstalled or patched.failure
-            seen = [None] * len(stock.inputs) if patched.failure else patched.observations
-            rows = zip(stock.inputs, stock.observations, seen, strict=True)
-            pairs += [Pair(family, *row) for row in rows]
+async def _look_for_harm(
+    pool: Pool, target: Testable, wanted: Sequence[Wanted]
+) -> list[InputComparison]:
+    """Stock against all our patches at once. Only where that shows harm is each tried by itself."""
+    if not wanted:
+        return []
+    began, task = time.monotonic(), task_for(pool, wanted)
+    stock = await observe(pool, target, Side(), task)
+    patched = await observe(pool, target, Side(among_ours=True), _running(task, stock.inputs))
+    refuses = [field for patch in pool.plan.project.catalog.patches for field in patch.refuses]
+    pairs = [Pair(*each) for each in pairs_of(stock, patched)]
+    harmed = [pair.drawn for pair in pairs if pair.kind(refuses) == "harmed"][:_MOST_REPEATED]
+
+    async def of(each: Wanted) -> InputComparison:
+        comparison = _Comparison(pool, target, each)
+        own = [pair for pair in pairs if pair.drawn.patch == each.patch.id]
+        differences = await comparison.blame_for(harmed) if harmed else ()
+        return comparison.record(own, differences, began, stock.failure or patched.failure)
+
+    return await asyncio.gather(*map(of, wanted))
+
+
+def _running(task: Observing, inputs: Sequence[Drawn]) -> Observing:
+    return replace(task, searches=(), inputs=inputs)
+
+
+@dataclass
+class _Comparison:
+    pool: Pool
+    target: Testable
+    wanted: Wanted
+
+    def __post_init__(self) -> None:
+        self._patch, self._task = self.wanted.patch, task_for(self.pool, [self.wanted])
+
+    async def run(self) -> InputComparison | None:
+        """None if no scenario of the patch names an input."""
+        began = time.monotonic()
+        off = await observe(self.pool, self.target, Side(self._patch), self._task)
+        if not (off.inputs or off.failure):
+            return None
+        task = replace(_running(self._task, off.inputs), traced=self.wanted.traced)
+        on = await observe(self.pool, self.target, Side(self._patch, is_on=True), task)
+        pairs = [Pair(*each) for each in pairs_of(off, on)]
+        found = list(pairs)
+        if self.wanted.may_go and not self._of_kind(pairs, "mended"):
+            spoiled = [pair.drawn for pair in self._of_kind(pairs, "spoiled")]
+            among_ours = await self._pairs(spoiled, among_ours=True)
+            found += among_ours + await self._unmended(among_ours)
+        record = self.record(pairs, await self._differences(found), began, off.failure)
+        return replace(record, uninstalled=on.failure, unreached=self._unreached(on))
+
+    async def blame_for(self, harmed: Sequence[Drawn]) -> tuple[Difference, ...]:
+        pairs = await self._pairs(harmed) + await self._pairs(harmed, among_ours=True)
+        return await self._differences(self._of_kind(pairs, "harmed"))
+
+    def record(
+        self, pairs: Sequence[Pair], found: Sequence[Difference], began: float, error: str | None
+    ) -> InputComparison:
         return InputComparison(
-            target=target.id,
-            patch=patch.id,
-            families=tuple(families_of(patch)),
+            self.target.id,
+            self._patch.id,
+            families=tuple(dict.fromkeys(pair.drawn.workload for pair in pairs)),
             inputs=sum(pair.stock.kind != "not_applicable" for pair in pairs),
-            # A project's own patch may be about only a part of a family's fault.
-            differences=differences_in(pairs, patch.refuses, owes_all=not patch.install),
-            uninstalled=uninstalled,
+            differences=tuple(found),
             error=error,
             seconds=round(time.monotonic() - began, 1),
+            seed=self._task.seed,
         )
 
-    return await asyncio.gather(*(compare(patch) for patch in patches if families_of(patch)))
+    def _of_kind(self, pairs: Sequence[Pair], kind: str) -> list[Pair]:
+        return [pair for pair in pairs if pair.kind(self._patch.refuses) == kind]
+
+    async def _pairs(
+        self, inputs: Sequence[Drawn], among_ours: bool = False, target: Testable | None = None
+    ) -> list[Pair]:
+        task, target = _running(self._task, inputs), target or self.target
+        sides = (Side(self._patch, is_on, among_ours) for is_on in (False, True))
+        off, on = await asyncio.gather(*(observe(self.pool, target, s, task) for s in sides))
+        return [Pair(*each, among_ours=among_ours) for each in pairs_of(off, on)]
+
+    async def _unmended(self, pairs: Sequence[Pair]) -> list[Pair]:
+        """Inputs that stay wrong here, though the patch mends them on a pinned release."""
+        left = [p for p in self._of_kind(pairs, "spoiled") if p.drawn.rule in p.stock.broken]
+        release = _release_that_needs(self._patch, self.pool.describe(self.target))
+        if not (left and release) or self.pool.prepare([reference := Environment(release)]):
+            return []
+        there = await self._pairs([pair.drawn for pair in left], True, reference)
+        mended = [pair.drawn for pair in self._of_kind(there, "mended") if pair.is_all_right]
+        return [replace(pair, is_this_fault=True) for pair in left if pair.drawn in mended]
+
+    async def _differences(self, pairs: Sequence[Pair]) -> tuple[Difference, ...]:
+        by_kind: dict[Kind, list[Pair]] = defaultdict(list)
+        for pair in sorted(pairs, key=lambda pair: len(pair.drawn.input)):
+            if (kind := pair.kind(self._patch.refuses)) and kind != "spoiled":
+                by_kind[kind].append(pair)
+        differences = []
+        for kind, alike in by_kind.items():
+            example: Pair | None = alike[0]
+            if kind == "harmed" or (kind == "mended" and self.wanted.may_go):
+                example = await self._shrunk(alike, kind)
+            # What does not repeat depends on timing or on earlier inputs. It still bars a drop.
+            differences.append(
+                (example or alike[0]).summary(kind if example else "undecided", len(alike))
+            )
+        return tuple(differences)
+
+    async def _shrunk(self, alike: Sequence[Pair], kind: Kind) -> Pair | None:
+        """None if no such difference shows again in new workers."""
+        among_ours = alike[0].among_ours
+        again = await self._pairs([pair.drawn for pair in alike[:_MOST_REPEATED]], among_ours)
+        smallest = next(iter(self._of_kind(again, kind)), None)
+        for _ in range(_MOST_SHRINKS):
+            if not (smallest and smallest.drawn.input):
+                break
+            task = replace(self._task, searches=(), to_simplify=smallest.drawn)
+            off = await observe(self.pool, self.target, Side(self._patch, False, among_ours), task)
+            side = Side(self._patch, True, among_ours)
+            on = await observe(self.pool, self.target, side, _running(self._task, off.inputs))
+            steps = [Pair(*each, among_ours=among_ours) for each in pairs_of(off, on)]
+            if not (simpler := self._of_kind(steps, kind)):
+                break
+            smallest = simpler[0]
+        return smallest
+
+    def _unreached(self, on: Observed) -> tuple[str, ...] | None:
+        if on.failure or not self.wanted.traced:
+            return None
+        return unreached_lines(self.pool, self._patch, on.reached)
 
 
-async def _observe(
-    pool: Pool,
-    target: Testable,
-    family: str,
-    patch: PatchInfo,
-    arm: Arm,
-    inputs: list[dict[str, Any]] | None = None,
-) -> _Observed:
-    """Stock draws the inputs. One that crashes a worker is wrong, and the next worker goes on."""
-    work: dict[str, Any] = {
-        "installers": {patch.id: patch.install} if patch.install and arm != STOCK else {},
-        "followed": patch.replaced_names if arm.name == "off" else (),
-    }
-    seen: list[Observation] = []
-    async with pool.slots:
-        while inputs is None or len(seen) < len(inputs):
-            job = {"family": family, "inputs": inputs and inputs[len(seen) :]}
-            with pool.worker(target, arm, generated=job, on_one_core=True, **work) as worker:
-                await worker.follow()
-            if "inputs" not in worker.latest:
-                return _Observed(failure=ending_of(worker))
-            inputs = worker.latest["inputs"] if inputs is None else inputs
-            seen += [Observation(**each) for each in worker.sent("observation")]
-            if worker.trouble and len(seen) < len(inputs):
-                has_crashed = worker.trouble.startswith("the worker crashed")
-                seen.append(Observation("wrong" if has_crashed else "error", None, worker.trouble))
-    return _Observed(inputs, seen)
+def _release_that_needs(patch: PatchInfo, target: Target) -> str | None:
+    """Of those that need one of our patches, the nearest to a target that is not pinned."""
+    if patch.install or (target.kind == "release" and target.id in PINNED):
+        return None
+    needing = [each for each in PINNED if patch.id in Environment(each).describe("cpu").gates_on]
+    try:
+        earlier = [each for each in needing if Version(each) <= Version(target.mlx_lm or "")]
+    except InvalidVersion:
+        earlier = needing
+    return next(reversed(earlier or needing), None)

@@ -22,18 +22,15 @@ from stopgap_harness.records.runs import (
 from stopgap_harness.running.arms import run_arm
 from stopgap_harness.running.comparing import compare_patches
 from stopgap_harness.running.own_tests import try_patch
-from stopgap_harness.running.plan import Plan
 from stopgap_harness.running.pool import Pool
+from stopgap_harness.running.searches import wanted_on
 from stopgap_harness.running.slots import PLACE
 from stopgap_harness.system.processes import in_thread
 from stopgap_harness.system.progress import Countdown
 from stopgap_harness.targets.environments import Testable
-from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.targets.servers import RemoteServer, without_api_key
 
 _NOT_ASKED = "not run, as it may end the server: ask for it with --may-crash"
-# Harm is looked for on the newest pinned release, and on each of up to this many targets.
-_FEW_TARGETS = 2
 
 
 @dataclass(frozen=True)
@@ -127,41 +124,14 @@ async def _test(pool: Pool, target: Testable, unbuilt: str | None, among: int) -
     own = [patch.id for patch in selection.patches if patch.install and patch.admits(described)]
     changes = dict(sorted(described.changes.items()))
     described = replace(described, gates_on=(*described.gates_on, *own), changes=changes)
-    compared = [
-        patch
-        for patch in selection.patches
-        if _is_compared(pool.plan, patch, described, _baseline(patch, results + supporting), among)
-    ]
-    comparisons = await compare_patches(pool, target, compared)
+    stock = results + supporting
+    wanted = [wanted_on(pool, p, described, _baseline(p, stock), among) for p in selection.patches]
+    comparisons = await compare_patches(pool, target, [each for each in wanted if each])
     return _Tested(described, results, supporting, comparisons, [t for row in tests for t in row])
 
 
 def _baseline(patch: PatchInfo, results: Sequence[Result]) -> dict[str, Outcome]:
     return {r.scenario: r.outcome for r in results if Arm(r.arm, r.patch) == patch.baseline}
-
-
-def _is_compared(
-    plan: Plan, patch: PatchInfo, target: Target, stock: dict[str, Outcome], targets: int
-) -> bool:
-    """Generated inputs take time, so they run where they can decide something."""
-    is_pinned = target.kind == "release" and target.id in PINNED
-    outcomes = {stock[id] for id in patch.scenarios if id in stock}
-    if (
-        "error" in outcomes
-        or not outcomes & {"holds", "violated"}
-        or patch.id in target.install_errors
-    ):
-        return False
-    if patch.feature or "violated" in outcomes:  # It stays, so only harm could change its verdict.
-        is_old = is_pinned and target.id != list(PINNED)[-1]
-        has_time = targets <= _FEW_TARGETS or bool(patch.install) or not is_old
-        is_on = patch.id in target.gates_on or not patch.feature
-        return is_on and (plan.options.compare or (has_time and not plan.options.scenarios))
-    declared = [
-        s for s in plan.project.catalog.scenarios if s.id in patch.scenarios and s.faulty_in
-    ]
-    comes_later = bool(declared) and all(each.begins_after(target) for each in declared)
-    return not (is_pinned and comes_later)
 
 
 async def _run_at_url(pool: Pool, server: Testable) -> list[Result]:

@@ -40,6 +40,8 @@ class Options:
     resume: bool = False
     isolate: bool = False
     compare: bool = False
+    seed: int | None = None
+    examples: int | None = None
 
     def to_repeat(self) -> tuple[str, ...]:
         """As words of a command line."""

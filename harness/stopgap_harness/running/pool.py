@@ -1,6 +1,7 @@
 """The workers of one command, and what they share."""
 
 import copy
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -10,7 +11,7 @@ from typing import Any
 
 from stopgap_harness.errors import NoAnswer
 from stopgap_harness.project.catalog import Catalog
-from stopgap_harness.records.runs import Arm, Run, Target
+from stopgap_harness.records.runs import Arm, Run, ScenarioInfo, Target
 from stopgap_harness.running.journal import Journal
 from stopgap_harness.running.plan import Plan
 from stopgap_harness.running.slots import Slots
@@ -64,6 +65,13 @@ class Pool:
         narrowed = copy.copy(self)
         narrowed.plan = replace(self.plan, options=options, selection=selection)
         return narrowed
+
+    def file_of(self, scenario: ScenarioInfo) -> str:
+        """As a worker finds it."""
+        own = self.plan.project.root / scenario.file
+        return os.path.normpath(
+            own if scenario.own else self.workspace.scenario_file(scenario.file)
+        )
 
     def variables(self, target: Testable) -> dict[str, str]:
         weights = self.plan.weights

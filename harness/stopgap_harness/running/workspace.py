@@ -47,6 +47,10 @@ class Workspace:
         """Those that only this target gets, and only in this run."""
         return self.root / "kernels" / hashlib.sha256(os.fsencode(target_id)).hexdigest()
 
+    @property
+    def patches(self) -> Path:
+        return self.library / mlx_stopgap.__name__
+
     def scenario_file(self, name: str) -> Path:
         return self.library / stopgap_scenarios.__name__ / name
 

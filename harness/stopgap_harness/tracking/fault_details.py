@@ -10,6 +10,7 @@ from stopgap_harness.running.comparing import compare_patches
 from stopgap_harness.running.matrix import run_matrix
 from stopgap_harness.running.own_tests import replaced_by
 from stopgap_harness.running.pool import Pool
+from stopgap_harness.running.searches import Wanted
 from stopgap_harness.targets.environments import Testable
 from stopgap_harness.tracking.fault_finder import Fault
 
@@ -80,6 +81,6 @@ async def _smallest_input(
 ) -> tuple[str, dict[str, Any], str] | None:
     if fault.patch is None:
         return None
-    comparisons = await compare_patches(pool, target, [fault.patch])
+    comparisons = await compare_patches(pool, target, [Wanted(fault.patch, may_go=True)])
     differences = [each for comparison in comparisons for each in comparison.differences]
     return next(((d.family, d.input, d.stock) for d in differences if d.kind == "mended"), None)

@@ -9,6 +9,7 @@
 {"result": {...}}                   one scenario's outcome
 {"inputs": [...]}                   the generated inputs that it is about to run
 {"observation": {...}}              what came of the next of them
+{"reached": {file: [lines]}}        the lines that those inputs ran
 {"turn": [case, round]}             a benchmark waits until the host lets it go on
 {"failure": text}                   a benchmark has failed
 {"done": true}                      the worker ended by itself

@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
+
+from stopgap_harness.wire.observations import Drawn
 
 BENCHMARK_RESULTS = "benchmark.json"  # In the worker's folder.
 
@@ -26,6 +28,41 @@ class Setup:
 
 
 @dataclass(frozen=True)
+class Search:
+    """The inputs to draw for one patch."""
+
+    patch: str
+    scenarios: Sequence[str]  # Around the inputs that these name,
+    takes_every_step: bool
+    starts: Sequence[Drawn] = ()  # and around these.
+
+
+@dataclass(frozen=True)
+class Observing:
+    """A worker's part of a comparison."""
+
+    files: Sequence[str]  # Of scenarios, which name inputs and may add workloads and rules.
+    # It draws inputs, or simplifies one, or is given them.
+    searches: Sequence[Search] = ()
+    to_simplify: Drawn | None = None
+    inputs: Sequence[Drawn] = ()
+    seed: int = 0
+    examples: int = 0
+    traced: Sequence[str] = ()  # The folders in which to note the lines that run.
+    imports_elsewhere: bool = False  # MLX is imported on a thread of its own.
+
+    @classmethod
+    def of(cls, fields: dict[str, Any]) -> "Observing":
+        searches = [
+            Search(**each | {"starts": [Drawn(**start) for start in each["starts"]]})
+            for each in fields["searches"]
+        ]
+        whole = fields["to_simplify"] and Drawn(**fields["to_simplify"])
+        inputs = [Drawn(**each) for each in fields["inputs"]]
+        return replace(cls(**fields), searches=searches, to_simplify=whole, inputs=inputs)
+
+
+@dataclass(frozen=True)
 class Job:
     arm: str
     patch: str | None
@@ -36,13 +73,14 @@ class Job:
     installers: Mapping[str, str] = field(default_factory=dict)  # Its patches for this arm, by id.
     watch_changes: bool = False
     on_one_core: bool = False
+    among_ours: bool = False  # The arm has all our other patches too.
     # The names of mlx-lm to follow, of the one installer. In the arm "off" they stay upstream's.
     followed: Sequence[str] = ()
     # The work is one of these.
     scenario_files: Mapping[str, str] = field(default_factory=dict)  # By id.
     is_benchmark: bool = False
     hunt: dict[str, Any] | None = None
-    generated: dict[str, Any] | None = None  # A `family`, and its `inputs` or null.
+    observing: dict[str, Any] | None = None  # The fields of an `Observing`.
     tests: dict[str, Any] | None = None  # The `root` and `paths` of a project's own.
     installs_first: bool = True  # Otherwise those tests must call the installer themselves.
     modules: Sequence[str] = ()  # A project's own, to import.

@@ -1,15 +1,24 @@
-"""What came of one generated input in one arm."""
+"""An input of a workload, and what came of it in one arm."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-TIMED_OUT = "TimedOut"  # The answer of an error that may have been a hang.
+Input = dict[str, Any]  # By dimension.
+
+# A value of the dimension `thread`. It takes a worker that is started so.
+IMPORTED_ELSEWHERE = "main, with MLX imported on another"
 
 
-class Delivered(dict[str, int]):
-    """What a client got, each with the token at which it came. For an input that no rule judges:
-    stock's answer is the measure, and a patch must deliver all of that, and as early.
-    """
+@dataclass(frozen=True)
+class Drawn:
+    workload: str
+    input: Input
+    patch: str = ""  # It was drawn for this one,
+    rule: str = ""  # around an input that breaks this.
+
+    @property
+    def needs_import_elsewhere(self) -> bool:
+        return self.input.get("thread") == IMPORTED_ELSEWHERE
 
 
 @dataclass(frozen=True)
@@ -17,7 +26,8 @@ class Observation:
     kind: Literal["right", "wrong", "not_applicable", "error"]
     answer: Any = None  # What a client relies on, so no id, time or wording of an error.
     detail: str = ""
-    delivered: dict[str, int] = field(default_factory=dict)
+    delivered: dict[str, int] = field(default_factory=dict)  # With the token at which each came.
+    broken: dict[str, str] = field(default_factory=dict)  # How, by rule.
 
 
 def refusal_of(field: str) -> dict[str, str]:

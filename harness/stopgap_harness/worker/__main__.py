@@ -6,19 +6,23 @@ import platform
 import signal
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from stopgap_harness.wire.events import Events
-from stopgap_harness.wire.jobs import BENCHMARK_RESULTS, Job
+from stopgap_harness.wire.jobs import BENCHMARK_RESULTS, Job, Observing
 from stopgap_harness.wire.settings import ServerSettings
 from stopgap_harness.worker import own_patches
 from stopgap_harness.worker.attributes import Watch
 from stopgap_harness.worker.cores import stay_on_one_core
 from stopgap_harness.worker.device import use_device
 from stopgap_harness.worker.guard import Guard
+from stopgap_harness.worker.reach import Reach
 from stopgap_harness.worker.switch import Switch
+
+_importer = ThreadPoolExecutor(1)  # It stays alive, as MLX keeps state for each thread.
 
 
 def main() -> None:
@@ -27,6 +31,7 @@ def main() -> None:
     job, events = Job.read(folder), Events(folder)
     if job.on_one_core:
         stay_on_one_core()
+    task = Observing.of(job.observing) if job.observing else None
     if job.setup.tools:
         sys.path.insert(0, job.setup.tools)  # Not on PYTHONPATH: a server must not get them.
     sys.path[:0] = job.pythonpath
@@ -50,8 +55,11 @@ def main() -> None:
         events.send(facts=_facts(job))
         guard.check_start()
         guard.watch = Watch() if job.arm == "stock" and job.watch_changes else None
+        if task and task.imports_elsewhere:
+            _importer.submit(importlib.import_module, "mlx_lm").result()
         events.send(starting=job.device)
         events.send(facts={"device_name": use_device(job.device)}, starting=None)
+        reach = Reach(task.traced) if task and task.traced else None
         _set_up_arm(job, events)
         if not job.tests:
             install()
@@ -59,10 +67,11 @@ def main() -> None:
         from stopgap_harness.worker.hunt_tasks import perform
 
         perform(job.hunt, events)
-    elif job.generated:
-        from stopgap_harness.worker.observing import observe_family
+    elif task:
+        from stopgap_harness.worker.observing import observe
 
-        observe_family(events, **job.generated)
+        observe(events, task)
+        events.send(reached=reach.so_far() if reach else {})
     elif job.tests:
         from stopgap_harness.worker.own_tests import run_tests
 
@@ -100,7 +109,7 @@ def _facts(job: Job) -> dict[str, object]:
 
 def _set_up_arm(job: Job, events: Events) -> None:
     """Apply our patches, and set the variable by which this process's servers patch themselves."""
-    has_ours = job.arm != "stock" and job.patch not in job.installers
+    has_ours = job.among_ours or (job.arm != "stock" and job.patch not in job.installers)
     installers, off = list(job.installers.values()), job.followed if job.arm == "off" else ()
     settings = ServerSettings(None, None, has_ours, job.device, installers, job.pythonpath, off)
     os.environ |= settings.to_environment()
@@ -117,8 +126,14 @@ def _apply_ours(job: Job, events: Events) -> None:
         mlx_stopgap.apply()
         events.send(facts={"gates_on": gates_on()})
         return
-    others = [decision.id for decision in mlx_stopgap.status() if decision.id != job.patch]
-    os.environ |= {"MLX_STOPGAP_FORCE": job.patch, "MLX_STOPGAP_DISABLE": ",".join(others)}
+    ours = [decision.id for decision in mlx_stopgap.status()]
+    if job.patch in ours:
+        others = [] if job.among_ours else [id for id in ours if id != job.patch]
+        forced, disabled = ([job.patch], others) if job.arm == "forced" else ([], [job.patch])
+        os.environ |= {
+            "MLX_STOPGAP_FORCE": ",".join(forced),
+            "MLX_STOPGAP_DISABLE": ",".join(disabled),
+        }
     if job.watch_changes or not job.http_only:  # Otherwise it need not import mlx-lm at all.
         mlx_stopgap.apply()
 

@@ -7,7 +7,6 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
@@ -19,9 +18,9 @@ import pytest
 from mlx_lm.sample_utils import make_sampler
 
 from stopgap_harness.kit import EngineFactory, Request, Thinker, batch_api, control, xtc
-from stopgap_harness.kit.checks import NotApplicable
 from stopgap_harness.kit.models import Model
 from stopgap_harness.kit.random_models import random_model
+from stopgap_harness.kit.workloads.threads import on_thread, require_generation_here
 from stopgap_harness.wire.events import EVENT_PIPE, Events
 from stopgap_harness.wire.settings import BenchSettings, Weights
 
@@ -44,7 +43,6 @@ _HYBRID: dict[str, Any] = {
     "block_ffn_dim_multiplier": 1.0,
     "block_auto_adjust_ff_dim": False,
 }
-_generation_thread = ThreadPoolExecutor(1)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -86,10 +84,8 @@ def _hybrid_like(llama: Model) -> Model:
 
 def _on_the_generation_thread(measure: Callable[[int], Figures], steps: int) -> Figures:
     """A server never decodes on the main thread, and compiled samplers behave otherwise there."""
-    stream = batch_api.generate.generation_stream
-    if _generation_thread.submit(lambda: mx.eval(mx.arange(2, stream=stream))).exception():
-        raise NotApplicable("with this mlx, this mlx-lm can generate only on the main thread")
-    return _generation_thread.submit(measure, steps).result()
+    on_thread("other", require_generation_here)
+    return on_thread("other", partial(measure, steps))
 
 
 def _request(thinker: Thinker, variant: str, batch: int) -> Request:

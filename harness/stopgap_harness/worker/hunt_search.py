@@ -11,8 +11,9 @@ import hypothesis
 from hypothesis import Phase
 
 from stopgap_harness.kit.random_weights import build
-from stopgap_harness.kit.trial_inputs import STRATEGIES, Arguments, settings_for
 from stopgap_harness.kit.trial_outcomes import Outcome, outcome_of
+from stopgap_harness.kit.workloads.drawing import settings_for
+from stopgap_harness.kit.workloads.model import Arguments, hunted
 from stopgap_harness.wire.cases import Case
 
 # A count and not a time, so that a seed repeats a run on any machine.
@@ -85,7 +86,7 @@ class Search:
     def _explore(self, check: Callable[[Arguments], object], *phases: Phase) -> None:
         @hypothesis.seed(f"{self.seed} {self.arch} {self.trial}")
         @settings_for(self.examples, *phases)
-        @hypothesis.given(STRATEGIES[self.trial])
+        @hypothesis.given(hunted(self.trial))
         def explore(arguments: Arguments) -> None:
             check(arguments)
 

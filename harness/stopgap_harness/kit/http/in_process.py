@@ -53,7 +53,8 @@ class InProcessServer:
         if isinstance(self._httpd, BaseException):
             raise RuntimeError(f"the server did not start: {self._httpd!r}") from self._httpd
         self._generating = set(threading.enumerate()) - others - {self._http_thread}
-        self.url = f"http://127.0.0.1:{self._httpd.server_port}"
+        self.port = self._httpd.server_port
+        self.url = f"http://127.0.0.1:{self.port}"
 
     @property
     def is_generating(self) -> bool:
@@ -88,14 +89,14 @@ class InProcessServer:
         self._generating.clear()
         raise TimedOut("the server did not answer in time")
 
-    def close(self) -> None:
+    def close(self, waits: bool = True) -> None:
         """As on Ctrl-C, but a generation that hangs is not waited for."""
 
         def interrupt() -> None:
             raise KeyboardInterrupt
 
         self._httpd.service_actions = interrupt
-        self._http_thread.join(1)
+        self._http_thread.join(1 if waits else 0)
 
 
 def _read(received: bytes) -> Answer:

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from stopgap_harness.kit import reciting_model
-from stopgap_harness.kit.checks import control
 from stopgap_harness.kit.http.answers import Answer, Json
 from stopgap_harness.kit.http.failures import NoReply, Refused, ServerDown
 from stopgap_harness.kit.http.in_process import InProcessServer
@@ -35,6 +34,9 @@ PIECES = [
 ]
 _SCRIPT = says(*PIECES)
 IDS = {token.decode(errors="surrogateescape"): id for token, id in vocabulary(_SCRIPT).items()}
+# An idle server still polls, so the ones that were used longest ago are closed.
+_MOST_RUNNING = 12
+_running: dict["Reciter", None] = {}
 
 
 class Reciter:
@@ -62,14 +64,24 @@ class Reciter:
     def server(self) -> InProcessServer:
         """Started again if an earlier request has ended it."""
         if self._server is None or not self._server.is_generating:
+            self.close()
             self._server = InProcessServer(self._options)
             atexit.register(self._server.close)
+        _running[self] = _running.pop(self, None)
+        if len(_running) > _MOST_RUNNING:
+            next(iter(_running)).close()
         return self._server
+
+    def close(self) -> None:
+        _running.pop(self, None)
+        if self._server:
+            self._server.close(waits=False)
+        self._server = None
 
     @staticmethod
     def prompt(said: Sequence[Said]) -> str:
         """A new prompt, after which the model says this and ends its reply."""
-        return reciting_model.prompt_for([*map(_step, said)])
+        return reciting_model.prompt_for(steps_for(said))
 
     def say(self, said: Sequence[Said], route: Route = COMPLETION, /, **fields: Any) -> Answer:
         return self.complete(self.prompt(said), route, **fields)
@@ -108,9 +120,10 @@ class Reciter:
         try:
             answer = server.receive(server.send(COMPLETION.endpoint, body))
         except Refused:
-            self._server = None
+            self.close()
             raise ServerDown("generation has ended for everyone") from None
-        control(answer.text == "o", "a plain request is answered")
+        if answer.text != "o":
+            raise ServerDown(f"a plain request gets the reply {answer.text!r}")
 
 
 def reciter(path: str = "batched", *options: str, **files: Json) -> Reciter:
@@ -127,6 +140,10 @@ def tokens_of(text: str) -> list[str]:
     """Each marker, tag and key of a call as one token, and the rest character by character."""
     whole = (token for token in IDS if re.fullmatch(r'[<\["].{3,}[>\]= ]', token))
     return re.findall("|".join([*map(re.escape, whole), "."]), text, re.DOTALL)
+
+
+def steps_for(said: Sequence[Said]) -> list[reciting_model.Step]:
+    return [*map(_step, said)]
 
 
 def _step(said: Said) -> reciting_model.Step:

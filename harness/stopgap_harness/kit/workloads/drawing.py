@@ -1,0 +1,79 @@
+"""Draws inputs around named ones. A half-made fix is wrong a step or two from its own test."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+import hypothesis
+from hypothesis import strategies as st
+
+from stopgap_harness.kit.workloads.workload import Workload
+from stopgap_harness.wire.observations import IMPORTED_ELSEWHERE, Input
+
+T = TypeVar("T")
+
+_MOST_CHANGES = 3
+# Of a dimension that an input does not mention, a step tries only so many values.
+_FIRST_FEW = 20
+
+
+def settings_for(examples: int, *phases: hypothesis.Phase) -> hypothesis.settings:
+    return hypothesis.settings(
+        max_examples=examples,
+        phases=phases,
+        database=None,
+        deadline=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(hypothesis.HealthCheck),
+        verbosity=hypothesis.Verbosity.quiet,
+    )
+
+
+@st.composite
+def around(draw: st.DrawFn, workload: Workload[Any], named: Sequence[Input]) -> Input:
+    """A named input with a few dimensions changed, half of them among those that it mentions."""
+    input = dict(draw(st.sampled_from(named)))
+    mentioned = list(input)
+    for _ in range(draw(st.integers(1, _MOST_CHANGES))):
+        dimensions = workload.dimensions_at(input)
+        preferred = [name for name in mentioned if name in dimensions]
+        takes_a_mentioned_one = bool(preferred) and draw(st.booleans())
+        name = draw(st.sampled_from(preferred if takes_a_mentioned_one else [*dimensions]))
+        # That value takes a process of its own, so only the single steps try it.
+        values = [each for each in dimensions[name] if each != IMPORTED_ELSEWHERE]
+        input[name] = draw(st.sampled_from(values))
+    return input
+
+
+def single_steps(workload: Workload[Any], input: Input) -> Iterator[Input]:
+    """The input with one dimension changed, in every way."""
+    for name, values in workload.dimensions_at(input).items():
+        for value in values if name in input else values[:_FIRST_FEW]:
+            yield input | {name: value}
+
+
+def simpler(workload: Workload[Any], input: Input) -> Iterator[Input]:
+    """With one dimension at an earlier value, the greatest simplification first."""
+    for name in input:
+        yield {key: value for key, value in input.items() if key != name}
+    for name, values in workload.dimensions_at(input).items():
+        if name in input and input[name] in values:
+            earlier = values[1 : min(values.index(input[name]), 4)]
+            yield from (input | {name: value} for value in earlier)
+
+
+def without_defaults(workload: Workload[Any], input: Input) -> Input:
+    # As text, since Python takes 0, 0.0 and False for equal.
+    return {k: v for k, v in input.items() if repr(v) != repr(workload.dimensions[k][0])}
+
+
+def examples_of(strategy: st.SearchStrategy[T], count: int, seed: str) -> list[T]:
+    drawn: list[T] = []
+
+    @hypothesis.seed(seed)
+    @settings_for(count, hypothesis.Phase.generate)
+    @hypothesis.given(strategy)
+    def draw(example: T) -> None:
+        drawn.append(example)
+
+    draw()
+    return drawn

@@ -1,0 +1,240 @@
+"""A real architecture with its switches, tiny, in one of the hunt's trials."""
+
+import copy
+import dataclasses
+import importlib
+import io
+import json
+import threading
+from functools import cache
+from typing import Any, NamedTuple
+
+import mlx.core as mx
+from hypothesis import strategies as st
+
+from stopgap_harness.kit import trials
+from stopgap_harness.kit.checks import NotApplicable, expect, require
+from stopgap_harness.kit.greedy_batches import decode_together, has_checkpoints
+from stopgap_harness.kit.random_weights import build
+from stopgap_harness.kit.small_models import usual_config
+from stopgap_harness.kit.small_values import VOCABULARY
+from stopgap_harness.kit.uncompiled import uncompiled_on_cpu
+from stopgap_harness.kit.wide_configs import widened
+from stopgap_harness.kit.workloads.threads import THREADS, require_generation_here
+from stopgap_harness.kit.workloads.workload import Dimensions, Given, Workload
+from stopgap_harness.wire.architectures import RECURRENT
+
+Arguments = dict[str, Any]
+
+# Between them, each kind of cache: plain, sliding, chunked, recurrent, nested and shared.
+_ARCHITECTURES = [
+    *("qwen3", "gemma3_text", "olmo3", "llama4", "gemma2", "smollm3", "afm7"),
+    *("jamba", "lfm2", "qwen3_next", "granitemoehybrid", "falcon_h1", *RECURRENT),
+]
+# Numbers that choose a branch, as a configuration's booleans do.
+_CHOICES: Dimensions = {"num_key_value_heads": [1, 4], "attn_layer_offset": [0]}
+# Windows and chunks are 8 tokens, and caches grow 256 at a time.
+_SIZES: Dimensions = {
+    "prompt": [4, 1, 2, 3, 6, 7, 8, 9, 12, 16, 17, 20, 254, 260],
+    "length": [2, 1, 3, 4, 6, 10],
+    "step": [2048, 8, 5, 4, 3, 2],
+    # The prompts of the other requests in a batch.
+    "beside": [[12], [], [1], [3], [4], [8], [9], [12, 4], [5, 12], [2, 20], [12, 12, 5]],
+    "is_last": [False, True],
+    "they_arrive": [0, 1, 2, 4, 6],
+    "they_stay": [None, 1, 2, 4],
+    "tail": [1, 2, 3],
+    "cut": [0, 1, 2, 3, 4, 5, 8, 9, 12, 19],
+    "more": [3, 0, 1, 5, 8, 10],
+    "draft": [100, 0, 0.2],  # Seldom right, always, and at times.
+    "drafts": [2, 1, 3, 0, 5, 9],
+    "spare": [0, 3],  # With some, the caller stops early, as at a stop word.
+    "warm": [0, 1, 3, 8, 12, 20],  # Tokens that the caches hold at the start.
+    "start": [0, 6],
+}
+_CACHE_OPTIONS: Dimensions = {"max_kv_size": [None, 8], "quantized_from": [None, 0, 9]}
+_OF_TRIAL = {
+    "cached": "prompt length step",
+    "churn": "prompt length step beside is_last they_arrive they_stay",
+    "checkpoint": "prompt step beside is_last tail",
+    "turns": "prompt length beside is_last more",
+    "trim": "prompt length cut more",
+    "save": "prompt length more",
+    "fetch": "prompt length cut more",
+    "speculation": "prompt length draft drafts spare warm",
+    "quantized": "prompt length start",
+    "long batch": "prompt beside",
+}
+# Long enough that a graph which is evaluated now and then has had its largest size.
+_STRETCH = 20
+
+
+class Session(NamedTuple):
+    faults: dict[str, str]  # By what was compared.
+    replies: list[Any]
+
+
+def _tokens(count: int, row: int = 0) -> list[int]:
+    """Only lengths are drawn, which leaves little to shrink. Rows differ from their first token."""
+    return [1 + (10 * row + at) % (VOCABULARY - 1) for at in range(count)]
+
+
+def arguments_of(given: Given) -> Arguments:
+    """For the function of kit/trials.py that `trial` names."""
+    sizes = [given.prompt, *given.beside]
+    prompts = [_tokens(size, row) for row, size in enumerate(sizes)]
+    order, step = -1 if given.is_last else 1, given.step if given.prompt < 99 else 2048
+    single = {"prompt": prompts[0], "length": given.length}
+    more = {"more": _tokens(max(given.more, given.trial != "fetch"), 4)}
+    match given.trial:
+        case "cached":
+            return single | {"step": step}
+        case "churn":
+            stay = {"leaves": given.they_arrive + given.they_stay} if given.they_stay else {}
+            others = [{"prompt": each, "arrives": given.they_arrive} | stay for each in prompts[1:]]
+            rows = [{"prompt": prompts[0], "arrives": 0}, *others][::order]
+            return {"requests": [row | {"length": given.length} for row in rows], "step": step}
+        case "checkpoint":
+            longer = [_tokens(size + given.tail, row) for row, size in enumerate(sizes)]
+            return {"prompts": longer[::order], "tail": given.tail, "step": step}
+        case "turns":
+            added = [more["more"], *(_tokens(size, 5) for size in given.beside)]
+            return {"prompts": prompts[::order], "length": given.length, "more": added[::order]}
+        case "trim" | "fetch":
+            return single | {"cut": min(given.cut, given.prompt + given.length - 1)} | more
+        case "save":
+            return single | more
+        case "speculation":
+            names = ["draft", "drafts", "spare", "warm", *_CACHE_OPTIONS]
+            options = {name: value for name in names if (value := getattr(given, name)) is not None}
+            return single | {"prompt": _tokens(given.warm + given.prompt)} | options
+        case "quantized":
+            return single | {"start": given.start}
+    return {"prompts": prompts}
+
+
+def hunted(trial: str) -> st.SearchStrategy[Arguments]:
+    """For a hunt, which draws every size of a trial at once."""
+    sizes = {name: st.sampled_from(_SIZES[name]) for name in _OF_TRIAL[trial].split()}
+    inputs = st.fixed_dictionaries(sizes | {"trial": st.just(trial)})
+    return inputs.map(lambda input: arguments_of(MODEL.given(input)))
+
+
+@cache
+def switches_of(arch: str) -> list[dict[str, Any]]:
+    """Each boolean of the configuration turned over, and each other choice."""
+    try:
+        with uncompiled_on_cpu():
+            config = usual_config(arch)
+        args = importlib.import_module(f"mlx_lm.models.{arch}").ModelArgs
+    except Exception:
+        return [{}]
+    values = {each.name: each.default for each in dataclasses.fields(args)}
+    values |= config.get("text_config", config)
+    turned = [{key: not value} for key, value in values.items() if isinstance(value, bool)]
+    chosen = [{key: each} for key in _CHOICES if key in values for each in _CHOICES[key]]
+    return [{}, *turned, *chosen]
+
+
+def _varied(given: Given) -> Dimensions:
+    sizes = {name: _SIZES[name] for name in _OF_TRIAL[given.trial].split()}
+    usual = {name: MODEL.dimensions[name] for name in ("arch", "trial", "thread")}
+    options = _CACHE_OPTIONS if given.trial == "speculation" else {}
+    return {**usual, "switches": switches_of(given.arch), **sizes, **options}
+
+
+@cache
+def _model(arch: str, switches: str, is_wide: bool, blur: float, thread: int) -> Any:
+    """One for each thread, since a model may hold arrays that only its own can evaluate."""
+    try:
+        config = copy.deepcopy(usual_config(arch))
+        config.get("text_config", config).update(json.loads(switches))
+        model = build(arch, widened(arch, config) if is_wide else config, 0, blur)
+        mx.eval(model(mx.array([[1]])))
+    except Exception as error:
+        raise NotApplicable(f"{arch} does not build so: {error}") from error
+    return model
+
+
+def _run(given: Given) -> Session:
+    require_generation_here()
+    require(given.trial != "checkpoint" or has_checkpoints(), "checkpoints", since="0.31.0")
+    arguments = arguments_of(given)
+    is_wide = given.trial == "quantized" or "quantized_from" in arguments
+
+    def model(blur: float) -> Any:
+        return _model(given.arch, json.dumps(given.switches), is_wide, blur, threading.get_ident())
+
+    with uncompiled_on_cpu():
+        if given.trial == "long batch":
+            return _long_batch(model(0), **arguments)
+        if "draft" in arguments:
+            arguments["draft"] = model(arguments["draft"])
+        session = Session({}, [])
+        for what, found, expected in getattr(trials, given.trial)(model(0), **arguments):
+            if fault := trials.fault_in(what, found, expected):
+                session.faults.setdefault(what, fault)
+            if what == "reply":
+                session.replies.append([[t, row[t].item(), row[1].item()] for t, row in found])
+        return session
+
+
+class _Watched:
+    """A model that notes, before each pass, the size of the graph behind its cache's counters."""
+
+    def __init__(self, model: Any) -> None:
+        self._model, self.sizes = model, list[int]()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._model, name)
+
+    def __call__(self, inputs: Any, cache: list[Any]) -> Any:
+        parts = [part for layer in cache for part in getattr(layer, "caches", [layer])]
+        arrays = [each for part in parts for each in vars(part).values()]
+        counters = [each for each in arrays if isinstance(each, mx.array) and each.ndim < 2]
+        mx.export_to_dot(graph := io.StringIO(), counters)
+        self.sizes.append(graph.getvalue().count("->"))
+        return self._model(inputs, cache=cache)
+
+
+def _long_batch(model: Any, prompts: list[list[int]]) -> Session:
+    decode_together(watched := _Watched(model), prompts, 2 * _STRETCH + 4)
+    gain = max(watched.sizes[-_STRETCH:]) - max(watched.sizes[:-_STRETCH])
+    fault = f"the graph gains {gain} edges in {_STRETCH} more steps"
+    return Session({"graph": fault} if gain > 0 else {}, [])
+
+
+MODEL = Workload(
+    "model",
+    {
+        "arch": _ARCHITECTURES,
+        "switches": [{}],
+        "trial": [*_OF_TRIAL],
+        "thread": THREADS,
+        **_SIZES,
+        **_CACHE_OPTIONS,
+    },
+    _run,
+    answer=lambda session: session.replies,
+    varied=_varied,
+)
+
+
+def _expect_no_fault(session: Session, *compared: str) -> None:
+    for what in compared:
+        expect(session.faults.get(what, ""), "", f"the fault in {what!r}")
+
+
+@MODEL.rule
+def gives_the_plain_reply(given: Given, session: Session) -> None:
+    _expect_no_fault(session, "reply", "resumed", "rounded")
+
+
+@MODEL.rule
+def leaves_whole_caches(given: Given, session: Session) -> None:
+    _expect_no_fault(session, "continued", "lengths", "layers")
+
+
+@MODEL.rule
+def keeps_its_graph_bounded(given: Given, session: Session) -> None:
+    _expect_no_fault(session, "graph")

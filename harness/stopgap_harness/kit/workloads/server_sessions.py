@@ -1,0 +1,214 @@
+"""Runs one input of the server workload: earlier turns, the request, and those beside it."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from string import digits
+from typing import Any
+
+from mlx_lm import server as mlx_server
+
+from stopgap_harness.kit import reciting_model
+from stopgap_harness.kit.checks import require
+from stopgap_harness.kit.http.answers import Answer, Json
+from stopgap_harness.kit.http.failures import NoReply, Refused, ServerDown
+from stopgap_harness.kit.http.reciter import Reciter, Said, steps_for
+from stopgap_harness.kit.http.routes import COMPLETION, ROUTES, Route
+from stopgap_harness.kit.http.timeline import Timeline
+from stopgap_harness.kit.uncompiled import uncompiled_on_cpu
+from stopgap_harness.kit.workloads import server_fields, server_setups
+from stopgap_harness.kit.workloads.server_replies import PENALTIES, Right, right_reply, steps_of
+from stopgap_harness.kit.workloads.workload import Given
+from stopgap_harness.served_model.script import OTHER_END, THINK
+
+ROUTE = {str(route): route for route in ROUTES}
+TOOLS = [{"type": "function", "function": {"name": "f"}}]
+ERRORS = {
+    error.__name__: error
+    for error in (RuntimeError, ValueError, IndexError, MemoryError, reciting_model.NoLogits)
+}
+_XTC = {"xtc_probability": 1.0, "xtc_threshold": 0.1, "temperature": 0.01}
+SAMPLING: dict[str, Json] = {
+    "greedy": {},
+    "warm": {"temperature": 1},
+    "XTC": _XTC,
+    "XTC and top_k": _XTC | {"top_k": 5, "top_p": 0.99},
+}
+# By the messages before the last, each a role and its text.
+PROMPTS: dict[str, list[tuple[str, str]]] = {
+    "plain": [],
+    "opening the reasoning": [],
+    "with headers": [],
+    **{f"{role} mentions <think>": [(role, f"Is {THINK}")] for role in ("user", "system", "tool")},
+    "user mentions other markers": [("user", "</think> <tool_call> </tool_call>")],
+    "after a mention and a turn": [("user", THINK), ("assistant", "a")],
+}
+# What an earlier turn has said of the reply, and whether it had a seed.
+TURNS: dict[str, tuple[str, bool | None]] = {
+    "first": ("", None),
+    "second": ("abc", None),
+    "second, after one token": ("a", None),
+    "second, after a batch": ("abc", False),
+    "second, after a seed": ("abc", True),
+}
+NEIGHBOURS: dict[str, list[Json]] = {
+    "none": [],
+    "one": [{}],
+    "three": [{}, {}, {}],
+    "one with a seed": [{"seed": 1}],
+    "one with a penalty": [{"repetition_penalty": 1.1}],
+}
+# After how many tokens the client goes, and whether it resets the connection.
+LEAVING = {"closes": (2, False), "resets": (2, True), "closes at once": (0, False)}
+THEIR_TEXT = "xyz" * 3
+UNREAD = 50  # The tokens that the model has left to say when a client goes.
+_FAILURES = (NoReply, Refused, ServerDown)
+
+
+@dataclass
+class Session:
+    right: Right | None = None
+    field_sent: server_fields.Field | None = None
+    replies: list[Answer | Exception] = field(default_factory=list)  # One for each repeat.
+    beside: list[Answer | Exception] = field(default_factory=list)
+    timeline: Timeline | None = None  # Of the last repeat, if it had no neighbours.
+    may_call: bool = False
+    has_stops: bool = False
+    health: list[int] = field(default_factory=list)  # While nothing works, and afterwards.
+    most: int = 0  # Of that which a flag limits.
+    ended: Exception | None = None  # Why the server does not serve afterwards.
+
+
+class _Paced(list[reciting_model.Step]):
+    """Generation must not be over before the server could notice that its client has gone."""
+
+    def __getitem__(self, at: Any) -> Any:
+        time.sleep(0.001)
+        return super().__getitem__(at)
+
+
+@uncompiled_on_cpu()
+def run(given: Given) -> Session:
+    usual, session = server_setups.server_for(given), Session()
+    server, route = usual.server, ROUTE[given.route]
+    try:
+        body = _request(given, usual, route, session)
+        with _while_nothing_works(given, usual, session):
+            for _ in range(given.repeats):
+                if server.is_generating:
+                    _send(given, usual, route, body, session)
+        if given.flag and server.is_generating:
+            session.most = server_setups.most_under(given.flag[0], usual, _seed(given.path))
+        usual.check_serving()
+    except _FAILURES as failure:
+        session.ended = failure
+    return session
+
+
+def _seed(path: str) -> Json:
+    return {"seed": 1} if path == "seeded" else {}
+
+
+def _request(given: Given, server: Reciter, route: Route, session: Session) -> Json:
+    """This also holds the earlier turn, which the prompt goes on from."""
+    is_chat = "chat" in route.endpoint
+    is_thinking = is_chat and given.prompt == "opening the reasoning"
+    said_before, had_seed = TURNS[given.turn]
+    steps = _steps(given, is_chat)
+    # After a question mark, the chat template opens the reasoning.
+    in_prompt: list[Said] = [*said_before, *["?", THINK] * is_thinking]
+    in_prompt += _planted_in_prefill(given)
+    ending = [OTHER_END] * (given.ending == "the other end token")
+    script = steps_for([*in_prompt, *steps, *ending])
+    prompt = given.before + reciting_model.prompt_for(
+        _Paced(script) if given.client in LEAVING else script
+    )
+    if said_before:
+        seed = _seed(given.path) if had_seed is None else {"seed": 1 if had_seed else None}
+        earlier = _body(given, route, prompt) | {"max_tokens": len(said_before)} | seed
+        server.server.receive(server.server.send(route.endpoint, earlier))
+    prompt += said_before + "?" * is_thinking + "pq" * bool(_planted_in_prefill(given))
+
+    session.may_call = is_chat and given.tools in ("offered", "auto")
+    session.has_stops = bool(given.stops)
+    session.field_sent = given.field or given.xtc_field
+    if not session.field_sent and "decoder" not in server_setups.TOKENIZERS[given.tokenizer]:
+        seen = prompt + "\0" * is_thinking
+        session.right = right_reply(given, seen, is_thinking, session.may_call)
+    limit = len(steps) if given.ending == "the limit" and steps else 300
+    return _body(given, route, prompt) | {"max_tokens": limit} | _fields(given, session)
+
+
+def _steps(given: Given, is_chat: bool) -> list[Said]:
+    steps = [*server_setups.HEADER * (is_chat and given.prompt == "with headers"), *steps_of(given)]
+    if given.client in LEAVING:
+        steps += digits * (UNREAD // len(digits))
+    if given.failure in ERRORS and given.fails_at != "prefill":
+        steps.insert(0 if given.fails_at == "the first token" else 2, _error(given))
+    return steps
+
+
+def _planted_in_prefill(given: Given) -> list[Said]:
+    if given.failure not in ERRORS or given.fails_at != "prefill":
+        return []
+    # Nobody reads the logits of a prefill.
+    return [RuntimeError("planted") if given.failure == "NoLogits" else _error(given), "q"]
+
+
+def _error(given: Given) -> Exception:
+    return ERRORS[given.failure]("planted")
+
+
+def _body(given: Given, route: Route, prompt: str) -> Json:
+    body: Json = route.body(prompt) | {"stream": route.stream}
+    if "messages" in body:
+        earlier = [{"role": role, "content": text} for role, text in PROMPTS[given.prompt]]
+        body["messages"] = earlier + body["messages"]
+        body |= {} if given.tools == "absent" else {"tools": [] if given.tools == "[]" else TOOLS}
+        body |= {"tool_choice": given.tools} if given.tools in ("auto", "none") else {}
+    return body
+
+
+def _fields(given: Given, session: Session) -> Json:
+    fields = _seed(given.path) | SAMPLING[given.sampling]
+    fields |= {"stop": given.stops} if given.stops else {}
+    fields |= {"logit_bias": {str(ord("#")): -1}} if given.has_bias else {}
+    if given.top_logprobs:
+        fields |= {"logprobs": True, "top_logprobs": given.top_logprobs}
+    if given.penalty:
+        kind, context = given.penalty
+        known = mlx_server.LogitsProcessorArguments.__dataclass_fields__
+        require(f"{kind}_penalty" in known, f"a {kind} penalty", since="0.31.0")
+        fields |= {f"{kind}_penalty": PENALTIES[kind], f"{kind}_context_size": context}
+    return fields | (server_fields.in_a_request(session.field_sent) if session.field_sent else {})
+
+
+def _send(given: Given, server: Reciter, route: Route, body: Json, session: Session) -> None:
+    if others := NEIGHBOURS[given.neighbours] * (given.client == "stays"):
+        theirs = [(COMPLETION, server.body(server.prompt(THEIR_TEXT), **each)) for each in others]
+        first, reply, *rest = server.together(theirs[0], (route, body), *theirs[1:])
+        session.replies.append(reply)
+        session.beside += [first, *rest]
+        return
+    session.timeline = Timeline(server.server, route.endpoint, body)
+    if given.client in LEAVING:
+        session.timeline.leave(*LEAVING[given.client])
+    else:
+        session.replies.append(session.timeline.listen(half_closes=given.client == "half closes"))
+
+
+@contextmanager
+def _while_nothing_works(given: Given, usual: Reciter, session: Session) -> Iterator[None]:
+    if given.failure != "every pass":
+        yield
+        return
+    server = usual.server
+    reciting_model.broken.set()
+    try:
+        with suppress(*_FAILURES):
+            yield
+        session.health.append(server.health())
+    finally:
+        reciting_model.broken.clear()
+    session.health.append(server.health())

@@ -1,0 +1,84 @@
+"""What a workload is, and how it judges one input."""
+
+import importlib
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, Generic, TypeVar
+
+from stopgap_harness.kit.checks import NotApplicable, Violation
+from stopgap_harness.kit.workloads.threads import on_thread
+from stopgap_harness.wire.observations import Input, Observation
+
+Session = TypeVar("Session")
+Dimensions = Mapping[str, Sequence[Any]]  # The values of each, the simplest first.
+Given = SimpleNamespace  # An input, with a value for every dimension.
+
+_BY_NAME: dict[str, "Workload[Any]"] = {}
+
+
+@dataclass
+class Workload(Generic[Session]):
+    name: str
+    dimensions: Dimensions
+    run: Callable[[Given], Session]
+    # What a client relies on, as JSON. A patch that changes it does something.
+    answer: Callable[[Session], Any] = lambda session: session
+    # What the client got, each with the token at which it came. A patch must not withhold any.
+    delivered: Callable[[Session], dict[str, int]] = lambda session: {}
+    # The dimensions that mean something for this input, where that is not all of them.
+    varied: Callable[[Given], Dimensions] | None = None
+    is_cheap: bool = False  # An input takes under a millisecond, so every value is always tried.
+    rules: dict[str, Callable[[Given, Session], None]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        _BY_NAME[self.name] = self
+
+    def rule(self, check: Callable[[Given, Session], None]) -> Callable[[Given, Session], None]:
+        """Add a rule, under the function's name. It judges with `expect`, where it applies."""
+        self.rules[check.__name__] = check
+        return check
+
+    def given(self, input: Input) -> Given:
+        if unknown := input.keys() - self.dimensions.keys():
+            raise LookupError(f"the workload {self.name} has no dimension {min(unknown)!r}")
+        return Given(**{name: values[0] for name, values in self.dimensions.items()} | input)
+
+    def dimensions_at(self, input: Input) -> Dimensions:
+        return self.varied(self.given(input)) if self.varied else self.dimensions
+
+    def observe(self, input: Input) -> Observation:
+        """An exception that never passed through mlx-lm is ours, and is not caught."""
+        given = self.given(input)
+        try:
+            session = on_thread(getattr(given, "thread", "main"), lambda: self.run(given))
+        except NotApplicable as absence:
+            return Observation("not_applicable", detail=str(absence))
+        except Exception as error:
+            if not _is_from_mlx_lm(error):
+                raise
+            cause = f"{type(error).__name__}: {error}"
+            return Observation("wrong", broken=dict.fromkeys(self.rules or ["runs"], cause))
+        broken = {}
+        for name, check in self.rules.items():
+            try:
+                check(given, session)
+            except Violation as violation:
+                broken[name] = str(violation)
+        answer, delivered = self.answer(session), self.delivered(session)
+        return Observation("wrong" if broken else "right", answer, "", delivered, broken)
+
+
+def workload(name: str) -> Workload[Any]:
+    """One of ours, or one that a project's scenario file has made."""
+    if name not in _BY_NAME:
+        importlib.import_module(f"{__package__}.{name}")
+    return _BY_NAME[name]
+
+
+def _is_from_mlx_lm(error: Exception) -> bool:
+    home = Path(str(importlib.import_module("mlx_lm").__file__)).parent
+    frames = traceback.extract_tb(error.__traceback__)
+    return any(Path(frame.filename).is_relative_to(home) for frame in frames)

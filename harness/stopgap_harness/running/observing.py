@@ -1,0 +1,83 @@
+"""Runs inputs in one arm, in as many workers as that takes."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from stopgap_harness.records.runs import GATED, STOCK, Arm, PatchInfo
+from stopgap_harness.running.arms import ending_of
+from stopgap_harness.running.pool import Pool
+from stopgap_harness.running.supervisor import Worker
+from stopgap_harness.targets.environments import Testable
+from stopgap_harness.wire.jobs import Observing
+from stopgap_harness.wire.observations import Drawn, Observation
+
+
+@dataclass(frozen=True)
+class Side:
+    """One side of a comparison: a patch on or off, alone or among all of ours."""
+
+    patch: PatchInfo | None = None
+    is_on: bool = False
+    among_ours: bool = False
+
+    @property
+    def arm(self) -> Arm:
+        if self.patch is None:
+            return GATED if self.among_ours else STOCK
+        if self.is_on:
+            return Arm("forced", self.patch.id)
+        return Arm("off", self.patch.id) if self.among_ours else self.patch.baseline
+
+    def work(self) -> dict[str, Any]:
+        """The fields of its `Job`."""
+        work: dict[str, Any] = {"among_ours": self.among_ours}
+        if (patch := self.patch) and patch.install:
+            is_installed = self.is_on or patch.replaces
+            work["installers"] = {patch.id: patch.install} if is_installed else {}
+            work["followed"] = () if self.is_on else patch.replaced_names
+        return work
+
+
+@dataclass
+class Observed:
+    inputs: list[Drawn] = field(default_factory=list)
+    observations: list[Observation] = field(default_factory=list)
+    failure: str | None = None  # Why it got to no input.
+    reached: dict[str, set[int]] = field(default_factory=dict)  # Lines, by file.
+
+
+async def observe(pool: Pool, target: Testable, side: Side, task: Observing) -> Observed:
+    """If an input crashes the worker, record it as wrong and resume after it."""
+    seen = Observed(list(task.inputs))
+    async with pool.slots:
+        while task.searches or task.to_simplify or len(seen.observations) < len(seen.inputs):
+            if rest := seen.inputs[len(seen.observations) :]:
+                task = replace(task, inputs=rest, imports_elsewhere=rest[0].needs_import_elsewhere)
+            with pool.worker(
+                target, side.arm, observing=asdict(task), on_one_core=True, **side.work()
+            ) as worker:
+                await worker.follow()
+            if "inputs" not in worker.latest:
+                return Observed(failure=ending_of(worker))
+            seen.inputs = seen.inputs or [Drawn(**each) for each in worker.latest["inputs"]]
+            _take_in(seen, worker)
+            task = replace(task, searches=(), to_simplify=None)
+    return seen
+
+
+def _take_in(seen: Observed, worker: Worker) -> None:
+    seen.observations += [Observation(**each) for each in worker.sent("observation")]
+    for file, lines in worker.latest.get("reached", {}).items():
+        seen.reached.setdefault(file, set()).update(lines)
+    if worker.trouble and len(seen.observations) < len(seen.inputs):
+        if worker.trouble.startswith("the worker crashed"):
+            seen.observations.append(Observation("wrong", broken={"runs": worker.trouble}))
+        else:
+            seen.observations.append(Observation("error", detail=worker.trouble))
+
+
+def pairs_of(one: Observed, other: Observed) -> Sequence[tuple[Drawn, Observation, Any]]:
+    """The second observation is None if that side could not be run."""
+    theirs = [None] * len(one.inputs) if other.failure else other.observations
+    return list(zip(one.inputs, one.observations, theirs, strict=True))
