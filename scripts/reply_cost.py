@@ -18,9 +18,9 @@ from typing import Any, NamedTuple
 
 import mlx.core as mx
 
-from stopgap_harness.kit import reciting_model
 from stopgap_harness.kit.http.in_process import InProcessServer
 from stopgap_harness.kit.http.routes import CHAT_ROUTES
+from stopgap_harness.kit.models import reciting
 from stopgap_harness.served_model.folder import write_model
 from stopgap_harness.served_model.tokenizer import vocabulary
 from stopgap_harness.worker.cores import stay_on_one_core
@@ -97,7 +97,7 @@ class Cost(NamedTuple):
     calls: int
 
 
-class Model(reciting_model.Model):
+class Model(reciting.Model):
     """Says `reply` after the cue. Unlike its parent it never reads its cache, so a step is O(1)."""
 
     reply: Sequence[int] = ()
@@ -132,7 +132,7 @@ def serve(shape: Shape, patched: bool, folder: Path) -> None:
         importlib.import_module("mlx_stopgap").apply()
     script = {CUE: dict.fromkeys(shape.tokens(shape.usual * SCALES[-1]), 1.0)}
     ids = vocabulary(script)
-    architecture = SimpleNamespace(Model=Model, ModelArgs=reciting_model.ModelArgs)
+    architecture = SimpleNamespace(Model=Model, ModelArgs=reciting.ModelArgs)
     sys.modules["mlx_lm.models.stopgap_reply"] = architecture  # type: ignore[assignment]
     file = write_model(folder, script, model_type="stopgap_reply") / "tokenizer_config.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | {"tool_parser_type": shape.parser}))

@@ -35,7 +35,11 @@ FLAGS = {
     ("file", "line", "rule"),
     [
         ("stopgap_harness/records/runs.py", "import stopgap_harness.cli", "parts below it"),
-        ("stopgap_harness/kit/fit.py", "import stopgap_harness.targets", "parts below it"),
+        (
+            "stopgap_harness/kit/goodness_of_fit.py",
+            "import stopgap_harness.targets",
+            "parts below it",
+        ),
         ("stopgap_harness/cli/run.py", "import stopgap_harness.kit", "runs in a target"),
         ("stopgap_harness/wire/jobs.py", "import mlx.core", "runs in a target"),
         ("stopgap_scenarios/test_stops.py", "import stopgap_harness.records", "of the host"),

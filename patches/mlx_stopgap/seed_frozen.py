@@ -1,12 +1,11 @@
 """Draw a sampler's random numbers outside `mx.compile`.
 
-mlx-lm compiles its samplers with the random state of the thread that imported MLX. On these
+mlx-lm compiles its samplers with the random state of the thread that imported it. On these
 releases of mlx each thread has its own, so on any other thread, the server's included, a compiled
 sampler makes the same draw for ever.
 """
 
 import importlib
-import threading
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
@@ -18,28 +17,15 @@ from ._shared.compiling import compiled_unless_off, uncompiled
 
 def install(edits: Edits) -> None:
     sample_utils = importlib.import_module("mlx_lm.sample_utils")
-    exempt = threading.current_thread() if _owns_the_compiled_state() else None
-
-    def call(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-        if threading.current_thread() is exempt:
-            return original(*args, **kwargs)
-        with uncompiled():
-            return original(*args, **kwargs)
-
     for name in ("categorical_sampling", "apply_xtc"):
         edits.wrap_function(getattr(sample_utils, name), compiled_unless_off, INNERMOST)
-        edits.wrap_function(getattr(sample_utils, name), call)
+        edits.wrap_function(getattr(sample_utils, name), _uncompiled)
 
 
-def _owns_the_compiled_state() -> bool:
-    """Whether this thread's draws move the state that the samplers were compiled with."""
-    random = importlib.import_module("mlx.core").random
-    if not isinstance(random.state, list):
-        return False
-    before = random.state[0]
-    random.uniform()
-    has_moved, random.state[0] = random.state[0] is not before, before
-    return has_moved
+def _uncompiled(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """On every thread, since nothing tells which one imported mlx-lm."""
+    with uncompiled():
+        return original(*args, **kwargs)
 
 
 def probe() -> bool:

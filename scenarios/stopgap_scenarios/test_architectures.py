@@ -8,9 +8,9 @@ import pytest
 from packaging.version import Version
 
 from stopgap_harness.kit import require, scenario
-from stopgap_harness.kit.replays import expect_agreement
-from stopgap_harness.kit.small_models import usual_config
-from stopgap_harness.kit.wide_configs import widened
+from stopgap_harness.kit.models.config_widths import widened
+from stopgap_harness.kit.models.small import usual_config
+from stopgap_harness.kit.trials.replays import expect_agreement
 from stopgap_harness.wire.cases import Case
 
 pytestmark = pytest.mark.usefixtures("uncompiled")

@@ -19,7 +19,7 @@ from stopgap_harness.kit import (
     scenario,
     violation,
 )
-from stopgap_harness.kit.counter import LAST_NUMBER
+from stopgap_harness.kit.batching.counter import LAST_NUMBER
 from stopgap_harness.kit.processors import Grammar, always
 
 # Tokens 20, 21 and 22 in turn, which no model says by itself.

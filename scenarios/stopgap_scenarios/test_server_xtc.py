@@ -4,7 +4,16 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from stopgap_harness.kit import Record, Server, control, expect, fit, inputs, scenario, violation
+from stopgap_harness.kit import (
+    Record,
+    Server,
+    control,
+    expect,
+    goodness_of_fit,
+    inputs,
+    scenario,
+    violation,
+)
 from stopgap_harness.kit.http.client import RESPONSE_ROUTES, ROUTES, Route
 from stopgap_harness.kit.http.failures import Dropped
 from stopgap_harness.served_model.script import DIE, Cue
@@ -135,16 +144,19 @@ def expect_shift(server: Server, routes: Sequence[Route], record: Record) -> Non
     # A sampler that is stuck on one draw has no proportions. That is the fault of seed-frozen.
     record(proportions_checked=len(set(plain)) > 1)
     if len(set(plain)) > 1:
-        control(not fit.misfits({"plain": sample(plain, [*DIE.values()])}), "plain sampling fits")
+        control(
+            not goodness_of_fit.misfits({"plain": sample(plain, [*DIE.values()])}),
+            "plain sampling fits",
+        )
         columns = {f"at {n + 1}": "".join(text[n] for text in texts) for n in range(POSITIONS)}
         columns["all positions"] = "".join(texts)
         samples = {name: sample(column, SHIFTED) for name, column in columns.items()}
-        record(**fit.summary(samples))
-        expect(fit.misfits(samples), [], "samples that do not fit")
+        record(**goodness_of_fit.summary(samples))
+        expect(goodness_of_fit.misfits(samples), [], "samples that do not fit")
 
 
-def sample(text: str, expected: Sequence[float]) -> fit.Sample:
-    return fit.Sample([ord(letter) - ord("A") for letter in text], expected)
+def sample(text: str, expected: Sequence[float]) -> goodness_of_fit.Sample:
+    return goodness_of_fit.Sample([ord(letter) - ord("A") for letter in text], expected)
 
 
 def expect_refusals(server: Server, field: str, values: Sequence[float]) -> None:

@@ -15,8 +15,8 @@ from stopgap_harness.kit import (
     require,
     scenario,
 )
+from stopgap_harness.kit.batching.thinking_markers import Tokens
 from stopgap_harness.kit.checks import NotApplicable
-from stopgap_harness.kit.markers import Tokens
 
 ABSENT = "no such field"
 

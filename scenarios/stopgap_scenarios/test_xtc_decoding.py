@@ -12,19 +12,19 @@ from stopgap_harness.kit import (
     Request,
     control,
     expect,
-    fit,
+    goodness_of_fit,
     scenario,
     scripted_model,
     xtc,
 )
-from stopgap_harness.kit.decoding import (
+from stopgap_harness.kit.batching.requests import Sampler
+from stopgap_harness.kit.batching.sampled_paths import (
     NewSampler,
     Path,
     per_request_samplers,
     shared_sampler,
     single_path,
 )
-from stopgap_harness.kit.requests import Sampler
 
 # Two dice with tokens of their own, so a request stays on its die at every position.
 DICE = {
@@ -52,7 +52,7 @@ def test_shift_with_per_request_samplers(engine: EngineFactory, record: Record) 
 def test_shift_with_a_shared_sampler(engine: EngineFactory, record: Record) -> None:
     """In a batch of unlike rows under one sampler, every position is shifted as it is alone."""
     alike = roll(engine, shared_sampler, "A", xtc.sampler)
-    control(not fit.misfits(alike), "rows that are alike fit")
+    control(not goodness_of_fit.misfits(alike), "rows that are alike fit")
     expect_shift(engine, shared_sampler, "AB", record)
 
 
@@ -61,7 +61,7 @@ def test_the_fit_catches_wrong_samplers(engine: EngineFactory, record: Record) -
     """The fit catches a sampler that ignores XTC, and one that applies it to the first token."""
 
     def misfits(new_sampler: NewSampler) -> list[str]:
-        return fit.misfits(roll(engine, per_request_samplers, "A", new_sampler))
+        return goodness_of_fit.misfits(roll(engine, per_request_samplers, "A", new_sampler))
 
     everywhere = [*(f"A at {position}" for position in range(1, POSITIONS + 1)), "A overall"]
     ignoring, first_only = misfits(without_xtc), misfits(xtc_on_first_token)
@@ -96,13 +96,13 @@ def expect_shift(engine: EngineFactory, path: Path, dice: Sequence[str], record:
             f"the model gives the probabilities of die {die}",
         )
     samples = roll(engine, path, dice, xtc.sampler)
-    record(**fit.summary(samples))
-    expect(fit.misfits(samples), [], "positions that do not fit")
+    record(**goodness_of_fit.summary(samples))
+    expect(goodness_of_fit.misfits(samples), [], "positions that do not fit")
 
 
 def roll(
     engine: EngineFactory, path: Path, dice: Sequence[str], new_sampler: NewSampler
-) -> dict[str, fit.Sample]:
+) -> dict[str, goodness_of_fit.Sample]:
     """Sample each die at each position, and over all positions, which shows a slighter skew."""
     requests = [request_on(die) for die in dice] * REQUESTS_PER_DIE
     outputs = path(engine, scripted_model(successors()), requests, new_sampler)
@@ -111,8 +111,12 @@ def roll(
         shifted = xtc.distribution(DICE[die], THRESHOLD)
         rolls = [[token for token, _ in output] for output in outputs[offset :: len(dice)]]
         for position in range(POSITIONS):
-            samples[f"{die} at {position + 1}"] = fit.Sample([r[position] for r in rolls], shifted)
-        samples[f"{die} overall"] = fit.Sample([token for r in rolls for token in r], shifted)
+            samples[f"{die} at {position + 1}"] = goodness_of_fit.Sample(
+                [r[position] for r in rolls], shifted
+            )
+        samples[f"{die} overall"] = goodness_of_fit.Sample(
+            [token for r in rolls for token in r], shifted
+        )
     return samples
 
 

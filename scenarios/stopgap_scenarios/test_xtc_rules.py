@@ -11,8 +11,8 @@ from itertools import pairwise
 import mlx.core as mx
 from mlx_lm import sample_utils
 
-from stopgap_harness.kit import Record, control, expect, fit, inputs, scenario, xtc
-from stopgap_harness.kit.requests import Sampler
+from stopgap_harness.kit import Record, control, expect, goodness_of_fit, inputs, scenario, xtc
+from stopgap_harness.kit.batching.requests import Sampler
 
 Row = Sequence[float]
 
@@ -80,7 +80,9 @@ def test_newline_and_end_of_sequence_stay(record: Record) -> None:
     protected = [newline, end_of_sequence]
     tokens = draw(xtc.sampler(xtc_special_tokens=protected), row)
 
-    expect_fit({"protected": fit.Sample(tokens, xtc.distribution(row, 0.1, protected))}, record)
+    expect_fit(
+        {"protected": goodness_of_fit.Sample(tokens, xtc.distribution(row, 0.1, protected))}, record
+    )
 
 
 @scenario("xtc-probability-zero")
@@ -117,7 +119,7 @@ def test_middle_probability_fires_at_its_rate(record: Record) -> None:
     fired = firings(seed=1, calls=600)
     control(firings(seed=2, calls=50) != fired[:50], "another seed fires at other calls")
 
-    expect_fit({"idle, fired": fit.Sample(fired, (0.7, 0.3))}, record)
+    expect_fit({"idle, fired": goodness_of_fit.Sample(fired, (0.7, 0.3))}, record)
     expect(firings(seed=1, calls=50), fired[:50], "firings under the same seed")
 
 
@@ -128,7 +130,7 @@ def test_threshold_ignores_temperature(record: Record, uncompiled: None) -> None
         scaled = xtc.distribution(ROW, 1.0, temperature=temperature)
         control(xtc.survivors(scaled, 0.15) != xtc.survivors(ROW, 0.15), "the order would show")
     samples = {
-        f"temperature {temperature}": fit.Sample(
+        f"temperature {temperature}": goodness_of_fit.Sample(
             draw(xtc.sampler(threshold=0.15, temperature=temperature), ROW),
             xtc.distribution(ROW, 0.15, temperature=temperature),
         )
@@ -187,6 +189,6 @@ def random_rows(threshold: float) -> list[Row]:
     return rows
 
 
-def expect_fit(samples: dict[str, fit.Sample], record: Record) -> None:
-    record(**fit.summary(samples))
-    expect(fit.misfits(samples), [], "samples that do not fit")
+def expect_fit(samples: dict[str, goodness_of_fit.Sample], record: Record) -> None:
+    record(**goodness_of_fit.summary(samples))
+    expect(goodness_of_fit.misfits(samples), [], "samples that do not fit")

@@ -21,9 +21,14 @@ from stopgap_harness.kit import (
     scripted_model,
     xtc,
 )
-from stopgap_harness.kit.decoding import Path, per_request_samplers, shared_sampler, single_path
-from stopgap_harness.kit.models import logprob_tolerance
-from stopgap_harness.kit.requests import Sampler
+from stopgap_harness.kit.batching.requests import Sampler
+from stopgap_harness.kit.batching.sampled_paths import (
+    Path,
+    per_request_samplers,
+    shared_sampler,
+    single_path,
+)
+from stopgap_harness.kit.models.scripted import logprob_tolerance
 
 THRESHOLD = 0.05
 POSITIONS = 8

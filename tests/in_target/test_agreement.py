@@ -4,7 +4,7 @@ import mlx.core as mx
 import pytest
 
 from stopgap_harness.kit.greedy import difference
-from stopgap_harness.kit.small_models import small_config
+from stopgap_harness.kit.models.small import small_config
 from stopgap_harness.worker.hunt_search import Search
 
 pytestmark = pytest.mark.on("==0.32.2")

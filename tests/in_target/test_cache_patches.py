@@ -9,14 +9,14 @@ from hypothesis import given, settings
 from mlx_lm.generate import speculative_generate_step, stream_generate
 from mlx_lm.models import cache as caches
 from mlx_lm.utils import load_tokenizer
-from stopgap_harness.kit.trial_inputs import STRATEGIES
 
 import mlx_stopgap
 from mlx_stopgap.padding_jamba import SOUND_FROM
 from stopgap_harness.kit import small_model
 from stopgap_harness.kit.greedy import decode, difference, new_store, tokens_of
 from stopgap_harness.kit.greedy_batches import decode_together
-from stopgap_harness.kit.trial_outcomes import outcome_of
+from stopgap_harness.kit.trials.outcomes import outcome_of
+from stopgap_harness.kit.workloads.model import hunted
 from stopgap_harness.served_model.folder import write_model
 
 pytestmark = [pytest.mark.on("==0.31.1", "==0.32.2"), pytest.mark.usefixtures("uncompiled")]
@@ -34,7 +34,7 @@ def test_generated_cases_agree(arch, trial):
     models = functools.cache(functools.partial(small_model, arch, 0))
 
     @settings(max_examples=15)
-    @given(STRATEGIES[trial])
+    @given(hunted(trial))
     def check(arguments):
         assert outcome_of(trial, arguments, models).kind == "agrees"
 

@@ -12,8 +12,15 @@ from mlx_lm.tokenizer_utils import TokenizerWrapper
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from stopgap_harness.kit import Model, Request, Thinker, fit, random_model, scripted_model
-from stopgap_harness.kit.markers import Markers
+from stopgap_harness.kit import (
+    Model,
+    Request,
+    Thinker,
+    goodness_of_fit,
+    random_model,
+    scripted_model,
+)
+from stopgap_harness.kit.batching.thinking_markers import Markers
 from stopgap_harness.kit.processors import ThinkingBudget
 
 pytestmark = pytest.mark.on("==0.32.2")
@@ -68,7 +75,7 @@ def test_the_false_alarm_rate_is_a_true_bound(draws, p, level):
     alarms = sum(
         math.comb(draws, hits) * p**hits * (1 - p) ** (draws - hits)
         for hits in range(draws + 1)
-        if fit.Sample([1] * hits + [0] * (draws - hits), (1 - p, p)).p_value() < level
+        if goodness_of_fit.Sample([1] * hits + [0] * (draws - hits), (1 - p, p)).p_value() < level
     )
     assert alarms <= level
 
@@ -77,13 +84,13 @@ def test_the_fit_tells_a_skew_an_impossible_token_and_a_stray_one():
     rng, expected = random.Random(0), (0.75, 0.25, 0)
     right = rng.choices([0, 1], [0.75, 0.25], k=1000)
     samples = {
-        "right": fit.Sample(right, expected),
-        "skewed": fit.Sample(rng.choices([0, 1], [0.6, 0.4], k=1000), expected),
-        "impossible": fit.Sample([*right, 2], expected),
-        "stray": fit.Sample([*right, 9], expected),
+        "right": goodness_of_fit.Sample(right, expected),
+        "skewed": goodness_of_fit.Sample(rng.choices([0, 1], [0.6, 0.4], k=1000), expected),
+        "impossible": goodness_of_fit.Sample([*right, 2], expected),
+        "stray": goodness_of_fit.Sample([*right, 9], expected),
     }
-    assert fit.misfits(samples) == ["skewed", "impossible", "stray"]
-    assert fit.Sample([0, 1], expected).distance() == 0.25
+    assert goodness_of_fit.misfits(samples) == ["skewed", "impossible", "stray"]
+    assert goodness_of_fit.Sample([0, 1], expected).distance() == 0.25
 
 
 def test_a_random_model_is_the_same_in_every_release_and_uses_its_context():

@@ -10,12 +10,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from packaging.version import Version
-from stopgap_scenarios.generated import reply_text
-from stopgap_scenarios.generated._serving import searches_text
-from stopgap_scenarios.generated.markers import may_spell
 
 import mlx_stopgap
-from stopgap_harness.kit import Server
+from stopgap_harness.kit import Server, workload
 from stopgap_harness.kit.http.client import CHAT_ROUTES, ROUTES
 from stopgap_harness.served_model.folder import write_model
 from stopgap_harness.served_model.script import END, says
@@ -33,7 +30,8 @@ SCRIPT = says(*sorted(PIECES))
 IDS = vocabulary(SCRIPT)
 # Earlier servers set reasoning apart only if the prompt opened it.
 HAS_STATES = Version(mlx_lm.__version__) >= Version("0.31.2")
-ROUTES_FOR_CALLS = [*filter(may_spell, CHAT_ROUTES)]
+SEARCHES_TEXT = Version(mlx_lm.__version__) >= Version("0.32.0")
+ROUTES_FOR_CALLS = [route for route in CHAT_ROUTES if SEARCHES_TEXT or not route.stream]
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +89,7 @@ def parts(text):
 
 def is_beyond_doubt(pieces):
     """Where mlx-lm matches tokens, a marker in other tokens after a space is left as text."""
-    may_be_a_mention = re.search(b" </?think>", b"".join(pieces)) and not searches_text()
+    may_be_a_mention = re.search(b" </?think>", b"".join(pieces)) and not SEARCHES_TEXT
     return pieces[:1] != [b" "] and not may_be_a_mention
 
 
@@ -127,7 +125,7 @@ def test_stops_and_thinking(recite, pieces, stops, route, unbatched, at_the_limi
 def test_tool_calls(recite, pieces, route):
     text = b"".join(pieces).decode()
 
-    answer = recite(pieces, route, max_tokens=999, tools=reply_text.TOOLS)
+    answer = recite(pieces, route, max_tokens=999, tools=[{"function": {"name": "f"}}])
 
     assert answer.text == text.replace(CALL, "")
     assert answer.tool_calls == [{"name": "f", "arguments": "{}"}] * text.count(CALL)
@@ -164,5 +162,5 @@ def test_the_other_detokenizers(tmp_path, decoder):
 @pytest.mark.on("==0.32.2")
 def test_a_stop_inside_a_hidden_header_is_none():
     mlx_stopgap.apply()
-    said = ["to=us", "|", "a", "^", "to=us", "|", "ab", "."]
-    reply_text.observe("batched", "chat/completions", said, ["us"], has_headers=True)
+    seen = workload("server").observe({"prompt": "with headers", "stops": ["us"]})
+    assert (seen.kind, seen.answer[0]) == ("right", "ab")

@@ -9,12 +9,13 @@ import openai
 import pytest
 from mlx_lm import tool_parsers
 from mlx_lm.utils import load_tokenizer
-from stopgap_scenarios.generated._call_writers import WRITERS
 
 import mlx_stopgap
-from stopgap_harness.kit import Record, reciting_model
+from stopgap_harness.kit import Inputs, Record
 from stopgap_harness.kit.http.reciter import IDS, Reciter, reciter, tokens_of
 from stopgap_harness.kit.http.routes import CHAT
+from stopgap_harness.kit.models import reciting
+from stopgap_harness.kit.workloads.call_writers import WRITERS
 from stopgap_harness.served_model.folder import write_model
 from stopgap_scenarios import test_tool_arguments as scenarios
 
@@ -187,7 +188,7 @@ def test_an_openai_client_gets_a_call_before_the_text_after_it_is_generated():
     mlx_stopgap.apply()
     has_call, has_waited = threading.Event(), []
     call = tokens_of(whole("json_tools", "a"))
-    prompt = reciting_model.prompt_for(Script({IDS[each]: 1.0} for each in [*call, *"x" * 20]))
+    prompt = reciting.prompt_for(Script({IDS[each]: 1.0} for each in [*call, *"x" * 20]))
     url, http = f"{reciter().server.url}/v1", httpx2.Client(trust_env=False)
     chunks = openai.OpenAI(base_url=url, api_key="none", http_client=http).chat.completions.create(
         model="default_model",
@@ -231,5 +232,6 @@ def test_a_parser_that_we_cannot_write_for_is_listed(tmp_path, monkeypatch):
     mlx_stopgap.apply("tool-arguments")
     (tmp_path / "newcomer.py").write_text("")
     monkeypatch.setattr(tool_parsers, "__path__", [*tool_parsers.__path__, str(tmp_path)])
-    scenarios.test_every_parser_reads_what_its_template_writes(record := Record())
+    named = Inputs("calls", scenarios.RULE, ({},))
+    scenarios.test_every_parser_reads_what_its_template_writes(named, record := Record())
     assert record.metrics["unchecked"].startswith("newcomer, ")

@@ -16,7 +16,12 @@ from stopgap_harness.records.hunts import Finding, Origin
 from stopgap_harness.wire.cases import Case
 from stopgap_harness.wire.devices import FULL_PRECISION
 
-_QUOTED = ("kit/random_weights.py", "kit/greedy.py", "kit/greedy_batches.py", "kit/trials.py")
+_QUOTED = (
+    "kit/models/weights.py",
+    "kit/greedy.py",
+    "kit/greedy_batches.py",
+    "kit/trials/oracles.py",
+)
 _WIDTH = 96
 
 _SCRIPT = """\

@@ -7,38 +7,38 @@ from stopgap_harness.kit.checks import Record, control, expect, require, scenari
 from stopgap_harness.served_model.script import Cue
 
 if TYPE_CHECKING:
-    from stopgap_harness.kit.agreement import control_same, expect_same
-    from stopgap_harness.kit.counter import Counter
-    from stopgap_harness.kit.engine import Engine, EngineFactory
+    from stopgap_harness.kit.batching.counter import Counter
+    from stopgap_harness.kit.batching.engine import Engine, EngineFactory
+    from stopgap_harness.kit.batching.requests import Reply, Request
+    from stopgap_harness.kit.batching.thinker import Thinker
     from stopgap_harness.kit.http.server import Server
-    from stopgap_harness.kit.models import Model, scripted_model
-    from stopgap_harness.kit.random_models import random_model
-    from stopgap_harness.kit.replays import replay
-    from stopgap_harness.kit.requests import Reply, Request
-    from stopgap_harness.kit.small_models import small_model
-    from stopgap_harness.kit.thinker import Thinker
+    from stopgap_harness.kit.models.random import random_model
+    from stopgap_harness.kit.models.scripted import Model, scripted_model
+    from stopgap_harness.kit.models.small import small_model
+    from stopgap_harness.kit.trials.agreement import control_same, expect_same
+    from stopgap_harness.kit.trials.replays import replay
     from stopgap_harness.kit.workloads.named import Inputs, inputs
     from stopgap_harness.kit.workloads.workload import Workload, workload
 
 # Imported on first use: an HTTP scenario needs no MLX, and the others need no HTTP client.
 _HOMES = {
-    "Counter": "counter",
-    "Engine": "engine",
-    "EngineFactory": "engine",
+    "Counter": "batching.counter",
+    "Engine": "batching.engine",
+    "EngineFactory": "batching.engine",
     "Inputs": "workloads.named",
-    "Model": "models",
-    "Reply": "requests",
-    "Request": "requests",
+    "Model": "models.scripted",
+    "Reply": "batching.requests",
+    "Request": "batching.requests",
     "Server": "http.server",
-    "Thinker": "thinker",
+    "Thinker": "batching.thinker",
     "Workload": "workloads.workload",
-    "control_same": "agreement",
-    "expect_same": "agreement",
+    "control_same": "trials.agreement",
+    "expect_same": "trials.agreement",
     "inputs": "workloads.named",
-    "random_model": "random_models",
-    "replay": "replays",
-    "scripted_model": "models",
-    "small_model": "small_models",
+    "random_model": "models.random",
+    "replay": "trials.replays",
+    "scripted_model": "models.scripted",
+    "small_model": "models.small",
     "workload": "workloads.workload",
 }
 

@@ -9,9 +9,9 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
+from stopgap_harness.kit.batching.requests import Request, Sampler
+from stopgap_harness.kit.batching.thinking_markers import Tokens
 from stopgap_harness.kit.checks import require
-from stopgap_harness.kit.markers import Tokens
-from stopgap_harness.kit.requests import Request, Sampler
 
 # `import mlx_lm.generate` would give the function of that name.
 generate: Any = importlib.import_module("mlx_lm.generate")

@@ -56,7 +56,7 @@ def uncompiled() -> Iterator[None]:
 @pytest.fixture(scope="session")
 def thinker() -> "kit.Thinker":
     """Reasons on the model under test: the weights given with --model, else a scripted one."""
-    from stopgap_harness.kit.models import load_model
+    from stopgap_harness.kit.models.scripted import load_model
 
     if (weights := Weights.from_environment(os.environ)) is None:
         return kit.Thinker.scripted()

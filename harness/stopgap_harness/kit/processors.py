@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import mlx.core as mx
 
-from stopgap_harness.kit.markers import Markers, Tokens
-from stopgap_harness.kit.requests import Sampler
+from stopgap_harness.kit.batching.requests import Sampler
+from stopgap_harness.kit.batching.thinking_markers import Markers, Tokens
 
 
 class ThinkingBudget:

@@ -6,8 +6,8 @@ from typing import Any
 
 from mlx_lm import sample_utils
 
+from stopgap_harness.kit.batching.requests import Sampler
 from stopgap_harness.kit.checks import require
-from stopgap_harness.kit.requests import Sampler
 
 
 def survivors(

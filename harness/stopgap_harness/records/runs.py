@@ -105,6 +105,9 @@ class PatchInfo:
     refuses: tuple[str, ...] = field(default=(), compare=False)
     tests: tuple[str, ...] = ()  # A project's own, as pytest takes them.
     replaces: tuple[str, ...] = ()  # The part of `install` that is this patch, as module:name.
+    # The installer is called with each object of this kind, and with these keywords.
+    takes: Literal["generator", "model"] | None = None
+    arguments: dict[str, Any] = field(default_factory=dict, hash=False)
     # Neither is known of a project's own patch, nor in an older report.
     kind: str | None = field(default=None, compare=False)
     needed_by: str | None = field(default=None, compare=False)

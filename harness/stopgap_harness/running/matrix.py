@@ -28,6 +28,7 @@ from stopgap_harness.running.slots import PLACE
 from stopgap_harness.system.processes import in_thread
 from stopgap_harness.system.progress import Countdown
 from stopgap_harness.targets.environments import Testable
+from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.targets.servers import RemoteServer, without_api_key
 
 _NOT_ASKED = "not run, as it may end the server: ask for it with --may-crash"

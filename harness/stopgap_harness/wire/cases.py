@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 Oracle = Literal["batch", "reuse", "speculative", "uncached", "quantized"]
 
-# The functions of kit/trials.py, in the order in which they run.
+# The functions of kit/trials/oracles.py, in the order in which they run.
 ORACLE_OF: dict[str, Oracle] = {
     "cached": "uncached",
     "churn": "batch",

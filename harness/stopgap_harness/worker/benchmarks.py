@@ -18,8 +18,8 @@ import pytest
 from mlx_lm.sample_utils import make_sampler
 
 from stopgap_harness.kit import EngineFactory, Request, Thinker, batch_api, control, xtc
-from stopgap_harness.kit.models import Model
-from stopgap_harness.kit.random_models import random_model
+from stopgap_harness.kit.models.random import random_model
+from stopgap_harness.kit.models.scripted import Model
 from stopgap_harness.kit.workloads.threads import on_thread, require_generation_here
 from stopgap_harness.wire.events import EVENT_PIPE, Events
 from stopgap_harness.wire.settings import BenchSettings, Weights

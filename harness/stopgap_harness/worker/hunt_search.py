@@ -10,8 +10,8 @@ from typing import Any
 import hypothesis
 from hypothesis import Phase
 
-from stopgap_harness.kit.random_weights import build
-from stopgap_harness.kit.trial_outcomes import Outcome, outcome_of
+from stopgap_harness.kit.models.weights import build
+from stopgap_harness.kit.trials.outcomes import Outcome, outcome_of
 from stopgap_harness.kit.workloads.drawing import settings_for
 from stopgap_harness.kit.workloads.model import Arguments, hunted
 from stopgap_harness.wire.cases import Case

@@ -55,9 +55,9 @@ def _end_if_too_large(events: Events) -> None:
 def _search(
     events: Events, arch: str, real: Any, trials: list[str], seed: int, examples: int
 ) -> None:
-    from stopgap_harness.kit.random_weights import build
-    from stopgap_harness.kit.small_models import Unfit, cache_kinds, small_config
-    from stopgap_harness.kit.wide_configs import widened
+    from stopgap_harness.kit.models.config_widths import widened
+    from stopgap_harness.kit.models.small import Unfit, cache_kinds, small_config
+    from stopgap_harness.kit.models.weights import build
     from stopgap_harness.worker.hunt_search import Search
 
     try:

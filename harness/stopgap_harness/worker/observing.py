@@ -3,6 +3,7 @@
 import gc
 import importlib.util
 import json
+import math
 import sys
 from collections.abc import Iterator
 from dataclasses import asdict, replace
@@ -14,7 +15,7 @@ from stopgap_harness.kit.workloads.named import Inputs, named_in
 from stopgap_harness.kit.workloads.workload import workload
 from stopgap_harness.wire.events import Events
 from stopgap_harness.wire.jobs import Observing, Search
-from stopgap_harness.wire.observations import Drawn, Input, Observation
+from stopgap_harness.wire.observations import Drawn, Observation
 
 _CHEAP_FACTOR = 10
 
@@ -52,26 +53,23 @@ def _imported(file: Path) -> ModuleType:
 def _drawn(search: Search, named: list[tuple[str, Inputs]], task: Observing) -> Iterator[Drawn]:
     starts = [inputs for id, inputs in named if id in search.scenarios]
     starts += [Inputs(each.workload, "", (each.input,)) for each in search.starts]
-    seen = set()
+    count, seen = sum(len(each.inputs) for each in starts), set()
+    shares = (slice(at, None, count) for at in range(count))
     for start in starts:
-        chosen, share = workload(start.workload), -(-task.examples // len(starts))
-        for input in _around(start, share, search.takes_every_step, task.seed):
+        chosen, inputs = workload(start.workload), list(start.inputs)
+        if search.takes_every_step or chosen.is_cheap:
+            for input, share in zip(start.inputs, shares, strict=False):
+                inputs += drawing.single_steps(chosen, input, share)
+        examples = math.ceil(
+            task.examples * (_CHEAP_FACTOR if chosen.is_cheap else 1) / len(starts)
+        )
+        strategy = drawing.around(chosen, start.inputs)
+        # Hypothesis begins with the simplest example, which adds nothing.
+        for input in inputs + drawing.examples_of(strategy, examples + 1, f"{task.seed} {start}"):
             input = json.loads(json.dumps(drawing.without_defaults(chosen, input)))
             if (key := json.dumps([start.workload, input], sort_keys=True)) not in seen:
                 seen.add(key)
                 yield Drawn(start.workload, input, search.patch, start.rule)
-
-
-def _around(start: Inputs, examples: int, takes_every_step: bool, seed: int) -> Iterator[Input]:
-    chosen = workload(start.workload)
-    yield from start.inputs
-    if takes_every_step or chosen.is_cheap:
-        yield from (step for input in start.inputs for step in drawing.single_steps(chosen, input))
-    count = examples * (_CHEAP_FACTOR if chosen.is_cheap else 1)
-    # Hypothesis begins with the simplest example, which is a named input.
-    yield from drawing.examples_of(
-        drawing.around(chosen, start.inputs), count + 1, f"{seed} {start}"
-    )
 
 
 def _observation(drawn: Drawn) -> Observation:

@@ -139,8 +139,9 @@ class Divider:
         if self._calls and may_be_a_call and (length := self._calls.take(text)) is not None:
             if text[length:]:
                 self._notes.marker_ignored("the text after a call was kept")
+                self._unread.appendleft(text[length:])
             yield Piece("tool", text[:length])
-            yield Piece("normal", text[length:])
+            yield Piece("normal", "")
             if came_from in ("reasoning", _AFTER_CALL):
                 self._walker.part = _AFTER_CALL
         elif self._is_rereading:

@@ -11,11 +11,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from stopgap_harness.kit import reciting_model
 from stopgap_harness.kit.http.answers import Answer, Json
 from stopgap_harness.kit.http.failures import NoReply, Refused, ServerDown
 from stopgap_harness.kit.http.in_process import InProcessServer
 from stopgap_harness.kit.http.routes import COMPLETION, Route
+from stopgap_harness.kit.models import reciting
 from stopgap_harness.served_model.folder import write_model
 from stopgap_harness.served_model.script import says
 from stopgap_harness.served_model.tokenizer import vocabulary
@@ -48,7 +48,7 @@ class Reciter:
         options: Sequence[str] = (),
         files: Mapping[str, Json] | None = None,
     ) -> None:
-        sys.modules["mlx_lm.models.stopgap_reciter"] = reciting_model
+        sys.modules["mlx_lm.models.stopgap_reciter"] = reciting
         self._scratch = tempfile.TemporaryDirectory()
         folder = write_model(Path(self._scratch.name), _SCRIPT, model_type="stopgap_reciter")
         for name, changes in (files or {}).items():
@@ -81,7 +81,7 @@ class Reciter:
     @staticmethod
     def prompt(said: Sequence[Said]) -> str:
         """A new prompt, after which the model says this and ends its reply."""
-        return reciting_model.prompt_for(steps_for(said))
+        return reciting.prompt_for(steps_for(said))
 
     def say(self, said: Sequence[Said], route: Route = COMPLETION, /, **fields: Any) -> Answer:
         return self.complete(self.prompt(said), route, **fields)
@@ -96,7 +96,7 @@ class Reciter:
     def together(self, *requests: tuple[Route, Json]) -> list[Answer | Exception]:
         """Let all these bodies wait until the last has come, so that they share a batch."""
         server = self.server
-        with reciting_model.pause:
+        with reciting.pause:
             first = server.send(COMPLETION.endpoint, self.body(self.prompt("."), seed=1))
             connections = []
             for route, body in requests:
@@ -142,11 +142,11 @@ def tokens_of(text: str) -> list[str]:
     return re.findall("|".join([*map(re.escape, whole), "."]), text, re.DOTALL)
 
 
-def steps_for(said: Sequence[Said]) -> list[reciting_model.Step]:
+def steps_for(said: Sequence[Said]) -> list[reciting.Step]:
     return [*map(_step, said)]
 
 
-def _step(said: Said) -> reciting_model.Step:
+def _step(said: Said) -> reciting.Step:
     if isinstance(said, Exception):
         return said
     if isinstance(said, Mapping):

@@ -12,8 +12,9 @@ from stopgap_harness.wire.observations import IMPORTED_ELSEWHERE, Input
 T = TypeVar("T")
 
 _MOST_CHANGES = 3
-# Of a dimension that an input does not mention, a step tries only so many values.
-_FIRST_FEW = 20
+# A dimension with more values than this is shared out among the inputs that do not mention it,
+_FEW = 5
+_MOST_SHARED = 40  # and only so many of them are tried.
 
 
 def settings_for(examples: int, *phases: hypothesis.Phase) -> hypothesis.settings:
@@ -44,10 +45,11 @@ def around(draw: st.DrawFn, workload: Workload[Any], named: Sequence[Input]) -> 
     return input
 
 
-def single_steps(workload: Workload[Any], input: Input) -> Iterator[Input]:
-    """The input with one dimension changed, in every way."""
+def single_steps(workload: Workload[Any], input: Input, share: slice) -> Iterator[Input]:
+    """The input with one dimension changed."""
     for name, values in workload.dimensions_at(input).items():
-        for value in values if name in input else values[:_FIRST_FEW]:
+        takes_all = name in input or len(values) <= _FEW or workload.is_cheap
+        for value in values if takes_all else values[:_MOST_SHARED][share]:
             yield input | {name: value}
 
 

@@ -5,10 +5,10 @@ from functools import cache, partial
 from typing import Any
 
 from stopgap_harness.kit import batch_api
+from stopgap_harness.kit.batching.counter import Counter
+from stopgap_harness.kit.batching.requests import Request
 from stopgap_harness.kit.checks import expect, require
-from stopgap_harness.kit.counter import Counter
 from stopgap_harness.kit.processors import Grammar, always
-from stopgap_harness.kit.requests import Request
 from stopgap_harness.kit.workloads.threads import THREADS, require_generation_here
 from stopgap_harness.kit.workloads.workload import Given, Workload
 

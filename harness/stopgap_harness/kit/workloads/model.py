@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import mlx.core as mx
 from hypothesis import strategies as st
 
-from stopgap_harness.kit import trials
 from stopgap_harness.kit.checks import NotApplicable, expect, require
 from stopgap_harness.kit.greedy_batches import decode_together, has_checkpoints
-from stopgap_harness.kit.random_weights import build
-from stopgap_harness.kit.small_models import usual_config
-from stopgap_harness.kit.small_values import VOCABULARY
+from stopgap_harness.kit.models.config_values import VOCABULARY
+from stopgap_harness.kit.models.config_widths import widened
+from stopgap_harness.kit.models.small import usual_config
+from stopgap_harness.kit.models.weights import build
+from stopgap_harness.kit.trials import oracles
 from stopgap_harness.kit.uncompiled import uncompiled_on_cpu
-from stopgap_harness.kit.wide_configs import widened
 from stopgap_harness.kit.workloads.threads import THREADS, require_generation_here
 from stopgap_harness.kit.workloads.workload import Dimensions, Given, Workload
 from stopgap_harness.wire.architectures import RECURRENT
@@ -80,7 +80,7 @@ def _tokens(count: int, row: int = 0) -> list[int]:
 
 
 def arguments_of(given: Given) -> Arguments:
-    """For the function of kit/trials.py that `trial` names."""
+    """For the function of kit/trials/oracles.py that `trial` names."""
     sizes = [given.prompt, *given.beside]
     prompts = [_tokens(size, row) for row, size in enumerate(sizes)]
     order, step = -1 if given.is_last else 1, given.step if given.prompt < 99 else 2048
@@ -171,8 +171,8 @@ def _run(given: Given) -> Session:
         if "draft" in arguments:
             arguments["draft"] = model(arguments["draft"])
         session = Session({}, [])
-        for what, found, expected in getattr(trials, given.trial)(model(0), **arguments):
-            if fault := trials.fault_in(what, found, expected):
+        for what, found, expected in getattr(oracles, given.trial)(model(0), **arguments):
+            if fault := oracles.fault_in(what, found, expected):
                 session.faults.setdefault(what, fault)
             if what == "reply":
                 session.replies.append([[t, row[t].item(), row[1].item()] for t, row in found])

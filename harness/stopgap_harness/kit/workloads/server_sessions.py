@@ -9,13 +9,13 @@ from typing import Any
 
 from mlx_lm import server as mlx_server
 
-from stopgap_harness.kit import reciting_model
 from stopgap_harness.kit.checks import require
 from stopgap_harness.kit.http.answers import Answer, Json
 from stopgap_harness.kit.http.failures import NoReply, Refused, ServerDown
 from stopgap_harness.kit.http.reciter import Reciter, Said, steps_for
 from stopgap_harness.kit.http.routes import COMPLETION, ROUTES, Route
 from stopgap_harness.kit.http.timeline import Timeline
+from stopgap_harness.kit.models import reciting
 from stopgap_harness.kit.uncompiled import uncompiled_on_cpu
 from stopgap_harness.kit.workloads import server_fields, server_setups
 from stopgap_harness.kit.workloads.server_replies import PENALTIES, Right, right_reply, steps_of
@@ -26,7 +26,7 @@ ROUTE = {str(route): route for route in ROUTES}
 TOOLS = [{"type": "function", "function": {"name": "f"}}]
 ERRORS = {
     error.__name__: error
-    for error in (RuntimeError, ValueError, IndexError, MemoryError, reciting_model.NoLogits)
+    for error in (RuntimeError, ValueError, IndexError, MemoryError, reciting.NoLogits)
 }
 _XTC = {"xtc_probability": 1.0, "xtc_threshold": 0.1, "temperature": 0.01}
 SAMPLING: dict[str, Json] = {
@@ -80,7 +80,7 @@ class Session:
     ended: Exception | None = None  # Why the server does not serve afterwards.
 
 
-class _Paced(list[reciting_model.Step]):
+class _Paced(list[reciting.Step]):
     """Generation must not be over before the server could notice that its client has gone."""
 
     def __getitem__(self, at: Any) -> Any:
@@ -121,7 +121,7 @@ def _request(given: Given, server: Reciter, route: Route, session: Session) -> J
     in_prompt += _planted_in_prefill(given)
     ending = [OTHER_END] * (given.ending == "the other end token")
     script = steps_for([*in_prompt, *steps, *ending])
-    prompt = given.before + reciting_model.prompt_for(
+    prompt = given.before + reciting.prompt_for(
         _Paced(script) if given.client in LEAVING else script
     )
     if said_before:
@@ -204,11 +204,11 @@ def _while_nothing_works(given: Given, usual: Reciter, session: Session) -> Iter
         yield
         return
     server = usual.server
-    reciting_model.broken.set()
+    reciting.broken.set()
     try:
         with suppress(*_FAILURES):
             yield
         session.health.append(server.health())
     finally:
-        reciting_model.broken.clear()
+        reciting.broken.clear()
     session.health.append(server.health())

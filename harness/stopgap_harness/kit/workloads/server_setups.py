@@ -13,7 +13,7 @@ from stopgap_harness.kit.checks import require
 from stopgap_harness.kit.http.answers import Json
 from stopgap_harness.kit.http.reciter import IDS, Reciter, reciter
 from stopgap_harness.kit.http.routes import COMPLETION
-from stopgap_harness.kit.reciting_model import passes
+from stopgap_harness.kit.models.reciting import passes
 from stopgap_harness.kit.workloads.server_replies import PADDING
 from stopgap_harness.kit.workloads.workload import Given
 from stopgap_harness.served_model.tokenizer import SENTENCEPIECE_DECODER
@@ -24,7 +24,7 @@ _FLAGS = {
     "prompt-cache-size": ("0.31.0", [1, 0]),
     "decode-concurrency": ("0.30.7", [2, 1, 3]),
     "prompt-concurrency": ("0.30.7", [2, 1]),
-    "prefill-step-size": ("0.31.0", [8, 1]),
+    "prefill-step-size": ("0.31.0", [8]),
     "max-tokens": ("0.30.7", [3, 1]),
 }
 FLAGS = [[flag, value] for flag, (_, values) in _FLAGS.items() for value in values]

@@ -6,7 +6,7 @@ from typing import Any
 
 import mlx.core as mx
 
-from stopgap_harness.kit.markers import Markers, Tokens
+from stopgap_harness.kit.batching.thinking_markers import Markers, Tokens
 
 Sampler = Callable[[mx.array], mx.array]
 Processor = Callable[[mx.array, mx.array], mx.array]

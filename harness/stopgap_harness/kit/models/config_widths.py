@@ -7,9 +7,9 @@ from typing import Any
 from mlx_lm.models.cache import make_prompt_cache
 
 from stopgap_harness.kit.greedy import decode
-from stopgap_harness.kit.random_weights import build
-from stopgap_harness.kit.small_configs import Config
-from stopgap_harness.kit.small_models import Unfit, checked
+from stopgap_harness.kit.models.configs import Config
+from stopgap_harness.kit.models.small import Unfit, checked
+from stopgap_harness.kit.models.weights import build
 
 GROUP = 32
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from types import ModuleType
 from typing import Any
 
-from stopgap_harness.kit.small_overrides import OVERRIDES
-from stopgap_harness.kit.small_values import counts_layers, filler_for, size_for
+from stopgap_harness.kit.models.config_overrides import OVERRIDES
+from stopgap_harness.kit.models.config_values import counts_layers, filler_for, size_for
 
 Config = dict[str, Any]
 

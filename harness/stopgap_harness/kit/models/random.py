@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from stopgap_harness.kit.models import Model
-from stopgap_harness.kit.random_weights import build
+from stopgap_harness.kit.models.scripted import Model
+from stopgap_harness.kit.models.weights import build
 
 _SMALL = {
     "vocab_size": 64,

@@ -4,9 +4,9 @@ import functools
 from typing import Any
 
 from stopgap_harness.kit.checks import NotApplicable, expect, violation
-from stopgap_harness.kit.random_weights import build
-from stopgap_harness.kit.small_models import checked
-from stopgap_harness.kit.trial_outcomes import outcome_of
+from stopgap_harness.kit.models.small import checked
+from stopgap_harness.kit.models.weights import build
+from stopgap_harness.kit.trials.outcomes import outcome_of
 from stopgap_harness.kit.uncompiled import uncompiled_on_cpu
 from stopgap_harness.wire.cases import Case
 

@@ -13,8 +13,8 @@ from mlx.utils import tree_flatten
 from mlx_lm.models.cache import make_prompt_cache
 
 from stopgap_harness.kit.greedy import TOLERANCE, decode, full_pass
-from stopgap_harness.kit.random_weights import build
-from stopgap_harness.kit.small_configs import MOST_LAYERS, Config, derived, shrunk
+from stopgap_harness.kit.models.configs import MOST_LAYERS, Config, derived, shrunk
+from stopgap_harness.kit.models.weights import build
 
 _MOST_WEIGHTS = 5_000_000
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import mlx.core as mx
 
-from stopgap_harness.kit.engine import EngineFactory
-from stopgap_harness.kit.models import Model
-from stopgap_harness.kit.requests import Reply, Request, Sampler
+from stopgap_harness.kit.batching.engine import EngineFactory
+from stopgap_harness.kit.batching.requests import Reply, Request, Sampler
+from stopgap_harness.kit.models.scripted import Model
 
 NewSampler = Callable[[], Sampler]
 # For each request, each token with the log-probabilities that it was sampled from.

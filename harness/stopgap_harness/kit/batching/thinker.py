@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
-from stopgap_harness.kit.counter import COUNTING, LAST_NUMBER
-from stopgap_harness.kit.markers import Markers, Tokens
-from stopgap_harness.kit.models import Model, scripted_model
+from stopgap_harness.kit.batching.counter import COUNTING, LAST_NUMBER
+from stopgap_harness.kit.batching.requests import Request
+from stopgap_harness.kit.batching.thinking_markers import Markers, Tokens
+from stopgap_harness.kit.models.scripted import Model, scripted_model
 from stopgap_harness.kit.processors import ThinkingBudget
-from stopgap_harness.kit.requests import Request
 
 _END_OF_SEQUENCE = 0
 _QUESTION = "Explain in detail why the sky is blue."

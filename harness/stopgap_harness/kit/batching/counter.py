@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from stopgap_harness.kit.markers import Tokens
-from stopgap_harness.kit.models import Model, scripted_model
-from stopgap_harness.kit.requests import Request
+from stopgap_harness.kit.batching.requests import Request
+from stopgap_harness.kit.batching.thinking_markers import Tokens
+from stopgap_harness.kit.models.scripted import Model, scripted_model
 
 # A scripted counter says 1, 2, ... up to this token, then starts over.
 LAST_NUMBER = 31

@@ -6,10 +6,10 @@ from typing import Any
 import mlx.core as mx
 
 from stopgap_harness.kit import batch_api
-from stopgap_harness.kit.markers import Tokens
-from stopgap_harness.kit.meter import Meter
-from stopgap_harness.kit.models import Model
-from stopgap_harness.kit.requests import Reply, Request, Sampler
+from stopgap_harness.kit.batching.meter import Meter
+from stopgap_harness.kit.batching.requests import Reply, Request, Sampler
+from stopgap_harness.kit.batching.thinking_markers import Tokens
+from stopgap_harness.kit.models.scripted import Model
 
 
 class Engine:

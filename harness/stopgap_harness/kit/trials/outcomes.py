@@ -7,9 +7,9 @@ from typing import Any, Literal, NamedTuple
 
 import mlx_lm
 
-from stopgap_harness.kit import trials
 from stopgap_harness.kit.checks import NotApplicable, require
 from stopgap_harness.kit.greedy_batches import has_checkpoints
+from stopgap_harness.kit.trials import oracles
 
 # Gives the model for a blur of 0, and otherwise a draft for it.
 Models = Callable[[float], Any]
@@ -32,8 +32,8 @@ def outcome_of(trial: str, arguments: dict[str, Any], models: Models) -> Outcome
     model = models(0)
     try:
         require(trial != "checkpoint" or has_checkpoints(), "checkpoints", since="0.31.0")
-        for what, found, expected in getattr(trials, trial)(model, **arguments):
-            if fault := trials.fault_in(what, found, expected):
+        for what, found, expected in getattr(oracles, trial)(model, **arguments):
+            if fault := oracles.fault_in(what, found, expected):
                 return Outcome("differs", what, fault)
     except NotApplicable as absence:
         return Outcome("refused", detail=str(absence))

@@ -1,0 +1,1 @@
+"""Drives `BatchGenerator` as a server does, with requests whose replies are known."""

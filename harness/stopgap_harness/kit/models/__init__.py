@@ -1,0 +1,1 @@
+"""The models that scenarios run on: scripted, tiny with random weights, or real."""

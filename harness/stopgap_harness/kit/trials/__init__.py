@@ -1,0 +1,1 @@
+"""Two ways of decoding that must agree, as the hunt and the model workload try them."""
