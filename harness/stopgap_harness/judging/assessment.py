@@ -64,7 +64,7 @@ class Assessment:
         needed = [versions[v.target] for v in self.verdicts[patch_id] if v.verdict == "needed"]
         first = versions[release]
         # Only some releases of another package are pinned. Our gate ends where bisection put it.
-        if patch.package != "mlx-lm" and not patch.install and first and all(needed):
+        if patch.package != "mlx-lm" and not patch.is_own and first and all(needed):
             ends = [each.version for each in SpecifierSet(patch.affects) if each.operator == "<"]
             last = max(map(Version, filter(None, needed)))
             first = next((end for end in ends if last < Version(end) <= Version(first)), first)
@@ -80,7 +80,7 @@ class Assessment:
     def may_be_our_fault(self) -> bool:
         """Whether there is an error, or something of ours is not as we declare it on a release."""
         run = self.run
-        ours = {p.id for p in run.patches if not p.install} | {
+        ours = {p.id for p in run.patches if not p.is_own} | {
             s.id for s in run.scenarios if not s.own
         }
         releases = {target.id for target in run.targets if target.kind == "release"}
@@ -155,7 +155,7 @@ def _gate_actions(run: Run, verdict: Verdict) -> Iterator[Action]:
         kind, advice = trouble
         if verdict.verdict == "droppable" and is_unproven(run, verdict.patch):
             advice = "is not shown to be needed: add a target that has its fault, or a test of it"
-        elif any(each.id == verdict.patch and each.install for each in run.patches):
+        elif any(each.id == verdict.patch and each.is_own for each in run.patches):
             advice = advice.replace("the gate", "its `affects`")
         message = f"{verdict.patch} {advice} ({verdict.reason})"
         yield Action(verdict.target, kind, verdict.patch, message)

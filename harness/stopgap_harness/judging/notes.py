@@ -48,7 +48,7 @@ def _about_tests(run: Run) -> Iterator[Note]:
 
 def never_violated(run: Run) -> list[str]:
     """Of a project's own scenarios, and those that its patches lean on."""
-    leaned_on = {id for p in run.patches if p.install and not p.feature for id in p.scenarios}
+    leaned_on = {id for p in run.patches if p.is_own and not p.feature for id in p.scenarios}
     seen = {r.scenario for r in run.all_results if (r.arm, r.outcome) == ("stock", "violated")}
     return [s.id for s in run.scenarios if (s.own or s.id in leaned_on) and s.id not in seen]
 
@@ -62,7 +62,7 @@ def is_unproven(run: Run, patch_id: str) -> bool:
 
 
 def _about_changes(run: Run, target: Target) -> Iterator[Note]:
-    own, changed = {patch.id for patch in run.patches if patch.install}, run.changes_on(target)
+    own, changed = {patch.id for patch in run.patches if patch.is_own}, run.changes_on(target)
     for id, changes in changed.items():
         if id in own and not (changes.replaced or changes.added):
             yield Note("changed_nothing", id, target.id, f"{id} changed nothing in mlx-lm")

@@ -96,16 +96,18 @@ def predates_the_fault(run: Run, patch: PatchInfo, target: Target) -> bool:
 def verdict_on(run: Run, patch: PatchInfo, target: Target) -> Verdict:
     comparison, tests = run.comparison(target, patch), run.tests_of(target, patch)
     found = _by_scenarios(run, patch, target) if patch.scenarios else None
-    if cause := target.install_errors.get(patch.id):
+    if patch.is_source_only:
+        found = _Finding("inconclusive", "it names no `install`, so only its source was read")
+    elif cause := target.install_errors.get(patch.id):
         found = _Finding("inconclusive", f"it could not be installed: {cause}", no_answer=True)
     elif tests:
         found = _with_tests(found, tests)
     if found is None and patch.tests:
         found = _Finding("inconclusive", "its tests were not run")
     elif found is None:
-        has_code = bool(patch.install)
+        has_code = patch.is_own
         found = _Finding("inconclusive", "it names no test and no scenario", no_answer=has_code)
-    elif found.name == "not_applicable" and patch.install and patch.id in target.gates_on:
+    elif found.name == "not_applicable" and patch.is_own and patch.id in target.gates_on:
         found = found._replace(no_answer=True)  # The project installs it here, wholly untried.
     elif found.is_gone and patch.id in target.unconfirmed:
         reason = "merged results show no fault, but no one run found it gone: run it again"

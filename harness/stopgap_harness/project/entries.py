@@ -1,10 +1,13 @@
 """One `[[tool.stopgap.patch]]`."""
 
 import fnmatch
+import json
+import keyword
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, Literal
 
 from packaging.specifiers import InvalidSpecifier
 from packaging.version import Version
@@ -19,21 +22,23 @@ from stopgap_harness.targets.releases import PINNED
 
 ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 
-_KEYS = "id install affects scenarios tests replaces feature symptom refuses links"
+_KEYS = "id install takes arguments affects scenarios tests replaces feature symptom refuses links"
 
 
 def read_patch(
     table: Table, catalog: Catalog, pythonpath: Sequence[Path], required: Sequence[str]
 ) -> PatchInfo:
     """`required` are the names of the packages that the project adds to a target."""
-    table.check_keys(_KEYS.split(), required=("id", "install"))
+    table.check_keys(_KEYS.split(), required=("id",))
+    if "install" not in table.values:
+        _check_source_only(table)
     id, install, is_feature = table.text("id"), table.text("install"), table.flag("feature")
     if not ID.fullmatch(id):
         nearest = "-".join(ID.findall(id)) or "my-patch"
         raise table.wrong("id", f"{id!r} may hold letters, digits and hyphens, as in {nearest!r}")
     if any(patch.id == id for patch in catalog.patches):
         raise table.wrong("id", f"there is already a patch {id!r}: try 'my-{id}'")
-    if trouble := trouble_with(install, pythonpath, bool(required)):
+    if "install" in table.values and (trouble := trouble_with(install, pythonpath, bool(required))):
         raise table.wrong("install", trouble)
     package, affects = _gate(table)
     locked = re.findall(r"^[\w.-]+", locks.nearest_lock(max(PINNED, key=Version)), re.MULTILINE)
@@ -41,24 +46,62 @@ def read_patch(
         raise table.wrong("affects", unknown_name("package", package, packages))
     tests, replaces = read_tests(table), tuple(_replaced(table, n) for n in table.texts("replaces"))
     # A feature has no fault to show, and could harm anything.
-    globs = table.texts("scenarios") or (["*"] if is_feature and not tests else [])
-    if not (globs or tests or replaces):
-        advice = "name these or `tests`, to justify the patch, or set feature = true"
-        raise table.wrong("scenarios", advice)
+    globs = table.texts("scenarios") or (["*"] if is_feature and install and not tests else [])
+    origin = f"Installed by {install}." if install else f"Replaces {', '.join(replaces)}."
     return PatchInfo(
         id=id,
-        symptom=table.text("symptom") or f"Installed by {install}.",
+        symptom=table.text("symptom") or origin,
         affects=affects,
         upstream_status="unknown",
         upstream_links=tuple(table.texts("links")),
         scenarios=_scenario_ids(table, catalog, globs),
         package=package,
-        install=install,
+        install=install or None,
         feature=is_feature,
         refuses=tuple(table.texts("refuses")),
         tests=tests,
         replaces=replaces,
+        takes=_takes(table),
+        arguments=_arguments(table),
     )
+
+
+def _check_source_only(table: Table) -> None:
+    if not table.texts("replaces"):
+        raise table.wrong("install", "is missing: give it, or say what the patch `replaces`")
+    for key in ("tests", "scenarios", "takes", "arguments"):
+        if key in table.values:
+            raise table.wrong("install", f"is missing, and `{key}` has no use without it")
+
+
+def _takes(table: Table) -> Literal["generator", "model"] | None:
+    if "takes" not in table.values:
+        return None
+    _check_is_called(table, "takes")
+    kinds: tuple[Literal["generator", "model"], ...] = ("generator", "model")
+    for kind in kinds:
+        if kind == table.text("takes"):
+            return kind
+    raise table.wrong("takes", f"must be 'generator' or 'model', not {table.text('takes')!r}")
+
+
+def _arguments(table: Table) -> dict[str, Any]:
+    if not isinstance(arguments := table.values.get("arguments", {}), dict):
+        raise table.wrong("arguments", "must be a table, as in { budget = 64 }")
+    for name, value in arguments.items():
+        _check_is_called(table, "arguments")
+        if not name.isidentifier() or keyword.iskeyword(name):
+            raise table.wrong("arguments", f"{name!r} cannot be the name of a parameter")
+        try:
+            json.dumps(value, allow_nan=False)  # As workers and reports get it.
+        except (TypeError, ValueError):
+            raise table.wrong("arguments", f"{name} may hold no date, time, inf or nan") from None
+    return arguments
+
+
+def _check_is_called(table: Table, key: str) -> None:
+    if ":" not in table.text("install"):
+        raise table.wrong(key, "needs an `install` like 'module:function', which can be called")
 
 
 def read_tests(table: Table) -> tuple[str, ...]:
@@ -71,7 +114,7 @@ def read_tests(table: Table) -> tuple[str, ...]:
 
 
 def _replaced(table: Table, name: str) -> str:
-    if not re.fullmatch(r"mlx_lm(\.[\w-]+)*(:\w+(\.\w+)*)?", name):
+    if not re.fullmatch(r"mlx(_lm)?(\.[\w-]+)*(:\w+(\.\w+)*)?", name):
         example = "'mlx_lm.generate:GenerationBatch.filter' or 'mlx_lm.models.mine'"
         raise table.wrong("replaces", f"{name!r} is not like {example}")
     return name

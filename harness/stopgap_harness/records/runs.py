@@ -115,6 +115,16 @@ class PatchInfo:
     options: tuple[str, ...] = field(default=(), compare=False)
 
     @property
+    def is_own(self) -> bool:
+        """Whether it is a project's, and not one of ours."""
+        return bool(self.install or self.replaces)
+
+    @property
+    def is_source_only(self) -> bool:
+        """Whether it is a project's that names no installer, so that nothing can run it."""
+        return self.is_own and not self.install
+
+    @property
     def baseline(self) -> Arm:
         """What it is judged against: stock, or its installer with this part of it off."""
         return Arm("off", self.id) if self.replaces else STOCK

@@ -38,7 +38,7 @@ def patched_arms(run: Run, scenario: str) -> list[Arm]:
     The gated arm has our patches too, so it cannot speak for a project's own.
     """
     covering = [patch for patch in run.patches if scenario in patch.scenarios]
-    own = [Arm("forced", patch.id) for patch in covering if patch.install]
+    own = [Arm("forced", patch.id) for patch in covering if patch.is_own]
     return own if own and len(own) == len(covering) else [GATED, *own]
 
 

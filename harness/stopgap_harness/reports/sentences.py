@@ -122,7 +122,7 @@ def notes(run: Run) -> list[str]:
 
 def changes(run: Run) -> list[str]:
     """What a project's own patches did to mlx-lm."""
-    own = {patch.id for patch in run.patches if patch.install}
+    own = {patch.id for patch in run.patches if patch.is_own}
     groups = _grouped(
         ((id, ", ".join([*each.replaced, *(f"{name} (new)" for name in each.added)])), target.id)
         for target in run.targets_by_release()

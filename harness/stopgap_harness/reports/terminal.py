@@ -38,7 +38,7 @@ def show_assessment(assessment: Assessment, on_one_screen: bool = False) -> None
         _show_paragraphs(console, answers.paragraphs(assessment, "other", "Others"))
     else:
         _show_grid(console, grids.verdicts(assessment))
-    spelled_out = [patch.id for patch in run.patches if patch.install or not is_brief]
+    spelled_out = [patch.id for patch in run.patches if patch.is_own or not is_brief]
     _show_lines(console, "", [sentences.advice(assessment, patch) for patch in spelled_out])
     sections = [
         each

@@ -43,7 +43,7 @@ async def run_arm(
 
 
 def _has_own_patches(pool: Pool) -> bool:
-    return any(patch.install for patch in pool.plan.selection.patches)
+    return any(patch.is_own for patch in pool.plan.selection.patches)
 
 
 async def _run_worker(

@@ -168,7 +168,7 @@ class _Comparison:
 
 def _release_that_needs(patch: PatchInfo, target: Target) -> str | None:
     """Of those that need one of our patches, the nearest to a target that is not pinned."""
-    if patch.install or (target.kind == "release" and target.id in PINNED):
+    if patch.is_own or (target.kind == "release" and target.id in PINNED):
         return None
     needing = [each for each in PINNED if patch.id in Environment(each).describe("cpu").gates_on]
     try:

@@ -122,11 +122,12 @@ async def _test(pool: Pool, target: Testable, unbuilt: str | None, among: int) -
     supporting = await _run_what_drops_need(pool, target, results)
     tests = await asyncio.gather(*(try_patch(pool, target, each) for each in selection.patches))
     described = pool.describe(target)
-    own = [patch.id for patch in selection.patches if patch.install and patch.admits(described)]
+    own = [patch.id for patch in selection.patches if patch.is_own and patch.admits(described)]
     changes = dict(sorted(described.changes.items()))
     described = replace(described, gates_on=(*described.gates_on, *own), changes=changes)
     stock = results + supporting
-    wanted = [wanted_on(pool, p, described, _baseline(p, stock), among) for p in selection.patches]
+    runnable = [patch for patch in selection.patches if not patch.is_source_only]
+    wanted = [wanted_on(pool, p, described, _baseline(p, stock), among) for p in runnable]
     comparisons = await compare_patches(pool, target, [each for each in wanted if each])
     return _Tested(described, results, supporting, comparisons, [t for row in tests for t in row])
 
@@ -168,7 +169,7 @@ async def _run_arms(pool: Pool, target: Testable, selection: Catalog) -> list[Re
     scenarios = selection.scenarios
 
     async def is_gate_on(patch: PatchInfo) -> bool:
-        if patch.install:
+        if patch.is_own:
             await stock  # For the versions of the target's packages.
             return patch.admits(pool.describe(target))
         await asyncio.wait([stock, gated], return_when=asyncio.FIRST_COMPLETED)
@@ -190,7 +191,7 @@ async def _run_arms(pool: Pool, target: Testable, selection: Catalog) -> list[Re
         return off + await run_arm(pool, target, Arm("forced", patch.id), covered, installers)
 
     async def run_gated() -> list[Result]:
-        await asyncio.gather(*(forced[patch.id] for patch in selection.patches if patch.install))
+        await asyncio.gather(*(forced[patch.id] for patch in selection.patches if patch.is_own))
         installers = pool.describe(target).gated_installers(pool.plan.selection.patches)
         return await run_arm(pool, target, GATED, scenarios, installers)
 

@@ -87,7 +87,7 @@ async def replaced_by(pool: Pool, target: Testable, patch: PatchInfo) -> list[st
     if patch.replaces:
         return patch.replaced_names
     if not await can_install(pool, target, patch):
-        if not patch.install:  # That one of ours does not fit is no reason to doubt its verdict.
+        if not patch.is_own:  # That one of ours does not fit is no reason to doubt its verdict.
             del pool.facts[target.id]["install_errors"][patch.id]
         return []
     return pool.describe(target).changes[patch.id].in_force

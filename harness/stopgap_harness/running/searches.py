@@ -22,7 +22,7 @@ class Wanted:
 
     @property
     def shares_the_search(self) -> bool:
-        return not (self.may_go or self.is_thorough or self.patch.install)
+        return not (self.may_go or self.is_thorough or self.patch.is_own)
 
 
 def wanted_on(
@@ -40,15 +40,15 @@ def wanted_on(
         return None
     if not may_go:
         is_old = is_pinned and target.id != list(PINNED)[-1]
-        has_time = targets <= _FEW_TARGETS or bool(patch.install) or not is_old
+        has_time = targets <= _FEW_TARGETS or patch.is_own or not is_old
         is_on = patch.id in target.gates_on or not patch.feature
         if not (is_on and (options.compare or (has_time and not options.scenarios))):
             return None
     is_small_run = targets <= _FEW_TARGETS and len(pool.plan.selection.patches) <= _FEW_PATCHES
     # What our own patches do on the pinned releases is known, and `--compare` checks it anew.
-    is_unknown = may_go and (bool(patch.install) or not is_pinned)
+    is_unknown = may_go and (patch.is_own or not is_pinned)
     is_thorough = options.compare or is_small_run or is_unknown
-    folders = pool.plan.project.pythonpath if patch.install else [pool.workspace.patches]
+    folders = pool.plan.project.pythonpath if patch.is_own else [pool.workspace.patches]
     return Wanted(patch, may_go, is_thorough, [*map(str, folders)] if options.compare else [])
 
 
@@ -64,13 +64,11 @@ def task_for(pool: Pool, wanted: Sequence[Wanted]) -> Observing:
     for each in wanted:
         ids = set(each.patch.scenarios)
         # A project's patch is about the same fault as any of ours with which it shares a scenario.
-        ids.update(
-            *(p.scenarios for p in catalog.patches if not p.install and ids & {*p.scenarios})
-        )
+        ids.update(*(p.scenarios for p in catalog.patches if not p.is_own and ids & {*p.scenarios}))
         searches.append(Search(each.patch.id, sorted(ids), each.is_thorough))
     named = {id for search in searches for id in search.scenarios}
     # Any of a project's scenario files may add a rule.
-    has_own = any(each.patch.install for each in wanted)
+    has_own = any(each.patch.is_own for each in wanted)
     scenarios = [each for each in catalog.scenarios if each.id in named or (each.own and has_own)]
     files = sorted({pool.file_of(each) for each in scenarios})
     return Observing(files, searches, seed=options.seed or 0, examples=options.examples or EXAMPLES)

@@ -13,7 +13,7 @@ def unreached_lines(
     pool: Pool, patch: PatchInfo, reached: Mapping[str, Collection[int]]
 ) -> tuple[str, ...]:
     """As `file:line`."""
-    if patch.install:
+    if patch.is_own:
         root, files = pool.plan.project.root, [Path(file) for file in reached]
     else:
         root = pool.workspace.patches

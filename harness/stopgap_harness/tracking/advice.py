@@ -32,8 +32,10 @@ def advice_on(track: Track, fault: Fault, project: Project) -> str:
 
 
 def _code_of(patch: PatchInfo, project: Project) -> str:
-    if patch.install is None:
+    if not patch.is_own:
         return f"mlx_stopgap/{patch.id.replace('-', '_')}.py"
+    if patch.install is None:
+        return f"your patch of {', '.join(patch.replaces)}"
     module, _, function = patch.install.partition(":")
     paths = [folder.joinpath(*module.split(".")) for folder in project.pythonpath]
     files = (file for path in paths for file in (path / "__init__.py", path.with_suffix(".py")))
