@@ -102,8 +102,8 @@ def probe() -> bool:
     from ._probes.caches import Recurrent
     from ._probes.sampling import sampling
 
-    def is_padded(lengths: list[int], is_warm: bool, attends_first: bool, step: int) -> bool:
-        model = Recurrent(attends_first)
+    def is_padded(lengths: list[int], is_warm: bool, layout: str, step: int) -> bool:
+        model = Recurrent(layout == "attends first", layout == "nested")
         with batch_on(model, prefill_step_size=step) as batch:
             for length in lengths:
                 batch.insert([1] * length, 1, caches=model.warm_cache() if is_warm else None)
@@ -111,10 +111,11 @@ def probe() -> bool:
         return 0 in model.seen
 
     cases = [
-        ([2, 3], False, False, 8),
-        ([3, 2, 3], False, True, 8),
-        ([4, 5, 6], False, False, 2),
-        ([3, 2], True, False, 8),
+        ([2, 3], False, "plain", 8),
+        ([3, 2, 3], False, "attends first", 8),
+        ([4, 5, 6], False, "plain", 2),
+        ([3, 2], True, "plain", 8),
+        ([2, 3], False, "nested", 8),
     ]
     # Padding is much quicker to see, and without it nothing can be wrong.
     shapes = ([3 * length for length in case[0]] for case in cases if is_padded(*case))

@@ -29,7 +29,7 @@ def _uncompiled(original: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def probe() -> bool:
-    from ._probes.sampling import on_another_thread
+    from ._probes.sampling import as_main_thread, on_another_thread
 
     mx = importlib.import_module("mlx.core")
     sample_utils = importlib.import_module("mlx_lm.sample_utils")
@@ -52,7 +52,12 @@ def probe() -> bool:
         _, after_none, after_one = (number_after(samples, draw, rows) for samples in (1, 0, 1))
         return after_none == after_one
 
-    return on_another_thread(lambda: any(is_frozen(d, rows) for d in draws for rows in (1, 2)))
+    def has_a_frozen_one() -> bool:
+        return any(is_frozen(draw, rows) for draw in draws for rows in (1, 2))
+
+    return on_another_thread(has_a_frozen_one) or on_another_thread(
+        as_main_thread(has_a_frozen_one)
+    )
 
 
 PATCH = Patch(

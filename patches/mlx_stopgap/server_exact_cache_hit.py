@@ -56,7 +56,9 @@ def probe() -> bool:
         return False
 
     kinds = [caches.KVCache, lambda: caches.RotatingKVCache(4), lambda: caches.ArraysCache(1)]
-    return any(on_a_server(fails_on_a_hit, new_cache=kind) for kind in kinds)
+    return any(on_a_server(fails_on_a_hit, new_cache=kind) for kind in kinds) or on_a_server(
+        fails_on_a_hit, flags={"draft_model": "probe"}
+    )
 
 
 PATCH = Patch(

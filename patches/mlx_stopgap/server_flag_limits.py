@@ -83,18 +83,25 @@ def probe() -> bool:
         server.ask("a", max_tokens=3)
         return max(rows) > limit
 
-    def keeps_too_much(server: Server) -> bool:
-        for cue in "def":
-            server.ask(cue * 3, max_tokens=1, seed=1)
+    def keeps_too_much(fields: dict[str, Any], server: Server) -> bool:
+        for cue in "de":
+            server.ask(cue * 3, max_tokens=1, **fields)
         return len(server.store) > 1
 
+    # Each way out of the batch: its flags, and the request's fields.
+    ways: list[tuple[dict[str, Any], dict[str, Any]]] = [
+        ({"prompt_cache_bytes": 1}, {"seed": 1}),
+        ({"prompt_cache_bytes": 0}, {"seed": 1}),
+        ({"prompt_cache_bytes": 1, "draft_model": "probe"}, {}),
+        ({"prompt_cache_bytes": 1, "kv_bits": 8}, {}),
+    ]
     has_limit = hasattr(mlx_server().LRUPromptCache, "trim_to")
     return any(
         on_a_server(partial(decodes_too_many, limit), flags={"decode_concurrency": limit})
         for limit in (1, 2)
     ) or any(
-        on_a_server(keeps_too_much, flags={"prompt_cache_bytes": 1, "draft_model": draft})
-        for draft in (None, "probe") * has_limit
+        on_a_server(partial(keeps_too_much, fields), flags=flags)
+        for flags, fields in ways * has_limit
     )
 
 

@@ -78,19 +78,24 @@ def _feed(side: StandIn, tokens: list[int]) -> None:
 
 
 def probe() -> bool:
-    from ._probes.caches import Constant, speculative
+    from ._probes.caches import Constant, plain, speculative
 
-    def is_short(length: int, drafted: int = 0, layers: int = 1, **options: Any) -> bool:
+    def is_short(
+        length: int, drafted: int = 0, layers: int = 1, warm: int = 0, **options: Any
+    ) -> bool:
         model, draft = Constant(1, layers), Constant(drafted)
         cache = model.make_cache() + draft.make_cache()
+        for each in cache if warm else ():
+            plain(model, 0, [1] * warm, prompt_cache=[each])
         speculative(model, draft, length, prompt_cache=cache, **options)
-        return [each.offset for each in cache] != [1 + length] * 2
+        return [each.offset for each in cache] != [warm + 1 + length] * 2
 
     # The draft is always wrong or always right, and the caller stops early or at the limit.
     endings = product([1, 2, 3], [0, 1], [0, 3])
     return (
         any(is_short(length, drafted, spare=spare) for length, drafted, spare in endings)
         or is_short(2, layers=2)
+        or is_short(2, warm=3)
         or is_short(2, num_draft_tokens=0)
         or any(is_short(3, kv_bits=8, quantized_kv_start=start) for start in (0, 3))
     )

@@ -53,9 +53,23 @@ def probe() -> bool:
         (Adder(), Adder(errs=True), 5, [2]),
         (Adder(keep=1), Constant(0), 2, [1]),
     ]
+
+    def departs_in_a_second_turn() -> bool:
+        """The window has room for the turn alone, and not for what the cache holds too."""
+        model, draft = Adder(window=12), Constant(0)
+        caches = [model.make_cache(), draft.make_cache()]
+        for owner, cache in zip((model, draft), caches, strict=True):
+            plain(owner, 0, [1] * 9, prompt_cache=cache)
+        found = speculative(model, draft, 6, prompt_cache=caches[0] + caches[1])
+        return found != plain(model, 6, [1] * 10)
+
     full = Adder().make_cache()
     plain(Adder(), length=3, prompt_cache=full)
-    return any(departs(*case) for case in cases) or is_refused(Adder(), full)
+    return (
+        any(departs(*case) for case in cases)
+        or is_refused(Adder(), full)
+        or departs_in_a_second_turn()
+    )
 
 
 PATCH = Patch(

@@ -7,7 +7,7 @@ from stopgap_harness.bench.summary import Samples, summarise
 from stopgap_harness.bench.timing import Contender, time_in_turns
 from stopgap_harness.errors import NoAnswer
 from stopgap_harness.records.benchmarks import Side
-from stopgap_harness.records.runs import GATED, STOCK, Run, Target
+from stopgap_harness.records.runs import GATED, STOCK, Arm, Run, Target
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.targets import declared
 from stopgap_harness.targets.companions import companions_for
@@ -22,12 +22,10 @@ async def benchmark(
 ) -> tuple[Run, dict[str, bytes]]:
     """Also returns pytest-benchmark's own JSON, by side and process."""
     described = _numbered([*map(pool.describe, targets)])
-    contenders = {}
+    contenders: dict[Side, Contender] = {}
     for target, testable in zip(described, _on_common_packages(pool, targets), strict=True):
-        admitted = [each for each in pool.plan.project.catalog.patches if each.admits(target)]
-        own = {patch.id: patch.install for patch in admitted if patch.install}
-        contenders[Side(target.id, "stock")] = Contender(testable, STOCK, {})
-        contenders[Side(target.id, "patched")] = Contender(testable, GATED, own)
+        sides = (Side(target.id, "stock"), Side(target.id, "patched"))
+        contenders |= dict(zip(sides, _off_and_on(pool, target, testable), strict=True))
 
     def on_case(process: int, variant: str, batch: int) -> None:
         activity = f"timing {variant} at batch {batch}"
@@ -43,7 +41,25 @@ async def benchmark(
         samples[replace(side, mlx=mlx, error=timing.error)] = timing.samples
         documents |= {f"{side} {at}": each for at, each in enumerate(timing.documents, start=1)}
     run = pool.new_run(_numbered([*map(pool.describe, targets)]))
-    return replace(run, bench=summarise(settings, samples)), documents
+    return replace(
+        run,
+        bench=replace(
+            summarise(settings, samples), patch=next(iter(pool.plan.options.patches), None)
+        ),
+    ), documents
+
+
+def _off_and_on(pool: Pool, target: Target, testable: Testable) -> tuple[Contender, Contender]:
+    if not pool.plan.options.patches:
+        admitted = [each for each in pool.plan.project.catalog.patches if each.admits(target)]
+        own = {patch.id: patch.install for patch in admitted if patch.install}
+        return Contender(testable, STOCK, {}), Contender(testable, GATED, own)
+    (patch,) = pool.plan.selection.patches
+    own = {patch.id: patch.install} if patch.install else {}
+    off = (own, patch.replaced_names) if patch.baseline != STOCK else ({}, ())
+    return Contender(testable, patch.baseline, *off), Contender(
+        testable, Arm("forced", patch.id), own
+    )
 
 
 def _numbered(targets: list[Target]) -> list[Target]:

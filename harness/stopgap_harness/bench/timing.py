@@ -20,6 +20,7 @@ class Contender:
     target: Testable
     arm: Arm
     installers: Mapping[str, str]  # A project's own patches, by id.
+    kept_off: Sequence[str] = ()  # The names that the one installer must leave alone.
 
 
 @dataclass
@@ -48,7 +49,12 @@ async def time_in_turns(
             workers = [
                 stack.enter_context(
                     pool.worker(
-                        c.target, c.arm, variables, installers=c.installers, is_benchmark=True
+                        c.target,
+                        c.arm,
+                        variables,
+                        installers=c.installers,
+                        followed=c.kept_off,
+                        is_benchmark=True,
                     )
                 )
                 for c, _ in sides

@@ -12,6 +12,8 @@ from stopgap_harness.cli import options, output, steps, values
 from stopgap_harness.errors import Exit, UsageError
 from stopgap_harness.judging.assessment import assess, slowdown
 from stopgap_harness.reports import document, store, terminal
+from stopgap_harness.running.pool import Pool
+from stopgap_harness.running.starts import searches_for
 from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.targets.servers import is_url
 from stopgap_harness.wire.settings import BATCHES, VARIANTS, BenchSettings
@@ -22,6 +24,8 @@ _PROCESSES = 6
 def add_options(parser: ArgumentParser) -> None:
     text = f"{options.TARGET} (default: the two newest pinned releases)"
     options.add_list(parser, ["-t", "--target"], "targets", "TARGET", text)
+    text = "time this one patch, on against off, on the model that it concerns"
+    options.add_list(parser, ["-p", "--patch"], "patches", "PATCH", text)
     add, usual = parser.add_argument, BenchSettings()
     add("--variant", dest="variants", choices=usual.variants, action="append", help="default: all")
     text = f"requests at once (default: {', '.join(map(str, usual.batches))})"
@@ -54,6 +58,20 @@ def add_options(parser: ArgumentParser) -> None:
     options.add_conditions(parser, runs_scenarios=False)
 
 
+def _for_one_patch(arguments: Namespace, pool: Pool, settings: BenchSettings) -> BenchSettings:
+    if len(patches := pool.plan.selection.patches) > 1:
+        raise UsageError("bench times one patch at a time: give -p once")
+    if patches[0].is_source_only:
+        raise UsageError(f"{patches[0].id} names no `install`, so it cannot be switched on")
+    package = pool.plan.names.target(max(PINNED, key=Version)).code() / "mlx_lm"
+    (search,) = searches_for(patches[0], patches[0].replaced_names, package)
+    arch = next((each.input["arch"] for each in search.starts if "arch" in each.input), None)
+    variants, batches = arguments.variants or ["plain"], arguments.batches or [1, 8]
+    return replace(
+        settings, variants=variants, batches=batches, arch=None if arguments.model else arch
+    )
+
+
 def main(arguments: Namespace) -> Exit:
     if any(map(is_url, arguments.targets)):
         raise UsageError(
@@ -74,6 +92,8 @@ def main(arguments: Namespace) -> Exit:
         processes=arguments.processes,
     )
     with steps.workers_for(arguments) as pool:
+        if arguments.patches:
+            settings = _for_one_patch(arguments, pool, settings)
         local = [name for name in pool.plan.project.targets if not is_url(name)]
         chosen = arguments.targets or local or sorted(PINNED, key=Version)[-2:]
         targets = [*map(pool.plan.names.target, chosen)]

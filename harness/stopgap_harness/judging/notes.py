@@ -1,6 +1,5 @@
 """What a reader should know before trusting the verdicts: mostly on a project's own patches."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
@@ -30,20 +29,7 @@ def notes_on(run: Run) -> list[Note]:
     for id in never_violated(run):
         message = f"{id} was never seen violated on any target, so it proves nothing"
         notes.append(Note("never_violated", id, None, message))
-    return [*notes, *_about_tests(run)]
-
-
-def _about_tests(run: Run) -> Iterator[Note]:
-    rows = defaultdict(list)
-    for test in run.tests:
-        rows[test.patch, test.test].append(test)
-    for (patch, name), row in rows.items():
-        if all(each.off.outcome == "failed" for each in row) and "fault" in [t.shows for t in row]:
-            message = (
-                f"{name} fails on every target with {patch} off: {row[-1].off.detail}. If it "
-                "checks only that the patch is installed, leave it out"
-            )
-            yield Note("always_fails_off", patch, None, message)
+    return notes
 
 
 def never_violated(run: Run) -> list[str]:
@@ -57,6 +43,9 @@ def is_unproven(run: Run, patch_id: str) -> bool:
     """Whether this is a project's own patch, whose fault the run has seen nowhere."""
     (patch,) = (each for each in run.patches if each.id == patch_id)
     has_shown = any((test.patch, test.shows) == (patch.id, "fault") for test in run.tests)
+    has_shown |= any(
+        c.patch == patch.id and c.shows_a_change for c in run.comparisons if not patch.scenarios
+    )
     is_unseen = not has_shown and {*patch.scenarios} <= {*never_violated(run)}
     return bool(patch.install) and not patch.feature and is_unseen
 

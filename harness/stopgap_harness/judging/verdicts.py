@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from stopgap_harness.judging import doubts
 from stopgap_harness.judging.notes import is_unproven
 from stopgap_harness.judging.own_tests import judge_tests
+from stopgap_harness.judging.untested import judge_inputs
 from stopgap_harness.records.comparisons import InputComparison
 from stopgap_harness.records.own_tests import OwnTest
 from stopgap_harness.records.runs import STOCK, Arm, Outcome, PatchInfo, Result, Run, Target
@@ -95,13 +96,14 @@ def predates_the_fault(run: Run, patch: PatchInfo, target: Target) -> bool:
 
 def verdict_on(run: Run, patch: PatchInfo, target: Target) -> Verdict:
     comparison, tests = run.comparison(target, patch), run.tests_of(target, patch)
-    found = _by_scenarios(run, patch, target) if patch.scenarios else None
+    found = _by_scenarios(run, patch, target) if patch.scenarios else _by_inputs(comparison)
     if patch.is_source_only:
         found = _Finding("inconclusive", "it names no `install`, so only its source was read")
     elif cause := target.install_errors.get(patch.id):
         found = _Finding("inconclusive", f"it could not be installed: {cause}", no_answer=True)
     elif tests:
-        found = _with_tests(found, tests)
+        have_passed = {t.test for t in run.tests if (t.patch, t.on.outcome) == (patch.id, "passed")}
+        found = _with_tests(found, tests, have_passed)
     if found is None and patch.tests:
         found = _Finding("inconclusive", "its tests were not run")
     elif found is None:
@@ -136,6 +138,7 @@ class _Finding(NamedTuple):
     reason: str
     is_gone: bool = False
     no_answer: bool = False
+    is_idle: bool = False  # It saw nothing for or against, so tests may decide alone.
 
 
 def _by_scenarios(run: Run, patch: PatchInfo, target: Target) -> _Finding:
@@ -169,16 +172,36 @@ def _by_scenarios(run: Run, patch: PatchInfo, target: Target) -> _Finding:
 _STRONGEST_FIRST = ["harmful", "ineffective", "needed", "inconclusive", "feature", "droppable"]
 
 
-def _with_tests(by_scenarios: _Finding | None, tests: Sequence[OwnTest]) -> _Finding:
-    name, reason = judge_tests(tests)
-    is_gone = all(test.off.outcome == "passed" and test.shows != "nothing" for test in tests)
-    by_tests = _Finding(name, reason, is_gone, no_answer=name == "inconclusive")
-    if by_scenarios is None or by_scenarios.name == "not_applicable":
+def _by_inputs(comparison: InputComparison | None) -> _Finding | None:
+    if comparison is None:
+        return None
+    name, reason = judge_inputs(comparison)
+    is_idle = name == "inconclusive" and not comparison.differences
+    return _Finding(name, reason, name == "droppable", bool(comparison.error), is_idle)
+
+
+def _with_tests(
+    other: _Finding | None, tests: Sequence[OwnTest], have_passed: set[str]
+) -> _Finding:
+    """`other` is what the scenarios or the workloads show."""
+    name, reason = judge_tests(tests, have_passed)
+    telling = [test for test in tests if test.shows != "installation"]
+    is_gone = all(test.off.outcome == "passed" and test.shows != "nothing" for test in telling)
+    by_tests = _Finding(name, reason, is_gone and bool(telling), no_answer=name == "inconclusive")
+    if other and not telling:
+        return other._replace(reason=f"{other.reason}; {reason}")
+    if (
+        other is None
+        or other.name == "not_applicable"
+        or (other.is_idle and name != "inconclusive")
+    ):
         return by_tests
-    if by_scenarios.name == name == "droppable":
-        return by_scenarios._replace(reason=f"{reason}; {by_scenarios.reason}")
-    stronger = min(by_scenarios, by_tests, key=lambda each: _STRONGEST_FIRST.index(each.name))
-    return stronger._replace(is_gone=is_gone and by_scenarios.is_gone)
+    stronger = min(other, by_tests, key=lambda each: _STRONGEST_FIRST.index(each.name))
+    if name in ("droppable", "inconclusive") and other.name in ("droppable", "inconclusive"):
+        stronger = stronger._replace(
+            reason=f"{reason}; {other.reason}", no_answer=by_tests.no_answer or other.no_answer
+        )
+    return stronger._replace(is_gone=is_gone and other.is_gone)
 
 
 def _with_inputs(

@@ -48,6 +48,7 @@ class Bench:
     sides: tuple[Side, ...]
     measurements: tuple[Measurement, ...]
     comparisons: tuple[Comparison, ...]
+    patch: str | None = None  # The one patch that was on and off.
 
     def slower_by_over(self, percent: float) -> list[Comparison]:
         return [

@@ -16,7 +16,7 @@ _MEANINGS: dict[Kind, str] = {
     "mended": "stock is wrong and patched is right",
     "harmed": "stock is right and patched is not",
     "undecided": "stock and patched differ, and no rule says which is right",
-    "unchecked": "the comparison ended in an error",
+    "unchecked": "the comparison ended in an error, or did not repeat",
     "unmended": "stock is wrong, and the patch does not mend it",
 }
 
@@ -46,6 +46,13 @@ class InputComparison:
     seconds: float = field(default=0, compare=False)
     seed: int = 0
     unreached: tuple[str, ...] | None = None  # Lines of the patch, if they were followed.
+    # For a patch with no test: the last earlier target where it changed inputs, and how many.
+    earlier: str | None = None
+    earlier_inputs: int = 0
+
+    @property
+    def shows_a_change(self) -> bool:
+        return any(each.kind in ("mended", "undecided") for each in self.differences)
 
     def describe(self, kind: Kind) -> str | None:
         for each in (each for each in self.differences if each.kind == kind):
@@ -65,6 +72,7 @@ class Pair:
     patched: Observation | None  # None if the patch could not be installed.
     among_ours: bool = False
     is_this_fault: bool = False  # The patch mends this input on another target.
+    knows_no_fault: bool = False  # Any change counts, also from one wrong answer to another.
 
     @property
     def is_all_right(self) -> bool:
@@ -79,6 +87,11 @@ class Pair:
             return "unmended"
         if stock.kind == "wrong":
             is_better = patched.kind != "not_applicable" and {*patched.broken} < {*stock.broken}
+            is_alike = patched.broken.keys() == stock.broken.keys() and agree(
+                stock.answer, patched.answer
+            )
+            if self.knows_no_fault and not (is_better or is_alike):
+                return "undecided"
             return "mended" if is_better else "spoiled"
         if stock.kind == "right" and (patched.kind != "right" or self._withheld()):
             return "harmed"

@@ -1,11 +1,11 @@
 """How a project's own tests end, with one of its patches off and on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 # "error" is no fault of the test's: a time-out, or a patch that could not be kept off.
 Ending = Literal["passed", "failed", "skipped", "not_collected", "error"]
-Showing = Literal["fault", "no_fault", "harm", "nothing"]
+Showing = Literal["fault", "no_fault", "harm", "installation", "nothing"]
 
 _SHOWINGS: dict[tuple[Ending, Ending], Showing] = {
     ("failed", "passed"): "fault",
@@ -18,6 +18,9 @@ _SHOWINGS: dict[tuple[Ending, Ending], Showing] = {
 class Attempt:
     outcome: Ending
     detail: str = ""
+    # Whether what stands under the patched names ran: upstream's own code off, and the patch's on.
+    # With the patch off, it also counts that upstream lacks what the patch adds.
+    ran_the_code: bool = field(default=True, compare=False)
 
     def __str__(self) -> str:
         return self.outcome.replace("_", " ") + (f" ({self.detail})" if self.detail else "")
@@ -33,4 +36,7 @@ class OwnTest:
 
     @property
     def shows(self) -> Showing:
-        return _SHOWINGS.get((self.off.outcome, self.on.outcome), "nothing")
+        showing = _SHOWINGS.get((self.off.outcome, self.on.outcome), "nothing")
+        if showing == "fault" and not self.off.ran_the_code:
+            return "nothing" if self.on.ran_the_code else "installation"
+        return showing

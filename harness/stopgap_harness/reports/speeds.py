@@ -38,6 +38,8 @@ def remarks(bench: Bench) -> list[str]:
         "mlx-lm's alone."
         for side, against in sorted(unlike)
     ]
+    for side in (str(each) for each in bench.sides if bench.patch and each.arm == "patched"):
+        lines += _advice(bench, side)
     settings = bench.settings
     method = (
         f"Medians of {settings.rounds} interleaved rounds{shared_by(settings.processes)}, with "
@@ -46,6 +48,22 @@ def remarks(bench: Bench) -> list[str]:
         f"ratio above 1 is faster, and 'same' means within {settings.margin * 100:g}%."
     )
     return [*map(short, lines), method]
+
+
+def _advice(bench: Bench, side: str) -> list[str]:
+    """Timing is never a verdict."""
+    own = [
+        each for each in bench.comparisons if each.side == side and each.against.endswith("stock")
+    ]
+    findings = {each.finding for each in own if each.metric.endswith("tokens_per_s")}
+    model = f"a tiny {bench.settings.arch}" if bench.settings.arch else "this model"
+    if "faster" in findings:
+        found = "is faster on than off"
+    elif "inconclusive" in findings:
+        found = "cannot be told from noise: give more --rounds"
+    else:
+        found = "is no longer faster. Time your own model, with --model, before you drop it"
+    return [f"{side}: on {model}, {bench.patch} {found}."] if findings else []
 
 
 def shared_by(processes: int) -> str:

@@ -16,7 +16,6 @@ from stopgap_harness.running.searches import Wanted, task_for
 from stopgap_harness.running.unreached import unreached_lines
 from stopgap_harness.targets.environments import Environment, Testable
 from stopgap_harness.targets.releases import PINNED
-from stopgap_harness.wire.jobs import Observing
 from stopgap_harness.wire.observations import Drawn
 
 # Each costs two workers.
@@ -28,7 +27,7 @@ async def compare_patches(
     pool: Pool, target: Testable, wanted: Sequence[Wanted]
 ) -> list[InputComparison]:
     together = [each for each in wanted if each.shares_the_search]
-    alone = [_Comparison(pool, target, each).run() for each in wanted if each not in together]
+    alone = [Comparison(pool, target, each).run() for each in wanted if each not in together]
     shared, found = await asyncio.gather(
         _look_for_harm(pool, target, together), asyncio.gather(*alone)
     )
@@ -43,13 +42,13 @@ async def _look_for_harm(
         return []
     began, task = time.monotonic(), task_for(pool, wanted)
     stock = await observe(pool, target, Side(), task)
-    patched = await observe(pool, target, Side(among_ours=True), _running(task, stock.inputs))
+    patched = await observe(pool, target, Side(among_ours=True), task.running(stock.inputs))
     refuses = [field for patch in pool.plan.project.catalog.patches for field in patch.refuses]
     pairs = [Pair(*each) for each in pairs_of(stock, patched)]
     harmed = [pair.drawn for pair in pairs if pair.kind(refuses) == "harmed"][:_MOST_REPEATED]
 
     async def of(each: Wanted) -> InputComparison:
-        comparison = _Comparison(pool, target, each)
+        comparison = Comparison(pool, target, each)
         own = [pair for pair in pairs if pair.drawn.patch == each.patch.id]
         differences = await comparison.blame_for(harmed) if harmed else ()
         return comparison.record(own, differences, began, stock.failure or patched.failure)
@@ -57,39 +56,39 @@ async def _look_for_harm(
     return await asyncio.gather(*map(of, wanted))
 
 
-def _running(task: Observing, inputs: Sequence[Drawn]) -> Observing:
-    return replace(task, searches=(), inputs=inputs)
-
-
 @dataclass
-class _Comparison:
+class Comparison:
     pool: Pool
     target: Testable
     wanted: Wanted
 
     def __post_init__(self) -> None:
-        self._patch, self._task = self.wanted.patch, task_for(self.pool, [self.wanted])
+        self._patch, self.task = self.wanted.patch, task_for(self.pool, [self.wanted])
 
     async def run(self) -> InputComparison | None:
         """None if no scenario of the patch names an input."""
         began = time.monotonic()
-        off = await observe(self.pool, self.target, Side(self._patch), self._task)
+        off = await observe(self.pool, self.target, Side(self._patch), self.task)
         if not (off.inputs or off.failure):
             return None
-        task = replace(_running(self._task, off.inputs), traced=self.wanted.traced)
+        task = replace(self.task.running(off.inputs), traced=self.wanted.traced)
         on = await observe(self.pool, self.target, Side(self._patch, is_on=True), task)
         pairs = [Pair(*each) for each in pairs_of(off, on)]
-        found = list(pairs)
-        if self.wanted.may_go and not self._of_kind(pairs, "mended"):
-            spoiled = [pair.drawn for pair in self._of_kind(pairs, "spoiled")]
-            among_ours = await self._pairs(spoiled, among_ours=True)
-            found += among_ours + await self._unmended(among_ours)
-        record = self.record(pairs, await self._differences(found), began, off.failure)
+        among_ours = await self.among_ours_where_spoiled(pairs)
+        found = pairs + among_ours + await self._unmended(among_ours)
+        record = self.record(pairs, await self.differences(found), began, off.failure)
         return replace(record, uninstalled=on.failure, unreached=self._unreached(on))
+
+    async def among_ours_where_spoiled(self, pairs: Sequence[Pair]) -> list[Pair]:
+        """Another fault may hide what the patch does. Before it goes, look again without those."""
+        if not self.wanted.may_go or self._of_kind(pairs, "mended"):
+            return []
+        spoiled = [pair.drawn for pair in self._of_kind(pairs, "spoiled")]
+        return await self._pairs(spoiled, among_ours=True)
 
     async def blame_for(self, harmed: Sequence[Drawn]) -> tuple[Difference, ...]:
         pairs = await self._pairs(harmed) + await self._pairs(harmed, among_ours=True)
-        return await self._differences(self._of_kind(pairs, "harmed"))
+        return await self.differences(self._of_kind(pairs, "harmed"))
 
     def record(
         self, pairs: Sequence[Pair], found: Sequence[Difference], began: float, error: str | None
@@ -102,7 +101,7 @@ class _Comparison:
             differences=tuple(found),
             error=error,
             seconds=round(time.monotonic() - began, 1),
-            seed=self._task.seed,
+            seed=self.task.seed,
         )
 
     def _of_kind(self, pairs: Sequence[Pair], kind: str) -> list[Pair]:
@@ -111,10 +110,13 @@ class _Comparison:
     async def _pairs(
         self, inputs: Sequence[Drawn], among_ours: bool = False, target: Testable | None = None
     ) -> list[Pair]:
-        task, target = _running(self._task, inputs), target or self.target
+        task, target = self.task.running(inputs), target or self.target
         sides = (Side(self._patch, is_on, among_ours) for is_on in (False, True))
         off, on = await asyncio.gather(*(observe(self.pool, target, s, task) for s in sides))
-        return [Pair(*each, among_ours=among_ours) for each in pairs_of(off, on)]
+        return [
+            Pair(*each, among_ours, knows_no_fault=bool(self.wanted.searches))
+            for each in pairs_of(off, on)
+        ]
 
     async def _unmended(self, pairs: Sequence[Pair]) -> list[Pair]:
         """Inputs that stay wrong here, though the patch mends them on a pinned release."""
@@ -126,7 +128,7 @@ class _Comparison:
         mended = [pair.drawn for pair in self._of_kind(there, "mended") if pair.is_all_right]
         return [replace(pair, is_this_fault=True) for pair in left if pair.drawn in mended]
 
-    async def _differences(self, pairs: Sequence[Pair]) -> tuple[Difference, ...]:
+    async def differences(self, pairs: Sequence[Pair]) -> tuple[Difference, ...]:
         by_kind: dict[Kind, list[Pair]] = defaultdict(list)
         for pair in sorted(pairs, key=lambda pair: len(pair.drawn.input)):
             if (kind := pair.kind(self._patch.refuses)) and kind != "spoiled":
@@ -134,11 +136,12 @@ class _Comparison:
         differences = []
         for kind, alike in by_kind.items():
             example: Pair | None = alike[0]
-            if kind == "harmed" or (kind == "mended" and self.wanted.may_go):
+            deciding = ("harmed", "mended", "undecided") if self.wanted.may_go else ("harmed",)
+            if kind in deciding:
                 example = await self._shrunk(alike, kind)
             # What does not repeat depends on timing or on earlier inputs. It still bars a drop.
             differences.append(
-                (example or alike[0]).summary(kind if example else "undecided", len(alike))
+                (example or alike[0]).summary(kind if example else "unchecked", len(alike))
             )
         return tuple(differences)
 
@@ -147,13 +150,14 @@ class _Comparison:
         among_ours = alike[0].among_ours
         again = await self._pairs([pair.drawn for pair in alike[:_MOST_REPEATED]], among_ours)
         smallest = next(iter(self._of_kind(again, kind)), None)
-        for _ in range(_MOST_SHRINKS):
+        # A whole project's patches must be judged within minutes.
+        for _ in range(0 if self.wanted.searches else _MOST_SHRINKS):
             if not (smallest and smallest.drawn.input):
                 break
-            task = replace(self._task, searches=(), to_simplify=smallest.drawn)
+            task = replace(self.task, searches=(), to_simplify=smallest.drawn)
             off = await observe(self.pool, self.target, Side(self._patch, False, among_ours), task)
             side = Side(self._patch, True, among_ours)
-            on = await observe(self.pool, self.target, side, _running(self._task, off.inputs))
+            on = await observe(self.pool, self.target, side, self.task.running(off.inputs))
             steps = [Pair(*each, among_ours=among_ours) for each in pairs_of(off, on)]
             if not (simpler := self._of_kind(steps, kind)):
                 break
@@ -161,9 +165,8 @@ class _Comparison:
         return smallest
 
     def _unreached(self, on: Observed) -> tuple[str, ...] | None:
-        if on.failure or not self.wanted.traced:
-            return None
-        return unreached_lines(self.pool, self._patch, on.reached)
+        own = self.pool.plan.project.root if self._patch.is_own else self.pool.workspace.patches
+        return unreached_lines(on.reached, own) if on.reached else None
 
 
 def _release_that_needs(patch: PatchInfo, target: Target) -> str | None:

@@ -25,6 +25,7 @@ from stopgap_harness.running.own_tests import try_patch
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.searches import wanted_on
 from stopgap_harness.running.slots import PLACE
+from stopgap_harness.running.untested import Tried, across_targets, try_on_and_off
 from stopgap_harness.system.processes import in_thread
 from stopgap_harness.system.progress import Countdown
 from stopgap_harness.targets.environments import Testable
@@ -41,6 +42,7 @@ class _Tested:
     supporting: Sequence[Result] = ()
     comparisons: Sequence[InputComparison] = ()
     tests: Sequence[OwnTest] = ()
+    untested: Sequence[Tried] = ()
 
 
 def in_running_order(targets: Sequence[Testable]) -> list[Testable]:
@@ -84,7 +86,11 @@ async def run_matrix(
             on_first(_record(pool, [target], [tested[target.id]]))
 
     await asyncio.gather(*starmap(test, enumerate(in_running_order(targets))))
-    return _record(pool, targets, [tested[each.id] for each in targets])
+    run = _record(pool, targets, [tested[each.id] for each in targets])
+    tried = [each for target in run.targets_by_release() for each in tested[target.id].untested]
+    by_patch = ([each for each in tried if each.record.patch == p.id] for p in run.patches)
+    rows = await asyncio.gather(*(across_targets(pool, each) for each in by_patch))
+    return replace(run, comparisons=(*run.comparisons, *(each for row in rows for each in row)))
 
 
 def _record(pool: Pool, targets: Sequence[Testable], tested: Sequence[_Tested]) -> Run:
@@ -107,20 +113,33 @@ def _tally(tested: _Tested) -> str:
     shown = sum(test.shows == "fault" for test in tested.tests)
     counts = [f"{stock.count('violated')} of {len(stock)} scenarios"] if stock else []
     counts += [f"{shown} of {len(tested.tests)} tests"] if tested.tests else []
-    return f"{' and '.join(counts)} show a fault{errors}" if counts else "nothing could be run"
+    changing = sum(each.record.shows_a_change for each in tested.untested)
+    parts = [f"{' and '.join(counts)} show a fault{errors}"] if counts else []
+    parts += [f"{changing} of {len(tested.untested)} patches change an answer"] * bool(
+        tested.untested
+    )
+    return "; ".join(parts) or "nothing could be run"
 
 
 async def _test(pool: Pool, target: Testable, unbuilt: str | None, among: int) -> _Tested:
     selection = pool.plan.selection
     if unbuilt:
         errors = _all_alike(target, selection.scenarios, "error", unbuilt)
-        causes = {patch.id: unbuilt for patch in selection.patches if patch.tests}
+        causes = {patch.id: unbuilt for patch in selection.patches if patch.install}
         return _Tested(replace(pool.describe(target), install_errors=causes), errors)
     if isinstance(target, RemoteServer):
         return _Tested(pool.describe(target), await _run_at_url(pool, target))
     results = await _run_arms(pool, target, selection)
     supporting = await _run_what_drops_need(pool, target, results)
     tests = await asyncio.gather(*(try_patch(pool, target, each) for each in selection.patches))
+    # Where a test shows the fault, the patch is needed whatever a workload says.
+    untested = [
+        patch
+        for patch, its_tests in zip(selection.patches, tests, strict=True)
+        if patch.install and not (patch.scenarios or patch.feature)
+        if not any(test.shows == "fault" for test in its_tests)
+    ]
+    tried = await asyncio.gather(*(try_on_and_off(pool, target, each) for each in untested))
     described = pool.describe(target)
     own = [patch.id for patch in selection.patches if patch.is_own and patch.admits(described)]
     changes = dict(sorted(described.changes.items()))
@@ -129,7 +148,8 @@ async def _test(pool: Pool, target: Testable, unbuilt: str | None, among: int) -
     runnable = [patch for patch in selection.patches if not patch.is_source_only]
     wanted = [wanted_on(pool, p, described, _baseline(p, stock), among) for p in runnable]
     comparisons = await compare_patches(pool, target, [each for each in wanted if each])
-    return _Tested(described, results, supporting, comparisons, [t for row in tests for t in row])
+    every_test = [test for row in tests for test in row]
+    return _Tested(described, results, supporting, comparisons, every_test, [*filter(None, tried)])
 
 
 def _baseline(patch: PatchInfo, results: Sequence[Result]) -> dict[str, Outcome]:
@@ -180,7 +200,7 @@ async def _run_arms(pool: Pool, target: Testable, selection: Catalog) -> list[Re
     async def run_forced(patch: PatchInfo) -> list[Result]:
         covered = [each for each in scenarios if each.id in patch.scenarios]
         installers, off = {patch.id: patch.install} if patch.install else {}, []
-        if patch.replaces:
+        if patch.baseline != STOCK:
             off = await run_arm(
                 pool, target, patch.baseline, covered, installers, patch.replaced_names
             )

@@ -8,6 +8,7 @@ from stopgap_harness.records.runs import GATED, STOCK, Arm, PatchInfo
 from stopgap_harness.running.arms import ending_of
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.supervisor import Worker
+from stopgap_harness.running.unreached import Reached, joined
 from stopgap_harness.targets.environments import Testable
 from stopgap_harness.wire.jobs import Observing
 from stopgap_harness.wire.observations import Drawn, Observation
@@ -33,9 +34,9 @@ class Side:
         """The fields of its `Job`."""
         work: dict[str, Any] = {"among_ours": self.among_ours}
         if (patch := self.patch) and patch.install:
-            is_installed = self.is_on or patch.replaces
+            is_installed = self.is_on or patch.baseline != STOCK
             work["installers"] = {patch.id: patch.install} if is_installed else {}
-            work["followed"] = () if self.is_on else patch.replaced_names
+            work["followed"] = patch.replaced_names if is_installed and not self.is_on else ()
         return work
 
 
@@ -44,7 +45,8 @@ class Observed:
     inputs: list[Drawn] = field(default_factory=list)
     observations: list[Observation] = field(default_factory=list)
     failure: str | None = None  # Why it got to no input.
-    reached: dict[str, set[int]] = field(default_factory=dict)  # Lines, by file.
+    reached: Reached = field(default_factory=dict)
+    configs: dict[str, Any] = field(default_factory=dict)  # Of the models that it built.
 
 
 async def observe(pool: Pool, target: Testable, side: Side, task: Observing) -> Observed:
@@ -68,8 +70,8 @@ async def observe(pool: Pool, target: Testable, side: Side, task: Observing) -> 
 
 def _take_in(seen: Observed, worker: Worker) -> None:
     seen.observations += [Observation(**each) for each in worker.sent("observation")]
-    for file, lines in worker.latest.get("reached", {}).items():
-        seen.reached.setdefault(file, set()).update(lines)
+    seen.reached = joined([seen.reached, worker.latest.get("reached", {})])
+    seen.configs |= worker.latest.get("configs", {})
     if worker.trouble and len(seen.observations) < len(seen.inputs):
         if worker.trouble.startswith("the worker crashed"):
             seen.observations.append(Observation("wrong", broken={"runs": worker.trouble}))

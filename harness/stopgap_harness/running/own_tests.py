@@ -24,7 +24,7 @@ class Attempts:
 
     def of(self, test: str) -> Attempt:
         if event := self.events.get(test):
-            return Attempt(event["outcome"], event.get("detail", ""))
+            return Attempt(event["outcome"], event.get("detail", ""), event.get("ran", True))
         for place, why in self.uncollected.items():
             if is_within(test, place) or is_within(place, test):
                 return Attempt("not_collected", why)

@@ -84,7 +84,9 @@ class Pool:
         """Start a worker, and end it on the way out. `work` are fields of its `Job`."""
         folder, project = self.workspace.new_worker_folder(), self.plan.project
         packages, pythonpath = project.catalog.gated_packages(), [*map(str, project.pythonpath)]
-        setup = target.setup()
+        setup, installed = target.setup(), work.get("installers", ())
+        own = (each for each in project.catalog.patches if each.id in installed)
+        work["calling"] = {p.id: {"takes": p.takes, "arguments": p.arguments} for p in own}
         Job(arm.name, arm.patch, self.plan.device, setup, packages, pythonpath, **work).write(
             folder
         )

@@ -19,6 +19,7 @@ class Wanted:
     may_go: bool  # Its scenarios hold on stock. Otherwise only harm could change its verdict.
     is_thorough: bool = False
     traced: Sequence[str] = ()  # The folders in which to note the lines that run.
+    searches: Sequence[Search] = ()  # For a patch that names no scenario.
 
     @property
     def shares_the_search(self) -> bool:
@@ -60,12 +61,12 @@ def _comes_later(pool: Pool, patch: PatchInfo, target: Target) -> bool:
 
 def task_for(pool: Pool, wanted: Sequence[Wanted]) -> Observing:
     catalog, options = pool.plan.project.catalog, pool.plan.options
-    searches = []
+    searches: list[Search] = []
     for each in wanted:
         ids = set(each.patch.scenarios)
         # A project's patch is about the same fault as any of ours with which it shares a scenario.
         ids.update(*(p.scenarios for p in catalog.patches if not p.is_own and ids & {*p.scenarios}))
-        searches.append(Search(each.patch.id, sorted(ids), each.is_thorough))
+        searches += each.searches or [Search(each.patch.id, sorted(ids), each.is_thorough)]
     named = {id for search in searches for id in search.scenarios}
     # Any of a project's scenario files may add a rule.
     has_own = any(each.patch.is_own for each in wanted)

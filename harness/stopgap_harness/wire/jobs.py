@@ -49,7 +49,14 @@ class Observing:
     seed: int = 0
     examples: int = 0
     traced: Sequence[str] = ()  # The folders in which to note the lines that run.
+    patched: Sequence[str] = ()  # The names under which that code stands.
+    configs: dict[str, Any] = field(
+        default_factory=dict
+    )  # By architecture, as another side had it.
     imports_elsewhere: bool = False  # MLX is imported on a thread of its own.
+
+    def running(self, inputs: Sequence[Drawn]) -> "Observing":
+        return replace(self, searches=(), inputs=inputs)
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> "Observing":
@@ -71,6 +78,7 @@ class Job:
     packages: Sequence[str] = ()  # Whose versions to report.
     pythonpath: Sequence[str] = ()  # A project's own code.
     installers: Mapping[str, str] = field(default_factory=dict)  # Its patches for this arm, by id.
+    calling: Mapping[str, dict[str, Any]] = field(default_factory=dict)  # `takes` and `arguments`.
     watch_changes: bool = False
     on_one_core: bool = False
     among_ours: bool = False  # The arm has all our other patches too.

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 API_KEY = "STOPGAP_API_KEY"
 DEFAULT_BUDGET = 8
@@ -35,6 +35,7 @@ class ServerSettings(_Settings):
     device: str | None = None
     # A project's own patches, and where their code is.
     installers: Sequence[str] = ()
+    calling: Sequence[dict[str, Any]] = ()  # For each, its `takes` and `arguments`.
     pythonpath: Sequence[str] = ()
     kept_off: Sequence[str] = ()  # The names of mlx-lm that the one installer must leave alone.
 
@@ -70,6 +71,7 @@ class BenchSettings(_Settings):
     tokens: int = 32
     margin: float = 0.03
     processes: int = 1  # For each side, one after the other.
+    arch: str | None = None  # A tiny model of this type, in place of the built-in llama.
 
     @property
     def cases(self) -> list[tuple[str, int]]:

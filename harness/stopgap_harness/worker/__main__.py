@@ -2,12 +2,13 @@
 
 import importlib
 import os
+import pkgutil
 import platform
 import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -19,9 +20,11 @@ from stopgap_harness.worker.attributes import Watch
 from stopgap_harness.worker.cores import stay_on_one_core
 from stopgap_harness.worker.device import use_device
 from stopgap_harness.worker.guard import Guard
-from stopgap_harness.worker.reach import Reach
+from stopgap_harness.worker.reach import Reach, nested_in
+from stopgap_harness.worker.slots import Slot, code_of
 from stopgap_harness.worker.switch import Switch
 
+_NOTHING: dict[str, list[str]] = {"replaced": [], "added": [], "marks": []}
 _importer = ThreadPoolExecutor(1)  # It stays alive, as MLX keeps state for each thread.
 
 
@@ -37,19 +40,22 @@ def main() -> None:
     sys.path[:0] = job.pythonpath
     guard = Guard(job.setup)
     sys.dont_write_bytecode |= bool(job.tests or job.modules)  # The project's folder stays clean.
-    switch, watch = None, Watch() if job.patch and job.watch_changes else None
-    if job.followed:
+    switch, reach, watch = None, None, Watch() if job.patch and job.watch_changes else None
+    of_one_object = [id for id in job.installers if job.calling.get(id, {}).get("takes")]
+    if job.followed and not of_one_object:
         (installer,) = job.installers.values()
         switch = Switch(job.followed, job.arm == "off", installer, job.pythonpath)
 
     def install() -> None:
-        for id, path in job.installers.items() if job.installs_first else ():
-            own_patches.install_and_tell(id, path, events)
+        _install_own(job, events, reach, of_one_object)
         if watch:
             importlib.import_module("mlx_lm.server")  # Some patches wait for an import.
-            events.send(changes=watch.changes())
+            events.send(changes=_NOTHING if of_one_object else watch.changes())
         if switch:
             events.send(set_by=switch.set_by)
+        if job.is_benchmark:  # The switch has done its work, and would slow one side.
+            sys.settrace(None)
+            threading.settrace(None)
 
     if ServerSettings.from_environment(os.environ).url is None:
         events.send(facts=_facts(job))
@@ -59,8 +65,9 @@ def main() -> None:
             _importer.submit(importlib.import_module, "mlx_lm").result()
         events.send(starting=job.device)
         events.send(facts={"device_name": use_device(job.device)}, starting=None)
-        reach = Reach(task.traced) if task and task.traced else None
         _set_up_arm(job, events)
+        if task and task.traced:
+            reach = Reach(task.traced, takes_all=bool(of_one_object) or not task.patched)
         if not job.tests:
             install()
     if job.hunt:
@@ -70,6 +77,9 @@ def main() -> None:
     elif task:
         from stopgap_harness.worker.observing import observe
 
+        for state in (Slot(name).read() for name in task.patched):
+            if reach and state:
+                reach.add(code_of(state.value))
         observe(events, task)
         events.send(reached=reach.so_far() if reach else {})
     elif job.tests:
@@ -80,6 +90,18 @@ def main() -> None:
         _run_scenarios(job, events, folder, guard)
     own_patches.try_imports(job.modules, events)
     events.send(done=True)
+
+
+def _install_own(job: Job, events: Events, reach: Reach | None, of_one_object: list[str]) -> None:
+    for id, path in job.installers.items():
+        with own_patches.telling(id, events):
+            if job.arm == "off" and id in of_one_object:
+                own_patches.disarm(path)
+            elif job.installs_first:
+                around = reach.installing if reach else nullcontext
+                own_patches.install(path, **job.calling.get(id, {}), around=around)
+        if reach and id in of_one_object:
+            reach.add(nested_in(pkgutil.resolve_name(path).__code__))
 
 
 def _end_with_the_host() -> None:
@@ -111,7 +133,9 @@ def _set_up_arm(job: Job, events: Events) -> None:
     """Apply our patches, and set the variable by which this process's servers patch themselves."""
     has_ours = job.among_ours or (job.arm != "stock" and job.patch not in job.installers)
     installers, off = list(job.installers.values()), job.followed if job.arm == "off" else ()
-    settings = ServerSettings(None, None, has_ours, job.device, installers, job.pythonpath, off)
+    calling = [job.calling.get(id, {}) for id in job.installers]
+    own = installers, calling, job.pythonpath, off
+    settings = ServerSettings(None, None, has_ours, job.device, *own)
     os.environ |= settings.to_environment()
     # Ours first, or a probe could miss a fault that the project's patch hides.
     if has_ours:  # The stock arm does not even import them.

@@ -17,7 +17,15 @@ import mlx.core as mx
 import pytest
 from mlx_lm.sample_utils import make_sampler
 
-from stopgap_harness.kit import EngineFactory, Request, Thinker, batch_api, control, xtc
+from stopgap_harness.kit import (
+    EngineFactory,
+    Request,
+    Thinker,
+    batch_api,
+    control,
+    small_model,
+    xtc,
+)
 from stopgap_harness.kit.models.random import random_model
 from stopgap_harness.kit.models.scripted import Model
 from stopgap_harness.kit.workloads.threads import on_thread, require_generation_here
@@ -58,6 +66,9 @@ def test_throughput(benchmark: Any, thinker: Thinker, variant: str, batch: int) 
     case = SETTINGS.cases.index((variant, batch))
     _wait_for_turn(case, -1)
     model = _hybrid_like(thinker.model) if variant == "hybrid" else thinker.model
+    if SETTINGS.arch:
+        tokens = thinker.model.module.args.vocab_size
+        model = Model(SETTINGS.arch, small_model(SETTINGS.arch, vocab_size=tokens))
     requests = [_request(thinker, variant, batch)] * batch
     measure = partial(_measure, model, requests, _options(variant))
     if variant == "server":

@@ -10,6 +10,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from types import ModuleType
 
+from stopgap_harness.kit.models.small import CONFIGS
 from stopgap_harness.kit.workloads import drawing
 from stopgap_harness.kit.workloads.named import Inputs, named_in
 from stopgap_harness.kit.workloads.workload import workload
@@ -22,6 +23,7 @@ _CHEAP_FACTOR = 10
 
 def observe(events: Events, task: Observing) -> None:
     named = [each for file in task.files for each in named_in(_imported(Path(file)))]
+    CONFIGS.update(task.configs)
     if task.searches:
         inputs = [each for search in task.searches for each in _drawn(search, named, task)]
     elif task.to_simplify:
@@ -36,8 +38,9 @@ def observe(events: Events, task: Observing) -> None:
     gc.freeze()  # A server collects garbage at each load, which would walk all of transformers.
     for each in inputs:
         if each.needs_import_elsewhere != task.imports_elsewhere:
-            return
+            break
         events.send(observation=asdict(_observation(each)))
+    events.send(configs=CONFIGS)
 
 
 def _imported(file: Path) -> ModuleType:
@@ -66,10 +69,16 @@ def _drawn(search: Search, named: list[tuple[str, Inputs]], task: Observing) -> 
         strategy = drawing.around(chosen, start.inputs)
         # Hypothesis begins with the simplest example, which adds nothing.
         for input in inputs + drawing.examples_of(strategy, examples + 1, f"{task.seed} {start}"):
+            input = input | {name: start.inputs[0][name] for name in _held(start)}
             input = json.loads(json.dumps(drawing.without_defaults(chosen, input)))
             if (key := json.dumps([start.workload, input], sort_keys=True)) not in seen:
                 seen.add(key)
                 yield Drawn(start.workload, input, search.patch, start.rule)
+
+
+def _held(start: Inputs) -> list[str]:
+    """A patch of one architecture or parser, which has no scenario, is tried on that one alone."""
+    return [name for name in ("arch", "parser") if name in start.inputs[0] and not start.rule]
 
 
 def _observation(drawn: Drawn) -> Observation:

@@ -1,24 +1,86 @@
 """Installs a project's own patches, and imports its modules."""
 
+import functools
 import importlib
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
+from stopgap_harness.kit.checks import ControlFailed
 from stopgap_harness.wire.events import Events
 
+_MAKERS_OF_MODELS = (
+    "stopgap_harness.kit.models.weights:build",
+    "stopgap_harness.kit.models.scripted:scripted_model",
+    "mlx_lm.utils:load_model",
+)
 
-def install(path: str) -> None:
+
+def install(
+    path: str,
+    takes: str | None = None,
+    arguments: Mapping[str, Any] | None = None,
+    around: Callable[[], AbstractContextManager[None]] = nullcontext,
+) -> None:
     """`module:function` is called, and `module` alone is imported."""
-    if ":" in path:
-        pkgutil.resolve_name(path)()
-    else:
-        importlib.import_module(path)
+    with around():
+        installer: Any = (
+            pkgutil.resolve_name(path) if ":" in path else importlib.import_module(path)
+        )
+
+    def call(*made: object) -> None:
+        with around():
+            installer(*made, **arguments or {})
+
+    if takes:
+        _FOR_EACH[takes](call)
+    elif ":" in path:
+        call()
 
 
-def install_and_tell(id: str, path: str, events: Events) -> None:
+def _for_each_generator(call: Callable[[object], None]) -> None:
+    generator = importlib.import_module("mlx_lm.generate").BatchGenerator
+    initialize = generator.__init__
+
+    @functools.wraps(initialize)
+    def initialize_and_call(made: object, *args: Any, **kwargs: Any) -> None:
+        initialize(made, *args, **kwargs)
+        call(made)
+
+    generator.__init__ = initialize_and_call
+
+
+def _for_each_model(call: Callable[[object], None]) -> None:
+    """Before anything has imported these functions by name."""
+
+    def make_and_call(make: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        made = make(*args, **kwargs)
+        try:
+            call(made[0] if isinstance(made, tuple) else getattr(made, "module", made))
+        except Exception as error:
+            raise ControlFailed(f"the installer does not take this model: {error!r}") from error
+        return made
+
+    for path in _MAKERS_OF_MODELS:
+        module, name = pkgutil.resolve_name(path.partition(":")[0]), path.partition(":")[2]
+        setattr(module, name, functools.partial(make_and_call, getattr(module, name)))
+
+
+_FOR_EACH = {"generator": _for_each_generator, "model": _for_each_model}
+
+
+def disarm(path: str) -> None:
+    """Off, for a patch of one object: whoever calls its installer gets the object as it was."""
+    module, _, name = path.partition(":")
+    setattr(importlib.import_module(module), name, lambda made, *_, **__: made)
+
+
+@contextmanager
+def telling(id: str, events: Events) -> Iterator[None]:
     events.send(installing=id)
     try:
-        install(path)
+        yield
     except Exception as error:
         events.send(cause=cause_of(error))
         raise

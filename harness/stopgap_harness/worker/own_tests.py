@@ -5,7 +5,7 @@ It sends these events:
 {"collected": [ids]}                                 the tests that are about to run
 {"uncollected": id, "why": text}                     a file that does not load
 {"running": id}                                      the one that a crash would now be due to
-{"test": id, "outcome": ..., "detail": text, ...}    with `patched`, and the names that it `reached`
+{"test": id, "outcome": ..., "detail": text, ...}    with `patched`, `ran`, and the names `reached`
 {"set_by": {name: function}}                         who set each name of mlx-lm
 """
 
@@ -85,6 +85,8 @@ class _Plugin:
         self._resume()
         finished = yield
         reached = sorted(self._switch.reached) if self._switch else []
+        if self._switch:
+            self._fate["ran"] = self._switch.has_run_the_code(self._fate.get("detail", ""))
         self._events.send(test=item.nodeid, reached=reached, running=None, **self._fate)
         return finished
 
@@ -104,7 +106,7 @@ class _Plugin:
     def _resume(self) -> None:
         if self._switch:
             self._switch.resume()
-            self._switch.reached.clear()
+            self._switch.forget_what_ran()
 
 
 def _cause(report: pytest.TestReport | pytest.CollectReport) -> str:

@@ -31,10 +31,10 @@ def _serve_with_own_patches(settings: ServerSettings) -> None:
     sys.path[:0] = settings.pythonpath
     if settings.patched:
         importlib.import_module("mlx_stopgap").apply()
-    for path in settings.installers:
+    for path, calling in zip(settings.installers, settings.calling, strict=True):
         if settings.kept_off:
             Switch(settings.kept_off, True, path, settings.pythonpath)
-        own_patches.install(path)
+        own_patches.install(path, **calling)
     _serve()
 
 

@@ -8,6 +8,8 @@ import functools
 import sys
 import threading
 from collections.abc import Sequence
+from importlib.machinery import PathFinder
+from inspect import CO_OPTIMIZED
 from pathlib import Path
 from types import CodeType, FrameType, ModuleType
 from typing import Any
@@ -29,6 +31,8 @@ class Switch:
         self._patched_code: dict[CodeType, set[str]] = {}
         self.set_by: dict[str, str] = {}  # For each name, the function that set it, or "".
         self.reached: set[str] = set()  # The names whose replacements have run.
+        self._upstreams_code: set[CodeType] = set()
+        self._upstream_has_run = self._mlx_lm_has_run = False
         OnImport(self._note_upstream)
         self.resume()
 
@@ -37,6 +41,30 @@ class Switch:
         if sys.gettrace() != self._on_call:
             sys.settrace(self._on_call)
             threading.settrace(self._on_call)
+
+    def forget_what_ran(self) -> None:
+        self.reached.clear()
+        self._upstream_has_run = self._mlx_lm_has_run = False
+
+    def has_run_the_code(self, failure: str) -> bool:
+        """Whether a test has run what stands under these names, and not a stand-in for it."""
+        if not self._is_off:
+            return bool(self.reached)
+        lacking = [slot.name for slot in self._slots if self._upstream_lacks(slot.name)]
+        is_missed = any(name.rpartition(".")[2] in failure for name in lacking)
+        if is_missed or len(lacking) == len(self._slots):
+            return True
+        # A variable, or a function of MLX, has no code of its own to follow.
+        states = [self._upstreams.get(s.name) for s in self._slots if s.name not in lacking]
+        has_no_code = any(each and not any(code_of(each.value)) for each in states)
+        is_of_mlx = any(not slot.name.startswith("mlx_lm.") for slot in self._slots)
+        return self._upstream_has_run or is_of_mlx or (has_no_code and self._mlx_lm_has_run)
+
+    def _upstream_lacks(self, name: str) -> bool:
+        if state := self._upstreams.get(name):
+            return state.value is ABSENT
+        package = sys.modules.get(name.rpartition(".")[0])
+        return hasattr(package, "__path__") and not PathFinder.find_spec(name, package.__path__)  # type: ignore[union-attr]
 
     @property
     def is_patched(self) -> bool:
@@ -58,6 +86,7 @@ class Switch:
                 # A package does not have its submodules yet.
                 if state and (state.value is not ABSENT or not hasattr(module, "__path__")):
                     self._upstreams[slot.name] = state
+                    self._upstreams_code.update(code_of(state.value))
 
     def _role(self, file: str, module: str) -> str | None:
         path = Path(file)
@@ -71,7 +100,11 @@ class Switch:
         return any(self._role_of(code.co_filename, module) == "product" for code in code_of(value))
 
     def _on_call(self, frame: FrameType, *_: object) -> Any:
-        role = self._role_of(frame.f_code.co_filename, str(frame.f_globals.get("__name__")))
+        module = str(frame.f_globals.get("__name__"))
+        if module.startswith("mlx_lm.") and frame.f_code.co_flags & CO_OPTIMIZED:  # A function.
+            self._mlx_lm_has_run = True
+            self._upstream_has_run |= frame.f_code in self._upstreams_code
+        role = self._role_of(frame.f_code.co_filename, module)
         if role is None or (role == "test" and not self._is_off):
             return None
         self.reached |= self._patched_code.get(frame.f_code, set())

@@ -58,12 +58,14 @@ class Adder:
 class Recurrent:
     """Notes each token that reaches its state."""
 
-    def __init__(self, attends_first: bool) -> None:
+    def __init__(self, attends_first: bool, is_nested: bool) -> None:
+        self._is_nested = is_nested
         self.layers = [None] * (1 + attends_first)
         self.seen: set[int] = set()
 
     def make_cache(self) -> list[Any]:
-        return [*(KVCache() for _ in self.layers[1:]), ArraysCache(1)]
+        state = CacheList(ArraysCache(1)) if self._is_nested else ArraysCache(1)
+        return [*(KVCache() for _ in self.layers[1:]), state]
 
     def warm_cache(self) -> list[Any]:
         self(mx.array([[1]]), cache := self.make_cache())
@@ -73,7 +75,7 @@ class Recurrent:
         self.seen.update(inputs.flatten().tolist())
         for each in cache[:-1]:
             each.update_and_fetch(inputs[:, None, :, None], inputs[:, None, :, None])
-        cache[-1][0] = inputs[:, -1:]
+        parts_of(cache)[-1][0] = inputs[:, -1:]
         return _logits_for(mx.ones_like(inputs))
 
 

@@ -36,6 +36,25 @@ def on_another_thread(function: Callable[[], Result]) -> Result:
         return thread.submit(function).result()
 
 
+def as_main_thread(function: Callable[[], Result]) -> Callable[[], Result]:
+    """The main thread need not be the one that imported MLX. This has another pass for it."""
+
+    def call() -> Result:
+        edits, pretender = Edits(), threading.current_thread()
+        pretender.name = threading.main_thread().name
+
+        def main_thread(original: Callable[[], threading.Thread]) -> threading.Thread:
+            return pretender if threading.current_thread() is pretender else original()
+
+        edits.wrap_method(threading, "main_thread", main_thread)
+        try:
+            return function()
+        finally:
+            edits.undo()
+
+    return call
+
+
 @contextmanager
 def _uncompiled_samplers() -> Iterator[None]:
     """On the CPU, each compiled sampler would take a second of g++."""

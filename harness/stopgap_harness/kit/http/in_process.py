@@ -81,7 +81,7 @@ class InProcessServer:
             while silence < _PATIENCE:
                 if select.select([connection], [], [], _POLL)[0]:
                     if not (more := connection.recv(2**16)):
-                        return _read(received)
+                        return _understood(received)
                     received, silence = received + more, 0
                 elif not self.is_generating:
                     raise ServerDown("generation has ended for everyone")
@@ -97,6 +97,13 @@ class InProcessServer:
 
         self._httpd.service_actions = interrupt
         self._http_thread.join(1 if waits else 0)
+
+
+def _understood(received: bytes) -> Answer:
+    try:
+        return _read(received)
+    except (KeyError, ValueError) as error:
+        raise CutShort(f"the reply is not the API's JSON: {error!r}") from None
 
 
 def _read(received: bytes) -> Answer:

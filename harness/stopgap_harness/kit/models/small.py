@@ -1,7 +1,6 @@
 """Finds a small configuration on which an architecture runs, and on which a fault would show."""
 
 import copy
-import functools
 import importlib
 import re
 from collections.abc import Callable
@@ -17,6 +16,8 @@ from stopgap_harness.kit.models.configs import MOST_LAYERS, Config, derived, shr
 from stopgap_harness.kit.models.weights import build
 
 _MOST_WEIGHTS = 5_000_000
+# By architecture. Both sides of a comparison must have the same, whatever each would derive.
+CONFIGS: dict[str, Config] = {}
 
 
 class Unfit(Exception):
@@ -30,9 +31,10 @@ def small_model(model_type: str, seed: int = 0, blur: float = 0, **settings: Any
     return build(model_type, config, seed, blur)
 
 
-@functools.cache
 def usual_config(arch: str) -> Config:
-    return small_config(arch)
+    if arch not in CONFIGS:
+        CONFIGS[arch] = small_config(arch)
+    return CONFIGS[arch]
 
 
 def small_config(arch: str, real: Config | None = None) -> Config:

@@ -144,7 +144,9 @@ def speculation(
     if not bits:
         yield "reply", reply, decode(model, prompt[warm:], length, prompt_cache=cache_of(model))
     if bits or max_kv_size:  # These lose something, so a cold run is no measure.
-        held = [layer.offset for layer in both if getattr(layer, "offset", 0)]
+        held = [
+            layer.offset for layer in (own if max_kv_size else both) if getattr(layer, "offset", 0)
+        ]
         yield "lengths", held, [len(prompt) + length] * len(held)
         return
     for owner, cache in ((model, own), (draft, both[len(own) :])):

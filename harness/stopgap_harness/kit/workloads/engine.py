@@ -114,6 +114,17 @@ def _matches(row: Row, given: Given) -> list[Tokens | None]:
     return matches[: len(row.responses)] if row.leaves else matches
 
 
+def _as_read(response: Any) -> list[Any]:
+    logprobs = response.logprobs
+    read = [
+        response.token,
+        response.finish_reason,
+        logprobs[response.token].item(),
+        logprobs[1].item(),
+    ]
+    return [*read, getattr(response, "all_tokens", None)]
+
+
 ENGINE = Workload(
     "engine",
     {
@@ -139,7 +150,7 @@ ENGINE = Workload(
         "thread": THREADS,
     },
     _run,
-    answer=lambda rows: [[(r.token, r.finish_reason) for r in row.responses] for row in rows],
+    answer=lambda rows: [[*map(_as_read, row.responses)] for row in rows],
 )
 
 

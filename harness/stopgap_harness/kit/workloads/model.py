@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 import mlx.core as mx
 from hypothesis import strategies as st
 
-from stopgap_harness.kit.checks import NotApplicable, expect, require
+from stopgap_harness.kit.checks import ControlFailed, NotApplicable, expect, require
 from stopgap_harness.kit.greedy_batches import decode_together, has_checkpoints
 from stopgap_harness.kit.models.config_values import VOCABULARY
 from stopgap_harness.kit.models.config_widths import widened
+from stopgap_harness.kit.models.folders import LAYOUTS, loaded
 from stopgap_harness.kit.models.small import usual_config
 from stopgap_harness.kit.models.weights import build
 from stopgap_harness.kit.trials import oracles
@@ -122,7 +123,7 @@ def hunted(trial: str) -> st.SearchStrategy[Arguments]:
 
 @cache
 def switches_of(arch: str) -> list[dict[str, Any]]:
-    """Each boolean of the configuration turned over, and each other choice."""
+    """Each boolean of the configuration turned over, each factor of 1 doubled, and so on."""
     try:
         with uncompiled_on_cpu():
             config = usual_config(arch)
@@ -133,24 +134,29 @@ def switches_of(arch: str) -> list[dict[str, Any]]:
     values |= config.get("text_config", config)
     turned = [{key: not value} for key, value in values.items() if isinstance(value, bool)]
     chosen = [{key: each} for key in _CHOICES if key in values for each in _CHOICES[key]]
-    return [{}, *turned, *chosen]
+    scaled = [{key: 2.0} for key, value in values.items() if repr(value) == "1.0"]
+    return [{}, *turned, *scaled, *chosen]
 
 
 def _varied(given: Given) -> Dimensions:
     sizes = {name: _SIZES[name] for name in _OF_TRIAL[given.trial].split()}
-    usual = {name: MODEL.dimensions[name] for name in ("arch", "trial", "thread")}
+    usual = {name: MODEL.dimensions[name] for name in ("arch", "layout", "trial", "thread")}
     options = _CACHE_OPTIONS if given.trial == "speculation" else {}
     return {**usual, "switches": switches_of(given.arch), **sizes, **options}
 
 
 @cache
-def _model(arch: str, switches: str, is_wide: bool, blur: float, thread: int) -> Any:
+def _model(arch: str, switches: str, layout: str, is_wide: bool, blur: float, thread: int) -> Any:
     """One for each thread, since a model may hold arrays that only its own can evaluate."""
     try:
         config = copy.deepcopy(usual_config(arch))
         config.get("text_config", config).update(json.loads(switches))
-        model = build(arch, widened(arch, config) if is_wide else config, 0, blur)
+        config = widened(arch, config) if is_wide else config
+        model = build(arch, config, 0, blur)
+        model = loaded(config, model, layout) if layout else model
         mx.eval(model(mx.array([[1]])))
+    except ControlFailed:
+        raise
     except Exception as error:
         raise NotApplicable(f"{arch} does not build so: {error}") from error
     return model
@@ -163,7 +169,14 @@ def _run(given: Given) -> Session:
     is_wide = given.trial == "quantized" or "quantized_from" in arguments
 
     def model(blur: float) -> Any:
-        return _model(given.arch, json.dumps(given.switches), is_wide, blur, threading.get_ident())
+        return _model(
+            given.arch,
+            json.dumps(given.switches),
+            given.layout,
+            is_wide,
+            blur,
+            threading.get_ident(),
+        )
 
     with uncompiled_on_cpu():
         if given.trial == "long batch":
@@ -209,6 +222,7 @@ MODEL = Workload(
     {
         "arch": _ARCHITECTURES,
         "switches": [{}],
+        "layout": [None, *LAYOUTS],  # Of the folder that it is loaded from.
         "trial": [*_OF_TRIAL],
         "thread": THREADS,
         **_SIZES,

@@ -84,7 +84,7 @@ def _varied(given: Given) -> Dimensions:
 SERVER = Workload(
     "server",
     {
-        "path": PATHS,
+        "path": [*PATHS, "quantized"],
         "route": sorted(sessions.ROUTE),
         "cache": [None, "window", "recurrent", "nested"],
         "flag": [None, *server_setups.FLAGS],

@@ -1,0 +1,37 @@
+"""Stores a tiny model as a checkpoint is stored, for mlx-lm's own loader to read."""
+
+import json
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import mlx.core as mx
+from mlx.utils import tree_flatten
+from mlx_lm import utils
+
+Weights = dict[str, mx.array]
+
+
+def _as_torch_has_them(weights: Weights) -> Weights:
+    def is_convolution(name: str) -> bool:
+        return "conv" in name and weights[name].ndim == 3
+
+    return {name: w.moveaxis(1, 2) if is_convolution(name) else w for name, w in weights.items()}
+
+
+# What published checkpoints differ in, and a model's `sanitize` acts on.
+LAYOUTS: dict[str, Callable[[Weights], Weights]] = {
+    "converted": lambda weights: weights,
+    "with a head for more tokens": lambda weights: weights | {"mtp.fc.weight": mx.zeros((2, 2))},
+    "with torch's convolutions": _as_torch_has_them,
+}
+
+
+def loaded(config: dict[str, Any], built: Any, layout: str = "converted") -> Any:
+    """The model that mlx-lm loads from a folder with this configuration and those weights."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "config.json").write_text(json.dumps(config))
+        weights = LAYOUTS[layout](dict(tree_flatten(built.parameters())))
+        mx.save_safetensors(f"{folder}/model.safetensors", weights)
+        return utils.load_model(Path(folder), strict=layout == "converted")[0]

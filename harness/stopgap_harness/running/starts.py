@@ -1,0 +1,80 @@
+"""The inputs to start from for a patch that names no scenario, chosen by what it replaces."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from stopgap_harness.records.runs import PatchInfo
+from stopgap_harness.wire.jobs import Search
+from stopgap_harness.wire.observations import Drawn, Input
+
+# A dimension that an input mentions is tried at every value, so some stand at their first.
+_ENGINE: list[Input] = [
+    {"setting": "processor", "earlier": "ends"},
+    {"setting": "sampler", "earlier": "is cancelled", "neighbours": 1, "stops": [[4, 5]]},
+    {"setting": "processor", "neighbours": 2, "they_arrive": "a step before", "prompt": 9},
+]
+_SERVER: list[Input] = [
+    {"said": "a<think>b</think>c.", "turn": "second", "neighbours": "one"},
+    {"said": "aCALLb.", "tools": "offered", "route": "chat/completions, streamed"},
+]
+_SAMPLING: list[Input] = [{"shape": [3]}, {"use": "draws", "sampler": "temperature"}]
+_TRIALS: list[Input] = [
+    {"trial": "cached", "switches": {}, "prompt": 12, "layout": None},
+    {"trial": "churn", "prompt": 9},
+]
+_BATCHING = re.compile(r"Batch|Stop|Sequence")
+_MOST_ARCHITECTURES = 3
+
+
+def searches_for(patch: PatchInfo, names: Sequence[str], package: Path) -> list[Search]:
+    """`names` are dotted, and `package` is the folder of the target's mlx_lm."""
+    names = [*names, *{"generator": ["mlx_lm.generate.BatchGenerator"]}.get(patch.takes or "", ())]
+    found = [each for name in names or ["mlx_lm.models"] for each in _starts(name, package)]
+    if patch.takes == "model":  # The other workloads have models that stand in for any.
+        found = [each for each in found if each.workload == "model"]
+    starts = [each for at, each in enumerate(found) if each not in found[:at]]
+    return [Search(patch.id, (), True, starts)]
+
+
+def _starts(name: str, package: Path) -> Iterator[Drawn]:
+    top, module, inner, *_ = [*name.split("."), "", ""]
+    if top == "mlx_lm" and module == "models" and inner and inner not in ("cache", "base"):
+        for arch in _architectures_using(inner, package / "models"):
+            yield from (Drawn("model", each | {"arch": arch}) for each in _TRIALS)
+    elif module == "tool_parsers":
+        yield Drawn("calls", {"parser": inner})
+    elif module == "sample_utils":
+        yield from (Drawn("sampling", each) for each in _SAMPLING)
+        yield Drawn("server", {"choice": "p or q", "penalty": ["repetition", 20]})
+    elif module in ("server", "tokenizer_utils", "chat_templates"):
+        yield from (Drawn("server", each) for each in _SERVER)
+    else:
+        if module == "generate" and _BATCHING.search(inner):
+            yield from (Drawn("engine", each) for each in _ENGINE)
+        yield from (Drawn("model", each) for each in _TRIALS)
+        if not _BATCHING.search(inner):
+            yield Drawn("model", {"trial": "speculation"})
+
+
+def _architectures_using(module: str, models: Path) -> list[str]:
+    """The module itself, unless it only holds parts. One that is absent is the patch's own."""
+    file = models / f"{module}.py"
+    if not file.is_file() or re.search(rb"^class Model\b", file.read_bytes(), re.MULTILINE):
+        return [module]
+    importing = re.compile(rf"^from \.{re.escape(module)} import".encode(), re.MULTILINE)
+    users = [
+        each.stem for each in sorted(models.glob("*.py")) if importing.search(each.read_bytes())
+    ]
+    return sorted(users, key=lambda arch: not arch.startswith(("qwen3", "llama")))[
+        :_MOST_ARCHITECTURES
+    ]
+
+
+def upstream_files(names: Sequence[str], package: Path) -> list[Path]:
+    """The modules of mlx-lm that hold these names."""
+    files = []
+    for top, *parts in (name.split(".") for name in names):
+        places = (package.joinpath(*parts[:count]) for count in range(1, len(parts) + 1))
+        files += [place.with_suffix(".py") for place in places if top == "mlx_lm"]
+    return [file for file in dict.fromkeys(files) if file.is_file()]

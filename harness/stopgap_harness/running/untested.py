@@ -1,0 +1,106 @@
+"""Judges a project's patch that has no test: by the workloads, with it on and off."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from stopgap_harness.records.comparisons import InputComparison, Pair, agree
+from stopgap_harness.records.runs import PatchInfo
+from stopgap_harness.running.comparing import Comparison
+from stopgap_harness.running.observing import Observed, Side, observe
+from stopgap_harness.running.own_tests import can_install
+from stopgap_harness.running.pool import Pool
+from stopgap_harness.running.searches import Wanted
+from stopgap_harness.running.starts import searches_for, upstream_files
+from stopgap_harness.running.unreached import Reached, joined, unreached_lines
+from stopgap_harness.targets.environments import Testable
+from stopgap_harness.wire.observations import Observation
+
+
+@dataclass
+class Tried:
+    """A patch on one target, with what a later target will ask of it."""
+
+    target: Testable
+    comparison: Comparison
+    record: InputComparison
+    names: Sequence[str]
+    differing: list[Pair] = field(default_factory=list)
+    reached: Reached = field(default_factory=dict)
+    configs: dict[str, Any] = field(default_factory=dict)
+
+
+async def try_on_and_off(pool: Pool, target: Testable, patch: PatchInfo) -> Tried | None:
+    """None if it cannot be installed."""
+    if not await can_install(pool, target, patch):
+        return None
+    began = time.monotonic()
+    names = patch.replaced_names or pool.describe(target).changes[patch.id].in_force
+    searches = searches_for(patch, names, target.code() / "mlx_lm")
+    comparison = Comparison(pool, target, Wanted(patch, may_go=True, searches=searches))
+    # The patch draws the inputs, since it may bring the architecture that they are for.
+    task = replace(comparison.task, traced=[*map(str, pool.plan.project.pythonpath)], patched=names)
+    on = await observe(pool, target, Side(patch, is_on=True), task)
+    comparison.task = replace(comparison.task, configs=on.configs)
+    off = await observe(pool, target, Side(patch), comparison.task.running(on.inputs))
+    pairs = [] if off.failure else _pairs(off, on)
+    found = pairs + await comparison.among_ours_where_spoiled(pairs)
+    differences = await comparison.differences(found)
+    record = comparison.record(pairs, differences, began, on.failure or off.failure)
+    is_real = {each.kind for each in differences} & {"mended", "undecided"}
+    differing = [p for p in found if is_real and p.kind(patch.refuses) in ("mended", "undecided")]
+    return Tried(target, comparison, record, names, differing, on.reached, on.configs)
+
+
+def _pairs(off: Observed, on: Observed) -> list[Pair]:
+    rows = zip(on.inputs, off.observations, on.observations, strict=True)
+    return [Pair(*row, knows_no_fault=True) for row in rows]
+
+
+async def across_targets(pool: Pool, tried: Sequence[Tried]) -> list[InputComparison]:
+    """Takes one patch on each target, the oldest first."""
+    # A line that mends a fault runs only where the fault is, so all targets count.
+    theirs = [
+        f for each in tried for f in upstream_files(each.names, each.target.code() / "mlx_lm")
+    ]
+    reached = joined(each.reached for each in tried)
+    unreached = unreached_lines(reached, pool.plan.project.root, theirs) if reached else None
+
+    async def finished(at: int, now: Tried) -> InputComparison:
+        record = replace(now.record, unreached=unreached)
+        earlier = next((each for each in reversed(tried[:at]) if each.differing), None)
+        if record.differences or record.error or not earlier:
+            return record
+        return await _against_earlier(pool, now, earlier, record)
+
+    return await asyncio.gather(*(finished(at, each) for at, each in enumerate(tried)))
+
+
+async def _against_earlier(
+    pool: Pool, now: Tried, earlier: Tried, record: InputComparison
+) -> InputComparison:
+    """Whether stock now does by itself what the patch did there."""
+    patch, left = now.comparison.wanted.patch, list[Pair]()
+    for among_ours in {pair.among_ours for pair in earlier.differing}:
+        before = [pair for pair in earlier.differing if pair.among_ours == among_ours]
+        task = replace(now.comparison.task, configs=earlier.configs)
+        task = task.running([pair.drawn for pair in before])
+        stock = await observe(pool, now.target, Side(patch, False, among_ours), task)
+        if stock.failure:
+            return replace(record, error=stock.failure)
+        rows = zip(before, stock.observations, strict=True)
+        left += [replace(pair, stock=seen) for pair, seen in rows if not _is_taken_over(pair, seen)]
+    differences = (left[0].summary("unmended", len(left)),) if left else ()
+    earlier_ones = {"earlier": earlier.target.id, "earlier_inputs": len(earlier.differing)}
+    return replace(record, differences=differences, **earlier_ones)  # type: ignore[arg-type]
+
+
+def _is_taken_over(before: Pair, now: Observation) -> bool:
+    patched = before.patched
+    if patched is None or now.kind in ("error", "not_applicable"):
+        return False
+    if mended := before.stock.broken.keys() - patched.broken.keys():
+        return not mended & now.broken.keys()
+    return now.broken.keys() <= patched.broken.keys() and agree(now.answer, patched.answer)

@@ -1,0 +1,159 @@
+"""A project's patches with no test, or with tests that prove nothing, judged by the workloads."""
+
+import pytest
+
+from helpers import Report, start_stopgap
+
+pytestmark = pytest.mark.xdist_group("untested")
+
+PATCHES = """
+import mlx.core as mx
+from mlx_lm.generate import GenerationBatch, PromptProcessingBatch
+from mlx_lm.models import lfm2_moe, llama
+
+
+def realign(batch):
+    if not any(batch.logits_processors):
+        batch.logits_processors = [[] for _ in batch.uids]
+
+
+def on_the_class():
+    original = GenerationBatch.filter
+
+    def filter(self, keep):
+        original(self, keep)
+        realign(self)
+
+    GenerationBatch.filter = filter
+
+
+def on_one_generator(generator, checked):
+    batch = generator._generation_batch
+    original = batch.filter
+
+    def filter(keep):
+        original(keep)
+        if checked:
+            realign(batch)
+
+    batch.filter = filter
+
+
+def a_little_more():
+    original = GenerationBatch.filter
+
+    def filter(self, keep):
+        original(self, keep)
+        realign(self)
+        if len(keep) > 500:
+            self.samplers = [None] * len(keep)
+
+    GenerationBatch.filter = filter
+
+
+def routing(bias_weight=1):
+    def route(self, x):
+        weights = mx.sigmoid(self.gate(x))
+        scores = weights + bias_weight * self.expert_bias if self.use_expert_bias else weights
+        chosen = mx.argpartition(scores, kth=-self.top_k, axis=-1)[..., -self.top_k :]
+        weights = mx.take_along_axis(weights, chosen, axis=-1)
+        if self.norm_topk_prob:
+            weights = weights / (weights.sum(axis=-1, keepdims=True) + 1e-6)
+        weights = weights * getattr(self, "routed_scaling_factor", 1.0)
+        return (self.switch_mlp(x, chosen) * weights[..., None]).sum(axis=-2)
+
+    lfm2_moe.Lfm2MoeSparseMoeBlock.__call__ = route
+
+
+def never_adopted():
+    original = llama.MLP.__call__
+    llama.MLP.__call__ = lambda self, x: original(self, x) * 0.5
+
+
+def unreached():
+    def shard(self, group=None):
+        return None
+
+    llama.Model.shard = shard
+"""
+TESTS = """
+from mlx_lm.generate import GenerationBatch
+
+import mine
+
+
+def test_it_is_installed():
+    mine.on_the_class()
+    assert GenerationBatch.filter.__module__ == "mine"
+
+
+def test_on_a_copy_of_the_old_code(monkeypatch):
+    monkeypatch.setattr(GenerationBatch, "filter", lambda self, keep: None)
+    mine.on_the_class()
+    batch = GenerationBatch.__new__(GenerationBatch)
+    batch.uids, batch.logits_processors = [], [[]]
+    batch.filter([])
+    assert batch.logits_processors == []
+"""
+FILTER = 'replaces = "mlx_lm.generate:GenerationBatch.filter"'
+ENTRIES = {
+    "on-the-class": f'install = "mine:on_the_class"\n{FILTER}',
+    "on-one-generator": 'install = "mine:on_one_generator"\ntakes = "generator"\n'
+    "arguments = { checked = true }",
+    "a-little-more": 'install = "mine:a_little_more"',
+    "routing": 'install = "mine:routing"',
+    "never-adopted": 'install = "mine:never_adopted"',
+    "unreached": 'install = "mine:unreached"',
+    "stub": f'install = "mine:on_the_class"\n{FILTER}\n'
+    'tests = "test_mine.py::test_on_a_copy_of_the_old_code"',
+    "installed": f'install = "mine:on_the_class"\n{FILTER}\n'
+    'tests = "test_mine.py::test_it_is_installed"',
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("project")
+    (folder / "mine.py").write_text(PATCHES)
+    (folder / "test_mine.py").write_text(TESTS)
+    entries = (f'[[tool.stopgap.patch]]\nid = "{id}"\n{keys}\n' for id, keys in ENTRIES.items())
+    settings = '[tool.stopgap]\ntargets = ["0.31.3", "0.32.2"]\n'
+    (folder / "pyproject.toml").write_text(settings + "".join(entries))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def report(folder):
+    return Report.of(start_stopgap(folder, "run", "--json", *(f"-p{id}" for id in ENTRIES)))
+
+
+@pytest.mark.parametrize(
+    ("patch", "verdict", "reason"),
+    [
+        ("on-the-class", "droppable", "stock now does so too"),
+        ("on-one-generator", "droppable", "stock now does so too"),
+        ("routing", "droppable", "stock now does so too"),
+        ("a-little-more", "inconclusive", "Nothing reached mine.py:"),
+        ("never-adopted", "needed", "differ"),
+        ("stub", "inconclusive", "runs a stand-in"),
+        ("installed", "droppable", "only that the patch is installed"),
+    ],
+)
+def test_a_patch_can_go_once_stock_does_all_that_it_did(report, patch, verdict, reason):
+    old, new = (row for row in report.document["verdicts"] if row["patch"] == patch)
+    assert (old["verdict"], new["verdict"]) == ("needed", verdict)
+    assert reason in new["reason"] and not new["kept_because"]
+
+
+def test_a_patch_that_nothing_reaches_is_inconclusive(report):
+    rows = [row for row in report.document["verdicts"] if row["patch"] == "unreached"]
+    assert [row["verdict"] for row in rows] == ["inconclusive"] * 2
+    assert "Nothing reached mine.py:" in rows[1]["reason"]
+
+
+def test_one_patch_is_timed_on_the_model_that_it_concerns(folder):
+    quick = ["--batch=1", "--rounds=8", "--processes=2", "--tokens=2", "--prompt-tokens=2"]
+    found = Report.of(start_stopgap(folder, "bench", "--json", "-t0.32.2", "-prouting", *quick))
+    bench = found.document["bench"]
+    assert (found.status, bench["patch"], bench["settings"]["arch"]) == (0, "routing", "lfm2_moe")
+    assert {row["side"] for row in bench["measurements"]} == {"0.32.2 stock", "0.32.2 patched"}
