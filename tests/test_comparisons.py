@@ -1,57 +1,16 @@
 """Generated inputs: they keep a patch whose fault is half fixed, and they find a patch's harm."""
 
+import os
+from dataclasses import replace
+
 import pytest
 
-from helpers import Report, start_stopgap
-from histories import tree_of
-from stopgap_harness.records.comparisons import Pair, differences_in
-from stopgap_harness.wire.observations import Observation, refusal_of
-
-# Each is appended to a file of 0.32.2, and passes the scenarios of its patch.
-HALF_FIXES = {
-    "server-exact-cache-hit": """
-def _fetch(self, model, tokens, fetch=LRUPromptCache.fetch_nearest_cache):
-    cache, rest = fetch(self, model, tokens)
-    if tokens and not rest and all(layer.is_trimmable() for layer in cache):
-        return cache, tokens[-min(layer.trim(1) for layer in cache) :]
-    return cache, rest
-LRUPromptCache.fetch_nearest_cache = _fetch
-""",
-    "server-xtc-validation": """
-def _check(self, check=APIHandler.validate_model_parameters):
-    self._validate("xtc_threshold", (int, float), min_val=0, max_val=0.5)
-    self._validate("xtc_probability", (int, float))
-    self.xtc_threshold += 0.0
-    self.xtc_probability += 0.0
-    check(self)
-APIHandler.validate_model_parameters = _check
-""",
-    "server-logprobs-token": """
-def _generate(self, request, args, generate=ResponseGenerator.generate, **options):
-    def sampled_first(response):
-        name = self.model_provider.tokenizer.convert_ids_to_tokens(response.token)
-        sampled = {"id": response.token, "token": name, "logprob": response.logprob}
-        response.top_tokens = (sampled, *response.top_tokens[1:])
-        return response
-    context, responses = generate(self, request, args, **options)
-    return context, map(sampled_first, responses) if args.seed is None else responses
-ResponseGenerator.generate = _generate
-""",
-}
-THE_REST_OF_XTC = """
-def _check_nan(self, check=APIHandler.validate_model_parameters):
-    for value in (self.xtc_threshold, self.xtc_probability):
-        if value != value or isinstance(value, bool):
-            raise ValueError("not a number")
-    check(self)
-APIHandler.validate_model_parameters = _check_nan
-"""
-
-
-def fork_with(folder, *fixes):
-    with (tree_of("0.32.2", folder) / "mlx_lm" / "server.py").open("a") as server:
-        server.writelines(fixes)
-    return str(folder)
+from forks import FIXES, fork_of
+from helpers import Report, made_up_run, start_stopgap
+from stopgap_harness.judging.assessment import assess
+from stopgap_harness.records.comparisons import InputComparison, Pair
+from stopgap_harness.targets.releases import PINNED
+from stopgap_harness.wire.observations import Drawn, Observation, refusal_of
 
 
 def run(folder, *arguments):
@@ -64,25 +23,99 @@ def smallest(report, patch, kind):
     return difference["input"]
 
 
-def test_a_fix_of_half_the_fault_leaves_the_patch_needed_and_on(tmp_path):
-    fork = fork_with(tmp_path / "fork", *HALF_FIXES.values())
-    report = run(tmp_path, "-t", fork, *(f"--patch={patch}" for patch in HALF_FIXES))
+def in_forks(names):
+    """Fixes of different faults share a fork, which saves a start for each."""
+    forks = []
+    for name in names:
+        fix = FIXES[name]
+        fits = (
+            fork
+            for fork in forks
+            if all(FIXES[n].RELEASE == fix.RELEASE and FIXES[n].PATCH != fix.PATCH for n in fork)
+        )
+        if not (fork := next(fits, None)):
+            forks.append(fork := [])
+        fork.append(name)
+    return forks
 
-    assert {row["outcome"] for row in report.document["results"]} == {"holds"}
-    assert {report.verdict(fork, patch) for patch in HALF_FIXES} == {("needed", True)}
-    assert smallest(report, "server-exact-cache-hit", "mended")["cache"] == "window"
-    assert smallest(report, "server-logprobs-token", "mended")["path"] == "seeded"
-    assert "<nan>" in smallest(report, "server-xtc-validation", "mended")["fields"].values()
-    assert report.status == 0
+
+def verdicts_on(folder, names):
+    fork = fork_of(folder / "fork", *names)
+    mlx = f"--with=mlx=={PINNED[FIXES[names[0]].RELEASE]}"
+    report = run(folder, "-t", fork, mlx, *(f"--patch={FIXES[name].PATCH}" for name in names))
+    rows = {row["patch"]: row for row in report.document["verdicts"]}
+    return report, {name: rows[FIXES[name].PATCH] for name in names}
 
 
-def test_a_whole_fix_lets_the_patch_go_and_says_on_what_grounds(tmp_path):
-    fork = fork_with(tmp_path / "fork", HALF_FIXES["server-xtc-validation"], THE_REST_OF_XTC)
-    report = run(tmp_path, "-t", fork, "-p", "server-xtc-validation")
+# The other fixes take a quarter of an hour: `./nox -s fixes` tries them all.
+CHOSEN = [
+    name
+    for name in FIXES
+    if os.environ.get("ALL_FIXES") or name.startswith("named_") or name == "whole_stop_match"
+]
 
-    assert report.verdict(fork, "server-xtc-validation") == ("droppable", False)
-    (verdict,) = report.document["verdicts"]
-    assert verdict["inputs"] > 100 and f"{verdict['inputs']} generated inputs" in verdict["reason"]
+
+@pytest.mark.parametrize("names", in_forks(CHOSEN), ids="+".join)
+def test_a_patch_stays_and_is_on_until_its_fault_is_wholly_fixed(tmp_path, names):
+    report, rows = verdicts_on(tmp_path, names)
+
+    found = {name: (row["verdict"], row["gate"]) for name, row in rows.items()}
+    right = {n: ("droppable", False) if FIXES[n].IS_WHOLE else ("needed", True) for n in names}
+    assert (found, report.status) == (right, 0)
+    for row in (row for row in rows.values() if row["verdict"] == "droppable"):
+        assert row["inputs"] > 100 and f"{row['inputs']} generated inputs" in row["reason"]
+    if "named_limit_zero" in names:
+        shrunk = smallest(report, "server-flag-limits", "mended")
+        assert shrunk == {"flag": ["prompt-cache-bytes", 0], "path": "seeded"}
+
+
+OWN_WORKLOAD = """
+from mlx_lm.sample_utils import make_repetition_penalty
+
+from stopgap_harness.kit import Workload, expect, inputs, scenario
+
+
+def is_taken(given):
+    try:
+        return bool(make_repetition_penalty(given.penalty))
+    except ValueError:
+        return False
+
+
+PENALTIES = Workload("penalties", {"penalty": [1.1, -1, 0]}, is_taken)
+
+
+@PENALTIES.rule
+def takes_only_positive_ones(given, is_taken):
+    expect(is_taken, given.penalty > 0, "the penalty is taken")
+
+
+@scenario("negative-penalty")
+@inputs("penalties", "takes_only_positive_ones", {"penalty": -1})
+def test_a_negative_penalty_is_refused(named):
+    named.expect()
+"""
+OWN_PATCH = """
+from mlx_lm import sample_utils
+
+original = sample_utils.make_repetition_penalty
+sample_utils.make_repetition_penalty = lambda penalty: original(penalty or -1)
+"""
+
+
+def test_a_project_can_add_a_workload(tmp_path):
+    (tmp_path / "test_penalties.py").write_text(OWN_WORKLOAD)
+    (tmp_path / "mine.py").write_text(OWN_PATCH)
+    entry = 'id = "mine"\ninstall = "mine"\nscenarios = "negative-penalty"'
+    settings = f'[tool.stopgap]\nscenarios = "test_penalties.py"\n[[tool.stopgap.patch]]\n{entry}'
+    (tmp_path / "pyproject.toml").write_text(settings)
+
+    report = run(tmp_path, "-t", "0.32.2", "-p", "mine", "--seed=7", "--examples=3")
+
+    assert report.result("negative-penalty")["outcome"] == "holds"
+    assert report.verdict("0.32.2", "mine")[0] == "needed"
+    assert smallest(report, "mine", "mended") == {"penalty": 0}
+    assert report.document["comparisons"][0]["seed"] == 7
 
 
 def test_harm_that_no_scenario_shows_is_found(project):
@@ -101,9 +134,9 @@ def test_harm_that_no_scenario_shows_is_found(project):
     report = project.run("-t", "0.32.2", *(f"--patch={patch}" for patch in patches))
 
     assert {report.verdict("0.32.2", patch) for patch in patches} == {("harmful", True)}
-    assert "0123456789" in smallest(report, patches[0], "harmed")["said"]
-    assert "text" in smallest(report, patches[1], "harmed")
-    assert "stream_options" in smallest(report, patches[2], "harmed")["fields"]
+    assert "streamed" in smallest(report, patches[0], "harmed")["route"]
+    assert "damage" in smallest(report, patches[1], "harmed")
+    assert "stream_options" in smallest(report, patches[2], "harmed")["field"]
     assert report.status == 1
 
 
@@ -117,32 +150,42 @@ def delivers(**at_token):
     return Observation("right", delivered=at_token)
 
 
-RIGHT, WRONG = Observation("right", "a"), Observation("wrong", "dead")
+def breaks(*rules):
+    return Observation("wrong", broken=dict.fromkeys(rules, "why"))
+
+
+RIGHT, WRONG = Observation("right", "a"), breaks("lives")
 REFUSED = Observation("right", refusal_of("top_k"))
 
 
 @pytest.mark.parametrize(
-    ("stock", "patched", "refuses", "kinds"),
+    ("stock", "patched", "refuses", "kind"),
     [
-        (RIGHT, RIGHT, [], []),
-        (WRONG, WRONG, [], []),
-        (WRONG, RIGHT, [], ["mended"]),
-        (RIGHT, WRONG, [], ["harmed"]),
-        (RIGHT, Observation("right", "b"), [], ["undecided"]),
-        (WRONG, Observation("wrong", "dropped"), [], ["undecided"]),
-        (RIGHT, REFUSED, ["seed"], ["harmed"]),
-        (RIGHT, REFUSED, ["top_k"], []),
-        (RIGHT, Observation("right", {"refused": False}), [], ["undecided"]),
-        (Observation("error"), RIGHT, [], ["unchecked"]),
-        (WRONG, None, [], ["unmended"]),
-        (delivers(call=9), delivers(call=13, text=20), [], []),
-        (delivers(call=9), delivers(call=14), [], ["harmed"]),
-        (delivers(call=9), delivers(other_call=9), [], ["harmed"]),
+        (RIGHT, RIGHT, [], None),
+        (WRONG, WRONG, [], "spoiled"),
+        (WRONG, RIGHT, [], "mended"),
+        (breaks("lives", "text"), breaks("text"), [], "mended"),
+        (WRONG, breaks("text"), [], "spoiled"),
+        (RIGHT, WRONG, [], "harmed"),
+        (RIGHT, Observation("right", "b"), [], "undecided"),
+        (Observation("right", [0.5]), Observation("right", [0.5001]), [], None),
+        (Observation("right", [0.5]), Observation("right", [0.51]), [], "undecided"),
+        (RIGHT, REFUSED, ["seed"], "harmed"),
+        (RIGHT, REFUSED, ["top_k"], None),
+        (RIGHT, Observation("right", {"refused": False}), [], "undecided"),
+        (Observation("error"), RIGHT, [], "unchecked"),
+        (WRONG, None, [], "spoiled"),
+        (delivers(call=9), delivers(call=13, text=20), [], None),
+        (delivers(call=9), delivers(call=14), [], "harmed"),
+        (delivers(call=9), delivers(other_call=9), [], "harmed"),
     ],
 )
-def test_what_a_difference_means(stock, patched, refuses, kinds):
-    pairs = [Pair("family", input, stock, patched) for input in ({"a": "long"}, {"a": 1})]
-    found = differences_in(pairs, refuses)
-    assert [(each.kind, each.count, each.input) for each in found] == [
-        (kind, 2, {"a": 1}) for kind in kinds
-    ]
+def test_what_a_difference_means(stock, patched, refuses, kind):
+    assert Pair(Drawn("workload", {}), stock, patched).kind(refuses) == kind
+
+
+@pytest.mark.parametrize(("inputs", "verdict"), [(0, "inconclusive"), (1, "droppable")])
+def test_a_drop_needs_an_input_that_applies(inputs, verdict):
+    made_up = made_up_run({"0.32.2": (False, "holds", None, "holds")})
+    compared = replace(made_up, comparisons=(InputComparison("0.32.2", "p", ("server",), inputs),))
+    assert assess(compared).verdicts["p"][0].verdict == verdict

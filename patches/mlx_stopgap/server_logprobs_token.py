@@ -10,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 
 from ._core.edits import Edits, Function
 from ._core.patch import Patch
-from ._shared.replies import Reply, Responses, rewrite_replies
+from ._shared.replies import Reply, Responses, has_token, rewrite_replies
 from ._shared.server import SERVER, exchange_of, mlx_server
 
 
@@ -27,7 +27,7 @@ def install(edits: Edits) -> None:
 
 def _note_sampled_tokens(reply: Reply, responses: Responses) -> Responses:
     def noted(response: Any) -> Any:
-        if response.token is not None:
+        if has_token(response):
             response.top_tokens = _Alternatives(response.top_tokens)
             response.top_tokens.sampled = {
                 "id": response.token,

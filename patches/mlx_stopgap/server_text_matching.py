@@ -18,7 +18,7 @@ from ._core.edits import Edits
 from ._core.patch import Patch
 from ._shared.markers import VISIBLE, Transitions, Walker, transitions_of
 from ._shared.parts import find_markers
-from ._shared.replies import Reply, Responses, rewrite_replies
+from ._shared.replies import Reply, Responses, has_token, rewrite_replies
 from ._shared.server import SERVER, exchange_of, mlx_server
 from ._shared.text_search import Needles
 
@@ -61,7 +61,7 @@ def _with_whole_ending(reply: Reply, responses: Responses) -> Responses:
     """Give the last response all the text that is left, and not the end token's own."""
     tokens, sent = [], ""
     for response in responses:
-        if response.token is not None:
+        if has_token(response):
             tokens.append(response.token)
             if response.finish_reason:
                 is_end = reply.ends_sequence(response)
@@ -121,9 +121,9 @@ def _cut_at_stop(reply: Reply, responses: Responses, first_part: str) -> Respons
 
 
 def _end_after(reply: Reply, held: deque[Any], length: int, rest: Responses) -> Responses:
-    if held[-1].token is None:  # A filler. The response with its token comes next.
+    if not has_token(held[-1]):  # A filler. The response with its token comes next.
         held.append(next(rest))
-    if length or not _is_own_match(reply, [each.token for each in held if each.token is not None]):
+    if length or not _is_own_match(reply, [each.token for each in held if has_token(each)]):
         reply.note_change(PATCH, "a reply ended at a stop string that was split differently")
     for response in held:
         response.text, response.finish_reason = response.text[:length], None

@@ -20,6 +20,7 @@ def test_the_cached_part_of_a_prompt_is_penalised(named: Inputs) -> None:
     "server",
     "says_what_the_model_said",
     PENALISED | {"path": "speculative"},
+    PENALISED | {"path": "seeded", "repeats": 2, "before": "pp, as far back as the penalty sees"},
     PENALISED | {"path": "speculative", "penalty": ["frequency", 20]},
     PENALISED | {"path": "seeded", "repeats": 2, "penalty": ["presence", 20]},
 )

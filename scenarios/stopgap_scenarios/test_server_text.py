@@ -53,7 +53,7 @@ def test_a_stop_at_any_place(server: Server) -> None:
 @inputs(
     "server",
     "says_what_the_model_said",
-    {"said": "ab", "stops": ["b!"], "route": "completions, streamed"},
+    {"said": "ab", "stops": ["b!"], "route": "completions, streamed", "has_tail": False},
     {"said": "a<", "path": "seeded"},
 )
 def test_an_ending_that_could_have_begun_a_stop(server: Server) -> None:

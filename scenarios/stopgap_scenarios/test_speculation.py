@@ -89,7 +89,7 @@ def test_speculation_goes_on_past_a_chunk() -> None:
     "leaves_whole_caches",
     {"trial": "speculation", "draft": 100},
     {"trial": "speculation", "draft": 0, "length": 3, "spare": 3},
-    {"trial": "speculation", "quantized_from": 0},
+    {"trial": "speculation", "quantized_from": 0, "length": 6},
 )
 def test_the_cache_holds_the_whole_reply() -> None:
     """Going on from the cache that speculation leaves equals a cold run."""

@@ -18,14 +18,18 @@ def unseen_fault(
     for scenario in run.scenarios_of(patch):
         if stock[scenario.id].outcome == "not_applicable" and _has_shown(run, scenario, target):
             return f"{scenario.id}, which shows its fault elsewhere, does not apply here"
+    is_probed = not (patch.is_own or (target.kind == "release" and target.id in PINNED))
+    probes_doubt = (
+        "its probe still finds the fault" if is_probed and patch.id in target.gates_on else None
+    )
     if comparison is None:
-        return None
+        return probes_doubt
     if comparison.error:
         return f"its generated inputs could not be run: {comparison.error}"
     if not comparison.inputs:
         return "none of its generated inputs applies here"
     kinds: tuple[Kind, ...] = ("mended", "undecided", "unmended", "unchecked")
-    return next(filter(None, map(comparison.describe, kinds)), None)
+    return next(filter(None, map(comparison.describe, kinds)), probes_doubt)
 
 
 def later_faults(run: Run, patch: PatchInfo, target: Target) -> list[str]:

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from textwrap import shorten
 from typing import Any, Literal
 
 from stopgap_harness.wire.observations import Drawn, Observation, refusal_of
@@ -137,5 +138,9 @@ def _words(observation: Observation | None) -> str:
     if observation is None:
         return "not run"
     if observation.kind == "right" and observation.answer is not None:
-        return "refused" if _is_refusal(observation) else json.dumps(observation.answer).strip('"')
+        return (
+            "refused"
+            if _is_refusal(observation)
+            else shorten(json.dumps(observation.answer), 100).strip('"')
+        )
     return next(iter(observation.broken.values()), observation.detail or observation.kind)

@@ -23,6 +23,8 @@ _TRIALS: list[Input] = [
     {"trial": "cached", "switches": {}, "prompt": 12, "layout": None},
     {"trial": "churn", "prompt": 9},
 ]
+# Between them, each kind of cache.
+_KINDS_OF_CACHE = ["qwen3", "gemma3_text", "llama4", "lfm2", "falcon_h1"]
 _BATCHING = re.compile(r"Batch|Stop|Sequence")
 _MOST_ARCHITECTURES = 3
 
@@ -50,11 +52,13 @@ def _starts(name: str, package: Path) -> Iterator[Drawn]:
     elif module in ("server", "tokenizer_utils", "chat_templates"):
         yield from (Drawn("server", each) for each in _SERVER)
     else:
-        if module == "generate" and _BATCHING.search(inner):
-            yield from (Drawn("engine", each) for each in _ENGINE)
-        yield from (Drawn("model", each) for each in _TRIALS)
-        if not _BATCHING.search(inner):
-            yield Drawn("model", {"trial": "speculation"})
+        is_batching = bool(_BATCHING.search(inner))
+        yield from (Drawn("engine", each) for each in _ENGINE if is_batching)
+        trials = _TRIALS[1:] if is_batching else [*_TRIALS, {"trial": "speculation"}]
+        for at, arch in enumerate(_KINDS_OF_CACHE if module == "models" else _KINDS_OF_CACHE[:2]):
+            yield from (
+                Drawn("model", each | {"arch": arch}) for each in trials[: 1 if at else None]
+            )
 
 
 def _architectures_using(module: str, models: Path) -> list[str]:

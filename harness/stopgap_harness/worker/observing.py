@@ -62,14 +62,13 @@ def _drawn(search: Search, named: list[tuple[str, Inputs]], task: Observing) -> 
         chosen, inputs = workload(start.workload), list(start.inputs)
         if search.takes_every_step or chosen.is_cheap:
             for input, share in zip(start.inputs, shares, strict=False):
-                inputs += drawing.single_steps(chosen, input, share)
+                inputs += drawing.single_steps(chosen, input, share, _held(start))
         examples = math.ceil(
             task.examples * (_CHEAP_FACTOR if chosen.is_cheap else 1) / len(starts)
         )
-        strategy = drawing.around(chosen, start.inputs)
+        strategy = drawing.around(chosen, start.inputs, _held(start))
         # Hypothesis begins with the simplest example, which adds nothing.
         for input in inputs + drawing.examples_of(strategy, examples + 1, f"{task.seed} {start}"):
-            input = input | {name: start.inputs[0][name] for name in _held(start)}
             input = json.loads(json.dumps(drawing.without_defaults(chosen, input)))
             if (key := json.dumps([start.workload, input], sort_keys=True)) not in seen:
                 seen.add(key)

@@ -12,7 +12,7 @@ from typing import Any
 from .._core.edits import OUTERMOST, Edits, Function
 from .divider import Divider, Ending, Notes, Piece
 from .markers import VISIBLE, Transitions, searches_text, transitions_of
-from .replies import Reply, Responses, first_part, rewrite_replies
+from .replies import Reply, Responses, first_part, has_token, rewrite_replies
 from .server import Overlay, exchange_of, mlx_server
 from .tools import Calls
 
@@ -98,7 +98,7 @@ def _divided(
         pieces = [*divider.feed("" if is_stop else response.text, None if by_text else part)]
         if by_text and is_stop and _ends_on_own_stop(reply, response):
             divider.forget_held()
-        if is_stop or (response.finish_reason and response.token is not None):
+        if is_stop or (response.finish_reason and has_token(response)):
             pieces += divider.finish(at_a_stop if is_stop else "parses all")
         yield response, pieces
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -10,6 +11,14 @@ from .._core.patch import Patch
 from .server import Call, exchange_of, mlx_server, wrap_generation
 
 Responses = Iterator[Any]
+
+
+class _NoToken(int):
+    """It is some valid id all the same, since a later handler may look each one up."""
+
+
+def has_token(response: Any) -> bool:
+    return not isinstance(response.token, _NoToken)
 
 
 class Reply(NamedTuple):
@@ -29,7 +38,8 @@ class Reply(NamedTuple):
         """
         exchange_of(self.handler).fillers += 1
         reason = "length" if flush else None
-        return dataclasses.replace(like, text=text, token=None, finish_reason=reason)
+        token = next(id for id in itertools.count() if id not in self.tokenizer.eos_token_ids)
+        return dataclasses.replace(like, text=text, token=_NoToken(token), finish_reason=reason)
 
     def ends_sequence(self, response: Any) -> bool:
         return response.token in self.tokenizer.eos_token_ids
@@ -93,10 +103,10 @@ def _note_tokenizer(
 
 
 def _without_fillers(original: Function, handler: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if None in (tokens := kwargs.get("tokens") or ()):
+    if _NoToken in map(type, tokens := kwargs.get("tokens") or ()):
         for name in ("tokens", "token_logprobs", "top_tokens"):
             pairs = zip(tokens, kwargs.get(name) or (), strict=False)
-            kwargs[name] = [value for token, value in pairs if token is not None]
+            kwargs[name] = [value for token, value in pairs if type(token) is not _NoToken]
     packet = original(handler, *args, **kwargs)
     if "usage" in packet:
         for name in ("completion_tokens", "total_tokens"):

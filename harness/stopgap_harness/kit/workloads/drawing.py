@@ -1,6 +1,6 @@
 """Draws inputs around named ones. A half-made fix is wrong a step or two from its own test."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, TypeVar
 
 import hypothesis
@@ -30,12 +30,14 @@ def settings_for(examples: int, *phases: hypothesis.Phase) -> hypothesis.setting
 
 
 @st.composite
-def around(draw: st.DrawFn, workload: Workload[Any], named: Sequence[Input]) -> Input:
+def around(
+    draw: st.DrawFn, workload: Workload[Any], named: Sequence[Input], held: Collection[str]
+) -> Input:
     """A named input with a few dimensions changed, half of them among those that it mentions."""
     input = dict(draw(st.sampled_from(named)))
     mentioned = list(input)
     for _ in range(draw(st.integers(1, _MOST_CHANGES))):
-        dimensions = workload.dimensions_at(input)
+        dimensions = workload.dimensions_at(input, held)
         preferred = [name for name in mentioned if name in dimensions]
         takes_a_mentioned_one = bool(preferred) and draw(st.booleans())
         name = draw(st.sampled_from(preferred if takes_a_mentioned_one else [*dimensions]))
@@ -45,9 +47,11 @@ def around(draw: st.DrawFn, workload: Workload[Any], named: Sequence[Input]) -> 
     return input
 
 
-def single_steps(workload: Workload[Any], input: Input, share: slice) -> Iterator[Input]:
+def single_steps(
+    workload: Workload[Any], input: Input, share: slice, held: Collection[str]
+) -> Iterator[Input]:
     """The input with one dimension changed."""
-    for name, values in workload.dimensions_at(input).items():
+    for name, values in workload.dimensions_at(input, held).items():
         takes_all = name in input or len(values) <= _FEW or workload.is_cheap
         for value in values if takes_all else values[:_MOST_SHARED][share]:
             yield input | {name: value}

@@ -53,7 +53,7 @@ _SIZES: Dimensions = {
     "warm": [0, 1, 3, 8, 12, 20],  # Tokens that the caches hold at the start.
     "start": [0, 6],
 }
-_CACHE_OPTIONS: Dimensions = {"max_kv_size": [None, 8], "quantized_from": [None, 0, 9]}
+_CACHE_OPTIONS: Dimensions = {"max_kv_size": [None, 8], "quantized_from": [None, 0, 5, 6, 9]}
 _OF_TRIAL = {
     "cached": "prompt length step",
     "churn": "prompt length step beside is_last they_arrive they_stay",

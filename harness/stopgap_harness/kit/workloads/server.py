@@ -93,7 +93,7 @@ SERVER = Workload(
         "thread": ["main", IMPORTED_ELSEWHERE],
         # The prompt.
         "prompt": [*sessions.PROMPTS],
-        "before": ["", "pp", "qpp", "pp........", "pp" + "." * 60],
+        "before": ["", "pp", "qpp", "pp........", sessions.AT_THE_EDGE],
         "turn": [*sessions.TURNS],
         "repeats": [1, 2, 4],
         # What the model says.
@@ -188,7 +188,8 @@ def keeps_its_limits(given: Given, session: Session) -> None:
 def lets_go_of_a_client(given: Given, session: Session) -> None:
     # A stream notices at its next chunk, which a call may put off.
     if given.client in sessions.LEAVING and session.timeline and "streamed" not in given.route:
-        is_early = session.timeline.tokens < sessions.UNREAD and session.timeline.has_stopped
+        most = 0 if given.client == "closes in prefill" else sessions.UNREAD - 1
+        is_early = session.timeline.tokens <= most and session.timeline.has_stopped
         expect(is_early, True, "generation ends once the client has gone")
 
 

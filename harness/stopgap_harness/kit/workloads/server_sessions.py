@@ -60,7 +60,13 @@ NEIGHBOURS: dict[str, list[Json]] = {
     "one with a penalty": [{"repetition_penalty": 1.1}],
 }
 # After how many tokens the client goes, and whether it resets the connection.
-LEAVING = {"closes": (2, False), "resets": (2, True), "closes at once": (0, False)}
+LEAVING = {
+    "closes": (2, False),
+    "resets": (2, True),
+    "closes at once": (0, False),
+    "closes in prefill": (0, False),
+}
+AT_THE_EDGE = "pp, as far back as the penalty sees"
 THEIR_TEXT = "xyz" * 3
 UNREAD = 50  # The tokens that the model has left to say when a client goes.
 _FAILURES = (NoReply, Refused, ServerDown)
@@ -121,9 +127,9 @@ def _request(given: Given, server: Reciter, route: Route, session: Session) -> J
     in_prompt += _planted_in_prefill(given)
     ending = [OTHER_END] * (given.ending == "the other end token")
     script = steps_for([*in_prompt, *steps, *ending])
-    prompt = given.before + reciting.prompt_for(
-        _Paced(script) if given.client in LEAVING else script
-    )
+    prompt = reciting.prompt_for(_Paced(script) if given.client in LEAVING else script)
+    room = (given.penalty[1] if given.penalty else 0) - len(prompt) - len("pp")
+    prompt = ("pp" + "." * room if given.before == AT_THE_EDGE else given.before) + prompt
     if said_before:
         seed = _seed(given.path) if had_seed is None else {"seed": 1 if had_seed else None}
         earlier = _body(given, route, prompt) | {"max_tokens": len(said_before)} | seed
@@ -187,9 +193,10 @@ def _fields(given: Given, session: Session) -> Json:
 def _send(given: Given, server: Reciter, route: Route, body: Json, session: Session) -> None:
     if others := NEIGHBOURS[given.neighbours] * (given.client == "stays"):
         theirs = [(COMPLETION, server.body(server.prompt(THEIR_TEXT), **each)) for each in others]
-        first, reply, *rest = server.together(theirs[0], (route, body), *theirs[1:])
-        session.replies.append(reply)
-        session.beside += [first, *rest]
+        place = len(theirs) // 2
+        replies = server.together(*theirs[:place], (route, body), *theirs[place:])
+        session.replies.append(replies.pop(place))
+        session.beside += replies
         return
     session.timeline = Timeline(server.server, route.endpoint, body)
     if given.client in LEAVING:

@@ -65,6 +65,9 @@ def server_for(given: Given) -> Reciter:
         flag, value = given.flag
         require(f'"--{flag}"' in _source_of_main(), f"--{flag}", since=_FLAGS[flag][0])
         options.append(f"--{flag}={value}")
+    if given.client == "closes in prefill" and not given.flag:
+        require('"--prefill-step-size"' in _source_of_main(), "chunks of prefill", since="0.31.0")
+        options.append("--prefill-step-size=1")
     if given.path == "quantized":  # Out of the batch, though no cache grows long enough for it.
         require('"--kv-bits"' in _source_of_main(), "--kv-bits", since="0.32.0")
         options += ["--kv-bits=8", "--quantized-kv-start=99999"]

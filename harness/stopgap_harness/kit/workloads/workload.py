@@ -2,7 +2,7 @@
 
 import importlib
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
@@ -46,8 +46,10 @@ class Workload(Generic[Session]):
             raise LookupError(f"the workload {self.name} has no dimension {min(unknown)!r}")
         return Given(**{name: values[0] for name, values in self.dimensions.items()} | input)
 
-    def dimensions_at(self, input: Input) -> Dimensions:
-        return self.varied(self.given(input)) if self.varied else self.dimensions
+    def dimensions_at(self, input: Input, held: Collection[str] = ()) -> Dimensions:
+        """Those to vary."""
+        dimensions = self.varied(self.given(input)) if self.varied else self.dimensions
+        return {name: values for name, values in dimensions.items() if name not in held}
 
     def observe(self, input: Input) -> Observation:
         """An exception that never passed through mlx-lm is ours, and is not caught."""
