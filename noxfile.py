@@ -107,6 +107,13 @@ def witnesses(session: nox.Session) -> None:
     python(session, "scripts.witnesses", *session.posargs)
 
 
+@nox.session(default=False)
+def fixes(session: nox.Session) -> None:
+    """Check the verdict and the gate on every partial and whole fix in tests/fixes."""
+    session.env["ALL_FIXES"] = "1"
+    python(session, "pytest", "tests/test_comparisons.py", "-k", "wholly_fixed", *session.posargs)
+
+
 @nox.session(name="upstream-tests", default=False)
 def upstream_tests(session: nox.Session) -> None:
     """Check that mlx-lm's own tests end alike, stock and patched. Takes releases."""
