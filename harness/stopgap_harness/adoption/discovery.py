@@ -1,69 +1,71 @@
-"""From the installers that a user names to entries for [tool.stopgap]."""
+"""From an installer that a user names to entries for [tool.stopgap]."""
 
 import asyncio
-from collections.abc import Sequence
-from pathlib import Path
-
-from packaging.utils import canonicalize_name
-from packaging.version import Version
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatch
 
 from stopgap_harness.adoption import evidence
 from stopgap_harness.adoption.patches import Entry, patches_of
-from stopgap_harness.project.pins import pin_in
 from stopgap_harness.running.pool import Pool
-from stopgap_harness.targets import declared
 from stopgap_harness.targets.environments import Testable
-from stopgap_harness.targets.releases import PINNED, looks_like_release
+from stopgap_harness.wire.sources import is_within
 
 
-def current_releases(root: Path) -> list[str]:
-    """The releases that the project may run on today, the likeliest first."""
-    if (pin := pin_in(root)) and looks_like_release(pin):
-        return [pin]
-    bounds = {str(canonicalize_name(each.name)): each.specifier for each in declared.listed(root)}
-    newest_first = sorted(PINNED, key=Version, reverse=True)
-    fitting = [
-        release
-        for release in newest_first
-        if all(
-            v in bounds[p]
-            for p, v in (("mlx-lm", release), ("mlx", PINNED[release]))
-            if p in bounds
-        )
+@dataclass
+class Discovery:
+    entries: list[Entry] = field(default_factory=list)
+    test_files: list[str] = field(default_factory=list)
+    why_none: str = ""
+
+
+async def discover(
+    pool: Pool,
+    target: Testable,
+    install: str,
+    taken: Collection[str],
+    left_out: Sequence[str],
+    only_list: bool,
+) -> Discovery:
+    """Leaves out what the project already has an entry for, and the test files of `left_out`."""
+    project = pool.plan.project
+
+    def test_files(words: Sequence[str] = ()) -> list[str]:
+        return [
+            file
+            for file in evidence.test_files(project.root, words)
+            if not any(
+                fnmatch(file, each) or is_within(file, each.rstrip("/")) for each in left_out
+            )
+        ]
+
+    pool.progress.note(f"{install}: installing it on {target.id}")
+    for_conftest = [] if only_list else test_files()[:1]
+    if not (changed := await patches_of(pool, target, install, for_conftest, taken)):
+        return Discovery(why_none=f"it changes nothing in mlx-lm on {target.id}")
+    same = [patch for patch in project.catalog.patches if patch.install == install]
+    entries = [
+        entry
+        for entry in changed
+        if not any(not p.replaces or {*p.replaced_names} & {*entry.names} for p in same)
     ]
-    return fitting or newest_first
+    if only_list:
+        return Discovery(test_files=test_files(_words(changed)))
+    if not entries:
+        return Discovery(why_none="it has one already. To look for its tests, delete that first")
+    files = test_files(_words(entries))
+    pool.progress.note(f"{install}: trying our scenarios, and {len(files)} of your test files")
+    for file in files:
+        pool.progress.note(f"  {file}")
+    await asyncio.gather(
+        evidence.add_tests(pool, target, entries, files),
+        evidence.add_scenarios(pool, target, entries),
+    )
+    return Discovery(entries, files)
 
 
-async def discover(pool: Pool, target: Testable, installers: Sequence[str]) -> list[Entry]:
-    """Leaves out what the project already has an entry for."""
-    project, found = pool.plan.project, list[Entry]()
-    root, known = project.root, project.catalog.patches
-    by_installer = []
-    for install in installers:
-        taken = [each.id for each in known] + [each.id for each in found]
-        entries = await patches_of(pool, target, install, evidence.test_files(root)[:1], taken)
-        same = [patch for patch in known if patch.install == install]
-        entries = [
-            entry
-            for entry in entries
-            if not any(not p.replaces or {*p.replaced_names} & {*entry.names} for p in same)
-        ]
-        found += entries
-        by_installer += [entries] * bool(entries)
-
-    async def add_evidence(entries: list[Entry]) -> None:
-        # The class or module that is patched, or a function's own name.
-        owners = [
-            each.rpartition(":")[2].split(".") for entry in entries for each in entry.replaces
-        ]
-        words = {parts[-1] if parts[0] == "mlx_lm" else parts[0] for parts in owners}
-        words |= {entries[0].install.partition(":")[2]} - {""}
-        files = evidence.test_files(root, sorted(words))
-        await asyncio.gather(
-            evidence.add_tests(pool, target, entries, files),
-            evidence.add_scenarios(pool, target, entries),
-        )
-
-    pool.progress.doing("looking for the tests and scenarios that reach each patch")
-    await asyncio.gather(*map(add_evidence, by_installer))
-    return found
+def _words(entries: Sequence[Entry]) -> list[str]:
+    """The class or module that is patched, or a function's own name, and the installer's."""
+    owners = [each.rpartition(":")[2].split(".") for entry in entries for each in entry.replaces]
+    words = {parts[-1] if parts[0] == "mlx_lm" else parts[0] for parts in owners}
+    return sorted(words | {entries[0].install.partition(":")[2]} - {""})

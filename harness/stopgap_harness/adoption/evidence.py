@@ -26,6 +26,8 @@ def test_files(root: Path, words: Sequence[str] = ()) -> list[str]:
 
 async def add_tests(pool: Pool, target: Testable, entries: list[Entry], files: list[str]) -> None:
     """A test belongs to a patch if it passes, and runs the patch's code."""
+    if not files:  # pytest would take that for the whole suite.
+        return
     install, names = entries[0].install, [name for entry in entries for name in entry.names]
     work = {"installers": {install: install}, "followed": names}
     attempts = await run_tests(pool, target, files, Arm("forced", install), None, **work)

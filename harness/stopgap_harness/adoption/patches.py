@@ -3,7 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from stopgap_harness.errors import NoAnswer
 from stopgap_harness.records.runs import Arm, PatchInfo
@@ -33,8 +34,12 @@ async def patches_of(
 
     Of a module's own lines, each replacement is one, and so is all that they add to a class.
     """
-    whole = PatchInfo(install, "", "", "unknown", (), (), install=install, tests=tuple(tests))
-    if not await can_install(pool, target, whole):
+    whole = PatchInfo(install, "", "", "unknown", (), (), install=install)
+    is_installed = await can_install(pool, target, whole)
+    if tests and not is_installed:
+        pool.progress.note(f"{install}: trying again after the conftest.py of {tests[0]}")
+        is_installed = await can_install(pool, target, replace(whole, tests=tuple(tests)))
+    if not is_installed:
         cause = pool.describe(target).install_errors[install]
         raise NotInstalled(f"{install} cannot be installed on {target.id}: {cause}")
     changes = pool.describe(target).changes[install]
@@ -43,36 +48,42 @@ async def patches_of(
     set_by = (await follow(pool, target, Arm("forced", install), **work)).latest.get("set_by", {})
     groups = defaultdict(list)
     for name in names:
-        # The same name in several modules is one function, and its imports.
-        own = _own_part(name)
-        key = own.partition(".")[0] if name in changes.added else own
-        groups[set_by.get(name) or key].append(name)
+        groups[set_by.get(name) or part_of(name, name in changes.added)].append(name)
     entries: list[Entry] = []
     for key, members in groups.items():
         id = _id_for(key, install, is_alone=len(groups) == 1)
         while id in taken or id in [each.id for each in entries]:
             id = f"my-{id}"
-        entries.append(Entry(id, install, members, [_written(n, target) for n in members]))
+        entries.append(Entry(id, install, members, [written(n, target.code()) for n in members]))
     return entries
 
 
-def _own_part(name: str) -> str:
-    """Without the module."""
+def part_of(name: str, is_added: bool) -> str:
+    """Without the module: the same name in several is one function, and its imports."""
     found = re.search(r"\._*[A-Z].*|\.[^.]*$", name)
-    return found[0][1:] if found else name
+    own = found[0][1:] if found else name
+    return own.partition(".")[0] if is_added else own
 
 
-def _written(name: str, target: Testable) -> str:
+def written(name: str, code: Path) -> str:
+    """A dotted name as `replaces` has it. `code` holds upstream's mlx_lm."""
     parts = name.split(".")
     for cut in range(len(parts), 0, -1):
-        path = target.code().joinpath(*parts[:cut])
+        path = code.joinpath(*parts[:cut])
         if path.with_name(f"{path.name}.py").is_file():
-            return ":".join(filter(None, [".".join(parts[:cut]), ".".join(parts[cut:])]))
-    return name
+            break
+    else:  # In mlx, in a package, or in a module that the project adds.
+        classes = (at for at, part in enumerate(parts) if part.lstrip("_")[:1].isupper())
+        is_module = name.count(".") == 2 and code.joinpath(*parts[:2]).is_dir()
+        cut = next(classes, len(parts) if is_module else len(parts) - 1)
+    return ":".join(filter(None, [".".join(parts[:cut]), ".".join(parts[cut:])]))
+
+
+def id_from(name: str) -> str:
+    words = [each.lower() for each in re.findall(r"[A-Z]+(?![a-z])|[A-Za-z0-9][a-z0-9]*", name)]
+    return "-".join(each for each in words if each not in ("apply", "install", "patch"))
 
 
 def _id_for(key: str, install: str, is_alone: bool) -> str:
     source = install.rpartition(":")[2] if is_alone and ":" in install else key
-    words = re.findall(r"[A-Z]+(?![a-z])|[A-Za-z][a-z0-9]*", source)
-    kept = [each.lower() for each in words if each.lower() not in ("apply", "install", "patch")]
-    return "-".join(kept or re.findall(r"[A-Za-z0-9]+", install.partition(":")[0])[-2:])
+    return id_from(source) or "-".join(re.findall(r"[A-Za-z0-9]+", install.partition(":")[0])[-2:])

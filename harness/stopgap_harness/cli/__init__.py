@@ -6,6 +6,7 @@ import io
 import re
 import signal
 import sys
+import textwrap
 import traceback
 from collections.abc import Sequence
 from typing import NoReturn
@@ -17,10 +18,12 @@ from stopgap_harness.system.credentials import without_credentials
 from stopgap_harness.system.text import printable
 
 # Each is a module here, with `add_options` and `main`. Its docstring is its help.
-_COMMANDS = [
-    *("run", "list", "show", "init", "upgrade", "track", "bisect", "watch", "bench", "hunt"),
-    *("audit", "new", "report", "model", "cache"),
-]
+_COMMANDS = {
+    "If you patch mlx-lm": ["init", "run", "list", "show", "new"],
+    "If you upgrade it": ["upgrade", "audit", "bench"],
+    "If you follow or mend upstream": ["track", "watch", "bisect", "hunt"],
+    "Housekeeping": ["report", "model", "cache"],
+}
 _STATUSES = (
     "Exit status: 0, everything is as declared; 1, something needs action; 2, wrong call; "
     "3, no answer."
@@ -79,16 +82,22 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parser() -> argparse.ArgumentParser:
+    names = [name for group in _COMMANDS.values() for name in group]
+    commands = {name: importlib.import_module(f"{__name__}.{name}") for name in names}
+    lines = ["Which patches does mlx-lm still need?"]
+    for heading, group in _COMMANDS.items():
+        lines += ["", f"{heading}:", *(f"  {name:9}{commands[name].__doc__}" for name in group)]
     parser = _Parser(
-        prog="stopgap", description="Which patches does mlx-lm still need?", epilog=_STATUSES
+        prog="stopgap",
+        description="\n".join(lines),
+        epilog=textwrap.fill(_STATUSES, 80),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name in _COMMANDS:
-        command = importlib.import_module(f"{__name__}.{name}")
-        summary = command.__doc__
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND", help="one of the above")
+    for name, command in commands.items():
         # No abbreviations: a later option could make one ambiguous.
         subparser = subparsers.add_parser(
-            name, help=summary, description=summary, epilog=_STATUSES, allow_abbrev=False
+            name, description=command.__doc__, epilog=_STATUSES, allow_abbrev=False
         )
         subparser.set_defaults(command=command.main)
         command.add_options(subparser)

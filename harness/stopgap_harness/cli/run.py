@@ -1,4 +1,4 @@
-"""Run the scenarios, stock and patched."""
+"""Say which patches are still needed: yours if you have any, and otherwise ours."""
 
 import asyncio
 import sys
@@ -11,11 +11,13 @@ from stopgap_harness.cli import options, output, steps, values
 from stopgap_harness.errors import Exit
 from stopgap_harness.judging.assessment import assess
 from stopgap_harness.judging.verdicts import verdict_on
+from stopgap_harness.project.config import load_project
 from stopgap_harness.records.runs import Run
 from stopgap_harness.reports import document, store, terminal
 from stopgap_harness.running.matrix import needed_at_the_start, run_matrix
 from stopgap_harness.system.progress import Progress
 from stopgap_harness.targets.releases import PINNED
+from stopgap_harness.targets.servers import is_url
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -30,17 +32,25 @@ def add_options(parser: ArgumentParser) -> None:
         type=values.text,
         help="the scripted model's name at a URL",
     )
+    add("--all", action="store_true", help="our patches and the throughput too, beside yours")
     add("--may-crash", action="store_true", help="against a URL, run what may end the server too")
     add("--quiet", action="store_true", help="show progress only; the report is still written")
 
 
 def main(arguments: Namespace) -> Exit:
-    with steps.workers_for(arguments) as pool:
-        targets = pool.plan.targets(arguments.targets or pool.plan.project.targets or PINNED)
+    project = load_project(arguments.config)
+    names = arguments.targets or project.targets or PINNED
+    is_selected = bool(arguments.scenarios or arguments.patches)
+    is_plain = not (is_selected or arguments.all or any(map(is_url, names)))
+    only_own = is_plain and bool(project.catalog.own().patches)
+    with steps.workers_for(arguments, project, only_own=only_own) as pool:
+        targets = pool.plan.targets(names)
+        if only_own:
+            pool.progress.note("Judging your patches. For ours and the throughput too, add --all.")
         store.check_writable(arguments.out)
         unbuilt = pool.prepare(needed_at_the_start(targets))
         run = asyncio.run(run_matrix(pool, targets, unbuilt, partial(_say_early, pool.progress)))
-        if not (arguments.scenarios or arguments.patches):
+        if not (is_selected or only_own):
             run = asyncio.run(with_throughput(pool, targets, run))
     assessment = assess(run)
     saved = store.save(assessment, arguments.out)

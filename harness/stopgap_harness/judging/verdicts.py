@@ -11,6 +11,7 @@ from stopgap_harness.judging.untested import judge_inputs
 from stopgap_harness.records.comparisons import InputComparison
 from stopgap_harness.records.own_tests import OwnTest
 from stopgap_harness.records.runs import STOCK, Arm, Outcome, PatchInfo, Result, Run, Target
+from stopgap_harness.records.upstream import UpstreamState
 
 VerdictName = Literal[
     "needed", "ineffective", "droppable", "harmful", "not_applicable", "inconclusive", "feature"
@@ -30,6 +31,7 @@ class Verdict:
     fault_gone: bool = False  # A harmful patch can go too, if stock is right without it.
     kept_because: str | None = None  # Why it must stay all the same.
     no_answer: bool = False  # The run tried to judge it, and could not.
+    upstream: UpstreamState | None = None  # What became of the code that it replaces.
 
     @property
     def can_go(self) -> bool:
@@ -130,6 +132,7 @@ def verdict_on(run: Run, patch: PatchInfo, target: Target) -> Verdict:
         fault_gone=is_gone,
         kept_because=_kept_because(run, patch, target) if is_gone else None,
         no_answer=found.no_answer,
+        upstream=target.upstream[patch.id].state if patch.id in target.upstream else None,
     )
 
 

@@ -45,6 +45,12 @@ class Catalog:
             tuple(scenario for scenario in self.scenarios if scenario.id in ids),
         )
 
+    def own(self) -> "Catalog":
+        """A project's patches and scenarios, and those of our scenarios that its patches name."""
+        patches = tuple(each for each in self.patches if each.is_own)
+        named = {id for patch in patches for id in patch.scenarios}
+        return Catalog(patches, tuple(s for s in self.scenarios if s.own or s.id in named))
+
     def named(self, id: str) -> PatchInfo | ScenarioInfo:
         """The patch, if a patch and a scenario share the id."""
         known: dict[str, PatchInfo | ScenarioInfo] = {each.id: each for each in self.scenarios}

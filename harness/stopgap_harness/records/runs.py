@@ -15,6 +15,7 @@ from stopgap_harness.records.comparisons import InputComparison
 from stopgap_harness.records.hunts import Hunt
 from stopgap_harness.records.own_tests import OwnTest
 from stopgap_harness.records.tracks import Track
+from stopgap_harness.records.upstream import UpstreamChange
 from stopgap_harness.wire.devices import DEVICES
 
 Outcome = Literal["holds", "violated", "not_applicable", "error"]
@@ -184,6 +185,7 @@ class Target:
     install_errors: dict[str, str] = field(default_factory=dict, hash=False)
     # In a merge, the patches whose fault seems gone here although no one run found that.
     unconfirmed: tuple[str, ...] = ()
+    upstream: dict[str, UpstreamChange] = field(default_factory=dict, hash=False)  # By patch.
 
     def __post_init__(self) -> None:
         if self.kind == "release":

@@ -151,8 +151,10 @@ def _joined(id: str, runs: Sequence[Run]) -> Target:
     gates = {patch: True for target, _ in built for patch in target.gates_on}
     gates |= {p.id: p.id in target.gates_on for target, run in built for p in run.patches}
     errors = {p.id: target.install_errors.get(p.id) for target, run in seen for p in run.patches}
+    upstream = {p.id: target.upstream.get(p.id) for target, run in seen for p in run.patches}
     return replace(
         built[-1][0],
+        upstream={patch: change for patch, change in upstream.items() if change},
         gates_on=tuple(patch for patch, is_on in gates.items() if is_on),
         install_errors={patch: cause for patch, cause in errors.items() if cause},
         changes={patch: each for target, _ in seen for patch, each in target.changes.items()},

@@ -7,10 +7,21 @@ from typing import Literal
 from stopgap_harness.judging.assessment import Assessment
 from stopgap_harness.records.hunts import Hunt
 from stopgap_harness.records.runs import Arm, Run
-from stopgap_harness.reports import charts, grids, hunts, releases, sentences, speeds, tracks
+from stopgap_harness.reports import (
+    charts,
+    grids,
+    hunts,
+    own_patches,
+    releases,
+    sentences,
+    speeds,
+    tracks,
+)
 from stopgap_harness.reports.charts import Chart
 from stopgap_harness.reports.grids import Grid
 from stopgap_harness.system.text import short
+
+OWN_PATCHES = "Your patches"
 
 
 @dataclass(frozen=True)
@@ -46,6 +57,7 @@ def sections_of(assessment: Assessment) -> list[Section]:
         Section("Needs action", _items(sentences.actions(assessment)), weight="urgent"),
         Section("Errors", _items(sentences.errors(run)), weight="urgent"),
         Section("Notes", _items([*sentences.notes(run), *tracks.caveats(run)]), weight="urgent"),
+        Section(OWN_PATCHES, tables=[own_patches.table(assessment)]),
         Section("Found by generated inputs", _items(sentences.findings(assessment))),
         Section(
             "No harm on generated inputs", _items(sentences.harmless(assessment)), is_long=True
@@ -62,7 +74,7 @@ def sections_of(assessment: Assessment) -> list[Section]:
         Section("Tests that show nothing", _items(sentences.idle_tests(run))),
         Section("Conformance", tables=[grids.conformance(run)]),
         Section("Not applicable", _items(sentences.left_out(run))),
-        Section("What your patches changed", _items(sentences.changes(run))),
+        Section("What your patches changed", _items(sentences.changes(run)), is_long=True),
         Section(
             "XTC, observed against expected",
             caption="For each scenario, the sample that fits worst. Small samples scatter.",
@@ -74,6 +86,7 @@ def sections_of(assessment: Assessment) -> list[Section]:
         *_upstream(run),
         Section("History", tables=[grids.history(assessment)]),
         *_details(run),
+        *(Section(title, log=diff, weight="detail") for title, diff in own_patches.diffs(run)),
         *_logs(run),
     ]
     return [section for section in every if section.has_text or section.charts]

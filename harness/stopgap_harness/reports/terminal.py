@@ -9,9 +9,9 @@ from rich.text import Text
 from stopgap_harness.files import cache_folder
 from stopgap_harness.judging.assessment import Assessment
 from stopgap_harness.project.catalog import Catalog
-from stopgap_harness.reports import answers, grids, groups, sentences
+from stopgap_harness.reports import answers, grids, groups, own_patches, sentences
 from stopgap_harness.reports.grids import Grid
-from stopgap_harness.reports.sections import sections_of
+from stopgap_harness.reports.sections import OWN_PATCHES, sections_of
 from stopgap_harness.running.cache import Entry
 from stopgap_harness.system.text import printable
 
@@ -30,20 +30,24 @@ _STYLES = {
 
 def show_assessment(assessment: Assessment, on_one_screen: bool = False) -> None:
     console, run = Console(soft_wrap=True), assessment.run
-    if is_brief := on_one_screen and len(run.patches) > _FEW_PATCHES:
+    is_brief = on_one_screen and len(run.patches) > _FEW_PATCHES
+    if is_brief and not all(patch.is_own for patch in run.patches):
         _show_grid(console, answers.can_go(assessment))
         _show_paragraphs(console, answers.grounds(assessment), apart=False)
         _show_paragraphs(console, answers.paragraphs(assessment, "look", "Look at these"))
         _show_keep(console, answers.keep(assessment))
         _show_paragraphs(console, answers.paragraphs(assessment, "other", "Others"))
-    else:
+    elif not is_brief:
         _show_grid(console, grids.verdicts(assessment))
-    spelled_out = [patch.id for patch in run.patches if patch.is_own or not is_brief]
+    spelled_out = [patch.id for patch in run.patches if not (patch.is_own or is_brief)]
     _show_lines(console, "", [sentences.advice(assessment, patch) for patch in spelled_out])
+    for row in own_patches.rows(assessment):
+        lines = [f"upstream: {row.upstream}", *(f"evidence: {each}" for each in row.evidence)]
+        _show_lines(console, printable(f"{row.patch}: {row.to_do}"), lines)
     sections = [
         each
         for each in sections_of(assessment)
-        if each.has_text and not (is_brief and each.is_long)
+        if each.has_text and each.title != OWN_PATCHES and not (is_brief and each.is_long)
     ]
     urgent = [each for each in reversed(sections) if each.weight == "urgent"]
     for section in [*(each for each in sections if each.weight == "normal"), *urgent]:

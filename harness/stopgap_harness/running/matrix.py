@@ -23,6 +23,7 @@ from stopgap_harness.running.arms import run_arm
 from stopgap_harness.running.comparing import compare_patches
 from stopgap_harness.running.own_tests import try_patch
 from stopgap_harness.running.pool import Pool
+from stopgap_harness.running.replaced_code import with_upstream
 from stopgap_harness.running.searches import wanted_on
 from stopgap_harness.running.slots import PLACE
 from stopgap_harness.running.untested import Tried, across_targets, try_on_and_off
@@ -90,7 +91,8 @@ async def run_matrix(
     tried = [each for target in run.targets_by_release() for each in tested[target.id].untested]
     by_patch = ([each for each in tried if each.record.patch == p.id] for p in run.patches)
     rows = await asyncio.gather(*(across_targets(pool, each) for each in by_patch))
-    return replace(run, comparisons=(*run.comparisons, *(each for row in rows for each in row)))
+    compared = (*run.comparisons, *(each for row in rows for each in row))
+    return with_upstream(replace(run, comparisons=compared), targets)
 
 
 def _record(pool: Pool, targets: Sequence[Testable], tested: Sequence[_Tested]) -> Run:
@@ -118,14 +120,14 @@ def _tally(tested: _Tested) -> str:
     parts += [f"{changing} of {len(tested.untested)} patches change an answer"] * bool(
         tested.untested
     )
-    return "; ".join(parts) or "nothing could be run"
+    return "; ".join(parts) or "done"
 
 
 async def _test(pool: Pool, target: Testable, unbuilt: str | None, among: int) -> _Tested:
     selection = pool.plan.selection
     if unbuilt:
         errors = _all_alike(target, selection.scenarios, "error", unbuilt)
-        causes = {patch.id: unbuilt for patch in selection.patches if patch.install}
+        causes = {patch.id: unbuilt for patch in selection.patches if patch.tests or patch.install}
         return _Tested(replace(pool.describe(target), install_errors=causes), errors)
     if isinstance(target, RemoteServer):
         return _Tested(pool.describe(target), await _run_at_url(pool, target))

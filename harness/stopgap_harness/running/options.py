@@ -7,7 +7,7 @@ from pathlib import Path
 # A report's command has these from its own records, or they change no result.
 _NOT_REPEATED = {
     *("scenarios", "patches", "repo", "requirements", "device", "model"),
-    *("served_model", "may_crash", "jobs", "resume"),
+    *("served_model", "may_crash", "jobs", "resume", "only_own"),
 }
 
 
@@ -24,6 +24,7 @@ class Options:
 
     scenarios: Sequence[str] = ()
     patches: Sequence[str] = ()
+    only_own: bool = False  # A plain `run`, in a project that has patches.
     config: Path | None = None
     repo: str | None = None
     requirements: Sequence[str] = ()  # Of --with.

@@ -1,0 +1,95 @@
+"""Tells a generator or a model that is passed in, by its annotation or its name."""
+
+import ast
+import re
+from functools import lru_cache
+
+from stopgap_harness.adoption.sources import Source, last_name
+from stopgap_harness.audit.api import Function
+
+MODEL, GENERATOR = "Model", "BatchGenerator"
+
+_BY_NAME = {
+    r"(\w+_)?model": MODEL,
+    r"_*(batch_gen|(batch_)?generator|gen|bg)": GENERATOR,
+    r"_*gen(eration)?_batch": "GenerationBatch",
+    r"_*prompt_batch": "PromptProcessingBatch",
+}
+
+
+def kind_of_parameter(parameter: ast.arg) -> str | None:
+    annotation = ast.unparse(parameter.annotation) if parameter.annotation else ""
+    if named := re.search(
+        r"\b(BatchGenerator|GenerationBatch|PromptProcessingBatch)\b", annotation
+    ):
+        return named[0]
+    return None if re.search(r"\b(str|Path)\b", annotation) else _by_name(parameter.arg)
+
+
+def kind_of(node: ast.expr, function: Function, depth: int = 0) -> str | None:
+    """The name of its class. Any part of a model counts as a model."""
+    name = last_name(node)
+    if isinstance(node, ast.Name):
+        origins = _origins(function).get(name, []) if depth < 4 else []
+        kinds = (
+            kind_of_parameter(each)
+            if isinstance(each, ast.arg)
+            else kind_of(each, function, depth + 1)
+            for each in origins
+        )
+        return next(filter(None, kinds), None)
+    if kind := _by_name(name):
+        return kind
+    match node:
+        case ast.Attribute(value) | ast.Subscript(value):
+            parts = [value]
+        case ast.BoolOp(values=parts):
+            return next(filter(None, (kind_of(each, function, depth) for each in parts)), None)
+        case ast.Call(called, arguments):
+            parts = [called, *arguments[:1]]
+        case _:
+            parts = []
+    return MODEL if any(kind_of(each, function, depth) == MODEL for each in parts) else None
+
+
+def is_function(value: ast.expr, source: Source) -> bool:
+    if isinstance(value, ast.Call):
+        is_bound = last_name(value.func) in ("MethodType", "partial", "__get__")
+        return is_bound or any(map(_returns_a_function, _named(value.func, source)))
+    return isinstance(value, ast.Lambda) or any(
+        isinstance(each, Function) for each in _named(value, source)
+    )
+
+
+def is_own_object(value: ast.expr, source: Source) -> bool:
+    """Whether it makes a callable object of a class in this file, as one that wraps a layer."""
+    classes = _named(value.func, source) if isinstance(value, ast.Call) else []
+    return any(getattr(node, "name", "") == "__call__" for each in classes for node in each.body)
+
+
+def _by_name(name: str) -> str | None:
+    return next((kind for pattern, kind in _BY_NAME.items() if re.fullmatch(pattern, name)), None)
+
+
+def _returns_a_function(maker: Function | ast.ClassDef) -> bool:
+    inner = {node.name for node in maker.body if isinstance(node, Function)}
+    return any(isinstance(n, ast.Return) and last_name(n.value) in inner for n in maker.body)
+
+
+def _named(node: ast.expr, source: Source) -> list[Function | ast.ClassDef]:
+    return source.definitions.get(node.id, []) if isinstance(node, ast.Name) else []
+
+
+@lru_cache(maxsize=8)
+def _origins(function: Function) -> dict[str, list[ast.arg | ast.expr]]:
+    """What each local name is taken from."""
+    origins: dict[str, list[ast.arg | ast.expr]] = {}
+    for node in ast.walk(function):
+        match node:
+            case ast.arg(name):
+                origins.setdefault(name, []).append(node)
+            case ast.Assign([target], value) | ast.For(target, value):
+                for each in getattr(target, "elts", [target]):
+                    if isinstance(each, ast.Name):
+                        origins.setdefault(each.id, []).append(value)
+    return origins

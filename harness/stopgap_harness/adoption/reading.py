@@ -1,0 +1,86 @@
+"""From a project's source to entries for [tool.stopgap]. Nothing of the project is imported."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stopgap_harness.adoption.calling import Installer, entry_point, installer_of
+from stopgap_harness.adoption.patches import id_from, part_of
+from stopgap_harness.adoption.sites import ANY_MODEL, Site, find_sites
+from stopgap_harness.adoption.sources import Source, uses_of
+from stopgap_harness.audit.api import Api, Function
+from stopgap_harness.project.config import Project
+from stopgap_harness.records.runs import PatchInfo
+
+
+@dataclass
+class Found:
+    id: str
+    place: str
+    replaces: list[str]
+    installer: Installer
+    is_unused: bool
+
+
+def find_patches(
+    project: Project, sources: Sequence[Source], api: Api, unread: list[str]
+) -> list[Found]:
+    """Leaves out what the project already has an entry for."""
+    groups: dict[tuple[Source, Function | None, str], list[str]] = defaultdict(list)
+    for site in find_sites(sources, api, unread):
+        function = site.function and entry_point(site.function, site.source)
+        groups[site.source, function, _part(site)].append(site.name)
+    found = []
+    for (source, function, part), names in groups.items():
+        installer, file = installer_of(function, source, sources), source.file
+        place = os.path.relpath(file, project.root) + (f":{function.name}" if function else "")
+        # With an installer, a run sees which model it changes.
+        is_known = installer.install or len(set(names)) > 1
+        replaces = [name for name in dict.fromkeys(names) if name != ANY_MODEL or not is_known]
+        is_plain = function and source.functions.get(function.name) is function
+        is_unused = bool(function and is_plain and not function.decorator_list) and not uses_of(
+            function.name if function else "", source, sources
+        )
+        found.append(Found(_id(source, function, part), place, replaces, installer, is_unused))
+    new = _without_entries(found, [each for each in project.catalog.patches if each.is_own])
+    taken = {each.id for each in project.catalog.patches}
+    for each in new:
+        stem = id_from(re.sub(r"(/__init__)?\.py.*", "", each.place).rpartition("/")[2])
+        ids = [each.id, f"{stem}-{each.id}", *(f"{each.id}-{n}" for n in range(2, len(taken) + 3))]
+        each.id = next(id for id in ids if id not in taken)
+        taken.add(each.id)
+    return new
+
+
+def _part(site: Site) -> str:
+    """A module that is put in place is a patch. Otherwise all that one function sets is one."""
+    if ":" not in site.name and site.name != ANY_MODEL:
+        return site.name.removeprefix("mlx_lm.").removeprefix("models.")
+    return "" if site.function else part_of(site.name.replace(":", "."), site.is_new)
+
+
+def _id(source: Source, function: Function | None, part: str) -> str:
+    own = id_from(part or (function.name if function else ""))
+    return own or id_from(source.module.rpartition(".")[2]) or "my-patch"
+
+
+def _without_entries(found: list[Found], known: Sequence[PatchInfo]) -> list[Found]:
+    """Several places may replace one name, so each mention in an entry stands for one place."""
+    mentions = Counter(name for patch in known for name in patch.replaces)
+
+    def has_entry(each: Found) -> bool:
+        same = [p for p in known if p.install and p.install == each.installer.install]
+        return any(
+            not (p.replaces and each.replaces) or {*p.replaces} & {*each.replaces} for p in same
+        )
+
+    mentions.subtract(name for each in filter(has_entry, found) for name in each.replaces)
+    new = []
+    for each in (each for each in found if not has_entry(each)):
+        if each.replaces and all(mentions[name] > 0 for name in each.replaces):
+            mentions.subtract(each.replaces)
+        else:
+            new.append(each)
+    return new

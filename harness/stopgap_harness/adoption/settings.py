@@ -1,0 +1,60 @@
+"""The targets and the requirements that `init` writes, by the project's own pins."""
+
+import re
+import sys
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from stopgap_harness.project import requirements
+from stopgap_harness.project.pins import pin_in
+from stopgap_harness.targets import declared, locks
+from stopgap_harness.targets.releases import PINNED, looks_like_release
+
+NEWEST = max(PINNED, key=Version)
+
+
+def current_releases(root: Path) -> list[str]:
+    """The releases that the project may run on today, the likeliest first."""
+    if (pin := pin_in(root)) and looks_like_release(pin):
+        return [pin]
+    newest_first = sorted(PINNED, key=Version, reverse=True)
+    allowed = [*_bounds(root, "mlx-lm").filter(newest_first)] or newest_first
+    mlx = _bounds(root, "mlx")
+    return [release for release in allowed if PINNED[release] in mlx] or allowed
+
+
+def targets_from(current: str) -> list[str]:
+    """Two at least: a verdict compares. A project on the newest is compared with the one before."""
+    before = sorted(PINNED, key=Version)[-2]
+    return [before if current == NEWEST else current, NEWEST]
+
+
+def own_mlx(root: Path, release: str) -> dict[str, list[str]]:
+    """As `target_requirements`, if the project rules out the mlx that we pin for this release."""
+    bounds = _bounds(root, "mlx")
+    return (
+        {release: [f"mlx{bounds}"]} if release in PINNED and PINNED[release] not in bounds else {}
+    )
+
+
+def for_imports(root: Path, packages: Collection[str]) -> dict[str, Any]:
+    """The settings that add these packages to the targets, if those lack any."""
+    locked = re.findall(r"^[\w.-]+", locks.nearest_lock(NEWEST), re.MULTILINE)
+    foreign = {canonicalize_name(each) for each in packages if each not in sys.stdlib_module_names}
+    missing = foreign - {*map(canonicalize_name, locked)}
+    # The index's, in the URL's place.
+    from_urls = sorted(missing.intersection(requirements.from_urls(root)))
+    settings: dict[str, Any] = {"requirements": from_urls} if from_urls else {}
+    if missing - {*from_urls} and requirements.from_dependencies(root):
+        settings["project_requirements"] = True
+    return settings
+
+
+def _bounds(root: Path, package: str) -> SpecifierSet:
+    listed = (each for each in declared.listed(root) if canonicalize_name(each.name) == package)
+    return next((each.specifier for each in listed), SpecifierSet())

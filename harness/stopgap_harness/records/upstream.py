@@ -1,0 +1,14 @@
+"""What upstream did to the code that a project's patch replaces."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+UpstreamState = Literal["unchanged", "changed", "gone", "absent", "shipped"]
+
+
+@dataclass(frozen=True)
+class UpstreamChange:
+    state: UpstreamState
+    since: str  # The run's oldest target.
+    names: tuple[str, ...]  # Those of the replaced names that are in this state.
+    diff: str = ""
