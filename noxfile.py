@@ -170,9 +170,9 @@ def refresh_report(session: nox.Session) -> None:
         session.log(f"Moved to reports/{current.stem}.md and .json")
 
 
-@nox.session(name="refresh-readme", default=False)
-def refresh_readme(session: nox.Session) -> None:
-    """Write the README's table of patches anew."""
+@nox.session(name="refresh-patches", default=False)
+def refresh_patches(session: nox.Session) -> None:
+    """Write the table in docs/patches.md anew."""
     python(session, "scripts.patch_table")
 
 

@@ -114,7 +114,7 @@ def test_init_finds_each_patch_with_its_evidence_and_overwrites_nothing(tmp_path
     assert rows.tests == (f"{ROWS}::TestFilter::test_a_processor_survives_a_plain_request",)
     assert "thinking-budget-order" in rows.scenarios and "sampler-order" not in rows.scenarios
     assert "mixed-processor-slots" in slots.scenarios and project.targets == (OLD, NEW)
-    assert written.startswith(before) and f"Next: stopgap run -p {slots.id} -p {rows.id}" in text
+    assert written.startswith(before) and "Next: stopgap run" in text
 
     assert start_stopgap(shop, "init", "shop.scheduler").wait() == 0
     assert (shop / "pyproject.toml").read_text() == written

@@ -10,11 +10,11 @@ from helpers import ROOT
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def test_the_readmes_table_of_patches_is_current():
+def test_the_table_of_patches_is_current():
     with_current_table = runpy.run_path(ROOT / "scripts/patch_table.py")["with_current_table"]
-    readme = (ROOT / "README.md").read_text()
-    assert with_current_table(readme) == readme, "run `nox -s refresh-readme`"
-    assert with_current_table(readme.replace("| `seed-frozen`", "| `stale`")) == readme
+    page = (ROOT / "docs/patches.md").read_text()
+    assert with_current_table(page) == page, "run `nox -s refresh-patches`"
+    assert with_current_table(page.replace("| `seed-frozen`", "| `stale`")) == page
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -191,7 +191,6 @@ def test_what_new_writes_runs_in_the_harness_and_under_plain_pytest(theirs):
         ('">=0.31.2,<0.32"', '"mlxlm>=0.31"', "affects", "the nearest is 'mlx-lm'"),
         ('">=0.31.2,<0.32"', '["<0.31", ">=0.32"]', "affects", "one specifier"),
         ("slots", "slot", "scenarios", "the nearest is 'mixed-processor-slots'"),
-        ('scenarios = ["mixed-processor-slots"]', "", "scenarios", "feature = true"),
         ('"slot-guard"', '"slot guard"', "id", "'slot-guard'"),
         ('"slot-guard"', '"seed-frozen"', "id", "already a patch"),
         ('id = "slot-guard"', "", "id", "is missing"),

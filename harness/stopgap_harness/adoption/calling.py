@@ -28,7 +28,10 @@ class Installer:
 
 def entry_point(function: Function, source: Source, depth: int = 0) -> Function:
     """A helper belongs to the one installer in its file that calls it."""
-    if depth > 3 or (_INSTALLS.search(function.name) and not _needed(function)):
+    is_public = not function.name.startswith("_")
+    stands_alone = is_public or (function.name.startswith("_install") and not function.args.args)
+    can_be_called = bool(_INSTALLS.search(function.name)) and not _needed(function)
+    if depth > 3 or (can_be_called and stands_alone):
         return function
     callers = [
         each
@@ -37,6 +40,8 @@ def entry_point(function: Function, source: Source, depth: int = 0) -> Function:
     ]
     outer = {entry_point(each, source, depth + 1) for each in callers}
     installers = [each for each in outer if _INSTALLS.search(each.name)]
+    if can_be_called:
+        installers = [each for each in installers if not _needed(each)]
     return installers[0] if len(installers) == 1 else function
 
 

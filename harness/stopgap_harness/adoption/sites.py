@@ -100,7 +100,7 @@ def _name_of(use: Use, stores: list[_Store], source: Source, api: Api) -> str | 
     owner, _, attribute = dotted.rpartition(".")
     if not re.fullmatch(r"mlx_lm(\.\w+)+", dotted) or attribute in ("__class__", "__doc__"):
         return None
-    if use.kind == "inject" or owner == ANY_MODEL:
+    if use.kind == "inject" or (owner == ANY_MODEL and attribute.islower()):
         return dotted
     found, home = api.find(dotted), api.find(owner)
     node = found.node if found else None
@@ -139,6 +139,9 @@ def _beyond_the_audit(
         return None if _is_a_mark(store) else written(f"{owner}.{store.attribute}", api.root)
     kind = objects.kind_of(store.owner, function) if function else None
     is_code = objects.is_function(store.value, source)
+    if function and is_code and store.attribute == "__call__" and first not in source.imported:
+        # A class that is looked up at run time, for the model that is passed in.
+        kind = kind or next(map(objects.kind_of_parameter, function.args.args), None)
     if kind == objects.MODEL:
         is_swapped = store.attribute == "__class__" or objects.is_own_object(store.value, source)
         return ANY_MODEL if (is_code or is_swapped) and b"mlx" in source.content else None

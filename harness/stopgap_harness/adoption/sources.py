@@ -1,6 +1,7 @@
 """A project's own files, apart from its tests: their functions, and who calls them."""
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -96,7 +97,12 @@ def uses_of(name: str, home: Source, sources: Sequence[Source]) -> list[ast.expr
         if not (source is home or stem.encode() in source.content or is_passed_on):
             continue
         aliases = {k for k, dotted in source.imported.items() if dotted.endswith(f".{name}")}
+        exports = [n for n in source.tree.body if "__all__" in map(last_name, getattr(n, "targets", ()))]
+        listed = {node for each in exports for node in ast.walk(each)}
         for node in ast.walk(source.tree):
+            if isinstance(node, ast.Constant) and node not in listed:
+                # A table of installers may name it in a string.
+                uses += [node] * (re.split("[.:]", str(node.value))[-1] == name)
             named = node.func if isinstance(node, ast.Call) else node
             if isinstance(node, ast.expr) and last_name(named) in {name, *aliases}:
                 uses.append(node)

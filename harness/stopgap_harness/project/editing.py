@@ -29,7 +29,11 @@ def add_entries(
         raise UsageError("write [[tool.stopgap.patch]], in double brackets, to have several")
     for patch in patches:
         entries.append(_laid_out(patch))
-    text = _with_comments_back(tomlkit.dumps(document), comments)
+    text = tomlkit.dumps(document)
+    for patch in patches:  # tomlkit does not always leave a line between tables.
+        header = f"[[tool.stopgap.patch]]\nid = {tomlkit.item(patch['id']).as_string()}\n"
+        text = re.sub(rf"(?<=[^\n]\n)(?={re.escape(header)})", "\n", text)
+    text = _with_comments_back(text, comments)
     text = text.replace("\n", "\r\n" if b"\r\n" in original else "\n")
     encoding = "utf-8-sig" if original.startswith(codecs.BOM_UTF8) else "utf-8"
     write_whole(file, text.encode(encoding))

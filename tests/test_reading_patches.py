@@ -1,0 +1,165 @@
+"""`init` and `upstream`, which both go by source alone."""
+
+import json
+import shutil
+import tomllib
+
+import pytest
+
+from stopgap_harness.adoption.settings import current_releases, own_mlx
+from stopgap_harness.audit.api import Api
+from stopgap_harness.cli import main
+from stopgap_harness.errors import UsageError
+from stopgap_harness.project.config import load_project
+from stopgap_harness.project.editing import add_entries
+from stopgap_harness.records.runs import Target
+from stopgap_harness.running.replaced_code import _change, upstream_source
+from stopgap_harness.targets import sources
+from stopgap_harness.targets.names import Names
+
+OLD, NEW = "0.31.3", "0.32.2"
+FILTER = "mlx_lm.generate:GenerationBatch.filter"
+SERVER = """
+import sys
+import mlx.core as mx
+from mlx_lm.generate import GenerationBatch
+
+raise SystemExit("this must not be imported")
+
+def replacement(*args): ...
+
+GenerationBatch.filter = replacement
+GenerationBatch._is_patched = True
+
+def install_eval():
+    mx.eval = replacement
+
+def _wrap(cls):
+    setattr(cls, "extend", replacement)
+
+def install_extend():
+    _wrap(GenerationBatch)
+
+def uninstall_extend():
+    GenerationBatch.extend = replacement
+
+def register():
+    sys.modules["mlx_lm.models.mine"] = sys
+
+def install_chunks(generator, budget):
+    generator._next = replacement
+    generator.prefill_step_size = budget
+
+def install_hooks(batch_gen, hooks):
+    batch_gen._next = replacement
+
+def serve(generator, hooks):
+    install_eval(), install_extend(), install_chunks(generator, 64), install_hooks(generator, hooks)
+"""
+
+
+def project_with(folder, text):
+    (folder / "pyproject.toml").write_text(text)
+    return folder / "pyproject.toml"
+
+
+def test_init_reads_each_kind_of_patch_and_adds_nothing_twice(tmp_path, capsys):
+    config = project_with(tmp_path, '[project]\ndependencies = ["mlx-lm>=0.31.3,<0.32"]\n')
+    (tmp_path / "server.py").write_text(SERVER)
+    (tmp_path / "test_server.py").write_text(SERVER)
+    assert main(["init", "--config", str(config)]) == 0
+    project, written = load_project(config), config.read_text()
+    step = "mlx_lm.generate:BatchGenerator._next"
+    assert [(p.install, *p.replaces, p.takes, p.arguments) for p in project.catalog.own().patches] == [
+        ("server", FILTER, None, {}),
+        ("server:install_eval", "mlx.core:eval", None, {}),
+        ("server:install_extend", "mlx_lm.generate:GenerationBatch.extend", None, {}),
+        ("server:register", "mlx_lm.models.mine", None, {}),
+        ("server:install_chunks", step, "generator", {"budget": 64}),
+        (None, step, None, {}),
+    ]
+    said = capsys.readouterr().out
+    assert said.count("nothing in the project calls") == 1 and "calls server.py:register" in said
+    assert project.targets == (OLD, NEW)
+    assert main(["init", "--config", str(config)]) == 0 and config.read_text() == written
+
+
+def test_the_projects_own_mlx_is_used_where_it_rules_out_ours(tmp_path):
+    project_with(tmp_path, '[project]\ndependencies = ["mlx-lm>=0.31.3,<0.32", "mlx>=0.32.1"]\n')
+    assert current_releases(tmp_path) == [OLD]
+    assert (own_mlx(tmp_path, OLD), own_mlx(tmp_path, NEW)) == ({OLD: ["mlx>=0.32.1"]}, {})
+
+
+@pytest.mark.parametrize("above", ["[tool.black]\nx = 1\n", "[tool.stopgap]\ntests = []\n"])
+def test_a_comment_stays_with_the_table_below_it(tmp_path, above):
+    below = "# How it is built.\n# Really.\n[build-system]\nrequires = []\n"
+    config = project_with(tmp_path, f"{above}\n{below}")
+    add_entries(config, {"targets": [OLD]}, [{"id": "a", "replaces": [FILTER]}])
+    assert below in config.read_text()
+    assert tomllib.loads(config.read_text())["tool"]["stopgap"]["targets"] == [OLD]
+
+
+@pytest.mark.parametrize(
+    ("entry", "complaint"),
+    [
+        ("", "install: is missing"),
+        (f'replaces = "{FILTER}"\ntakes = "model"', "no use without it"),
+        ('install = "mine:install"\ntakes = "cache"', "'generator' or 'model'"),
+        ('install = "mine"\ntakes = "model"', "can be called"),
+        ('install = "mine:install"\narguments = [1]', "must be a table"),
+        ('install = "mine:install"\narguments = { day = 2020-01-01 }', "no date"),
+    ],
+)
+def test_a_wrong_entry_is_refused(tmp_path, entry, complaint):
+    (tmp_path / "mine.py").write_text("def install(): ...")
+    with pytest.raises(UsageError, match=complaint):
+        load_project(project_with(tmp_path, f'[[tool.stopgap.patch]]\nid = "a"\n{entry}\n'))
+
+
+def test_a_plain_run_says_what_upstream_did_under_each_of_the_projects_patches(tmp_path, capsys):
+    names = {
+        "changed": FILTER,
+        "unchanged": "mlx_lm.models.activations:swiglu",
+        "gone": "mlx_lm.generate:SequenceStateMachine",
+        "absent": "mlx_lm.generate:BatchGenerator._step",
+        "shipped": "mlx_lm.models.muse_glimmer",
+    }
+    entries = [f'[[tool.stopgap.patch]]\nid = "{id}"\nreplaces = "{n}"\n' for id, n in names.items()]
+    config, out = project_with(tmp_path, "".join(entries)), tmp_path / "out"
+    assert main(["run", "--config", str(config), "-t", NEW, "-t", OLD, "--out", str(out)]) == 0
+    assert f"upstream: gone in {NEW}: SequenceStateMachine" in capsys.readouterr().out
+    assert main(["report", str(out), "--json"]) == 0
+    verdicts = json.loads(capsys.readouterr().out)["verdicts"]
+    assert {(v["patch"], v["target"], v["upstream"], v["verdict"]) for v in verdicts} == {
+        (id, target, state, "inconclusive")
+        for id in names
+        for target, state in ((OLD, None), (NEW, id))
+    }
+    assert f"+++ {NEW} mlx_lm.generate.GenerationBatch.filter" in next(out.rglob("*.md")).read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "before", "after", "state"),
+    [
+        ("models.llama:MLP.__call__", "models/activations", "silu(gate)", "relu(gate)", "changed"),
+        ("models.llama:Model.__call__", "models/activations", "silu(gate)", "relu(gate)", "changed"),
+        ("models.llama:Attention.__call__", "models/activations", "silu(", "relu(", "unchanged"),
+        ("models.llama:MLP.__call__", "models/llama", "x) -> mx.array:", "x):  # Hm.", "unchanged"),
+        ("utils:MODEL_REMAPPING", "utils", "REMAPPING.get(", "REMAPPING.pop(", "changed"),
+    ],
+)
+def test_callees_and_readers_count_and_comments_do_not(tmp_path, name, file, before, after, state):
+    stock = sources.of_release(OLD)
+    shutil.copytree(stock / "mlx_lm", tmp_path / "mlx_lm", ignore=shutil.ignore_patterns("*.pyc"))
+    edited = tmp_path / f"mlx_lm/{file}.py"
+    assert before in edited.read_text()
+    edited.write_text(edited.read_text().replace(before, after))
+    old, new = (Target(id, OLD, "cpu", "linux", ()) for id in ("old", "new"))
+    change = _change([f"mlx_lm.{name}"], old, new, {"old": Api(stock), "new": Api(tmp_path)})
+    assert change.state == state and (after in change.diff) == (state == "changed")
+
+
+def test_upstreams_text_of_a_name():
+    target = Names(None, (), None, (), {}).target(OLD)
+    assert upstream_source(target, FILTER).lstrip().startswith("def filter(")
+    assert upstream_source(target, "mlx_lm.models.mine") is None
