@@ -180,3 +180,15 @@ def test_a_requirement_never_moves_mlx_unasked_nor_below_what_the_release_allows
         Names(own_requirements=["mlx-cpu>=0.32"]).target(OLD).lock()
     with pytest.raises(UvFailed):
         Names(extra_requirements=["mlx==0.31.2"]).target(NEW).lock()
+
+
+def test_init_lists_test_files_and_says_why_an_installer_gave_no_entry(tmp_path):
+    shop = shop_in(tmp_path)
+    before = (shop / "pyproject.toml").read_text()
+    (shop / "shop/idle.py").write_text("")
+    command = "init", "shop.scheduler", "shop.idle", "--list-tests"
+    text, _ = start_stopgap(shop, *command).communicate()
+    assert ROWS in text and "shop.idle gave no entry: it changes nothing" in text
+    text, _ = start_stopgap(shop, *command, "--skip-tests", ROWS).communicate()
+    assert "shop.scheduler would run" in text and ROWS not in text
+    assert (shop / "pyproject.toml").read_text() == before

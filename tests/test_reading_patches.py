@@ -70,7 +70,9 @@ def test_init_reads_each_kind_of_patch_and_adds_nothing_twice(tmp_path, capsys):
     assert main(["init", "--config", str(config)]) == 0
     project, written = load_project(config), config.read_text()
     step = "mlx_lm.generate:BatchGenerator._next"
-    assert [(p.install, *p.replaces, p.takes, p.arguments) for p in project.catalog.own().patches] == [
+    assert [
+        (p.install, *p.replaces, p.takes, p.arguments) for p in project.catalog.own().patches
+    ] == [
         ("server", FILTER, None, {}),
         ("server:install_eval", "mlx.core:eval", None, {}),
         ("server:install_extend", "mlx_lm.generate:GenerationBatch.extend", None, {}),
@@ -124,7 +126,9 @@ def test_a_plain_run_says_what_upstream_did_under_each_of_the_projects_patches(t
         "absent": "mlx_lm.generate:BatchGenerator._step",
         "shipped": "mlx_lm.models.muse_glimmer",
     }
-    entries = [f'[[tool.stopgap.patch]]\nid = "{id}"\nreplaces = "{n}"\n' for id, n in names.items()]
+    entries = [
+        f'[[tool.stopgap.patch]]\nid = "{id}"\nreplaces = "{n}"\n' for id, n in names.items()
+    ]
     config, out = project_with(tmp_path, "".join(entries)), tmp_path / "out"
     assert main(["run", "--config", str(config), "-t", NEW, "-t", OLD, "--out", str(out)]) == 0
     assert f"upstream: gone in {NEW}: SequenceStateMachine" in capsys.readouterr().out
@@ -135,14 +139,22 @@ def test_a_plain_run_says_what_upstream_did_under_each_of_the_projects_patches(t
         for id in names
         for target, state in ((OLD, None), (NEW, id))
     }
-    assert f"+++ {NEW} mlx_lm.generate.GenerationBatch.filter" in next(out.rglob("*.md")).read_text()
+    assert (
+        f"+++ {NEW} mlx_lm.generate.GenerationBatch.filter" in next(out.rglob("*.md")).read_text()
+    )
 
 
 @pytest.mark.parametrize(
     ("name", "file", "before", "after", "state"),
     [
         ("models.llama:MLP.__call__", "models/activations", "silu(gate)", "relu(gate)", "changed"),
-        ("models.llama:Model.__call__", "models/activations", "silu(gate)", "relu(gate)", "changed"),
+        (
+            "models.llama:Model.__call__",
+            "models/activations",
+            "silu(gate)",
+            "relu(gate)",
+            "changed",
+        ),
         ("models.llama:Attention.__call__", "models/activations", "silu(", "relu(", "unchanged"),
         ("models.llama:MLP.__call__", "models/llama", "x) -> mx.array:", "x):  # Hm.", "unchanged"),
         ("utils:MODEL_REMAPPING", "utils", "REMAPPING.get(", "REMAPPING.pop(", "changed"),

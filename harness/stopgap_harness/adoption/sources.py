@@ -97,7 +97,9 @@ def uses_of(name: str, home: Source, sources: Sequence[Source]) -> list[ast.expr
         if not (source is home or stem.encode() in source.content or is_passed_on):
             continue
         aliases = {k for k, dotted in source.imported.items() if dotted.endswith(f".{name}")}
-        exports = [n for n in source.tree.body if "__all__" in map(last_name, getattr(n, "targets", ()))]
+        exports = [
+            n for n in source.tree.body if "__all__" in map(last_name, getattr(n, "targets", ()))
+        ]
         listed = {node for each in exports for node in ast.walk(each)}
         for node in ast.walk(source.tree):
             if isinstance(node, ast.Constant) and node not in listed:

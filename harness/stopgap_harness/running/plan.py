@@ -35,8 +35,8 @@ class Plan:
     def of(cls, options: Options, project: Project | None = None) -> "Plan":
         project = project or load_project(options.config)
         own = project.requirements, project.target_requirements
-        catalog = project.catalog.own() if options.only_own else project.catalog
-        selection = catalog.select(options.scenarios, options.patches)
+        selection = project.catalog.select(options.scenarios, options.patches)
+        selection = selection.own() if options.only_own else selection
         patches = tuple(replace(each, options=options.to_repeat()) for each in selection.patches)
         return cls(
             options,

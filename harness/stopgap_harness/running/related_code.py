@@ -43,16 +43,18 @@ def called_by(api: Api, code: Code) -> dict[str, Code]:
     local = {node.arg for node in nodes if isinstance(node, ast.arg)}
     local |= {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
     called = {node.func for node in nodes if isinstance(node, ast.Call)}
-    found = {}
+    found: dict[str, Code] = {}
     for node in (each for each in nodes if isinstance(each, ast.Name | ast.Attribute)):
         for each in _meanings(api, node, code, local):
             if not _is_class(each.symbol):
                 is_code = isinstance(each.symbol.node, Function | ast.Assign | ast.AnnAssign)
                 found |= {f"{ast.unparse(node)} {each.name}": each} if is_code else {}
-            elif node in called:
+            # Layers are called through a local name, as in `for layer in self.layers`.
+            elif node in called or (each.name == _OBJECT and isinstance(node, ast.Attribute)):
                 methods = ["__call__"] if each.name == _OBJECT else ["__init__", "__post_init__"]
+                owner = getattr(each.symbol.node, "name", "")
                 for method in (m for name in methods for m in _member(api, each.symbol, name)):
-                    found[f"{ast.unparse(node)} {method.name}"] = method
+                    found[f"{ast.unparse(node)} {owner} {method.name}"] = method
     return found
 
 
@@ -99,11 +101,12 @@ def _member(api: Api, owner: Symbol, name: str) -> list[Code]:
         return [Code(found, owner if owner.node else None, name)]
     # An attribute of the object: follow `self.name = Class(...)`.
     made = [
-        api.member(Symbol(each.module), ast.unparse(node.value.func))
+        api.member(Symbol(each.module), ast.unparse(call.func))
         for each in api.ancestry(owner)
         for node in ast.walk(each.node or ast.Pass())
-        if isinstance(node, ast.Assign) and isinstance(node.value, ast.Call)
-        if getattr(node.targets[0], "attr", "") == name
+        if isinstance(node, ast.Assign) and getattr(node.targets[0], "attr", "") == name
+        for call in ast.walk(node.value)
+        if isinstance(call, ast.Call)
     ]
     return [Code(each, name=_OBJECT) for each in made if each and _is_class(each)]
 
