@@ -171,6 +171,12 @@ def test_callees_and_readers_count_and_comments_do_not(tmp_path, name, file, bef
     assert change.state == state and (after in change.diff) == (state == "changed")
 
 
+def test_nothing_is_claimed_of_a_model_of_unknown_class():
+    old, new = (Target(id, id, "cpu", "linux", ()) for id in (OLD, NEW))
+    apis = {id: Api(sources.of_release(id)) for id in (OLD, NEW)}
+    assert _change(["mlx_lm.models"], old, new, apis) is None
+
+
 def test_upstreams_text_of_a_name():
     target = Names(None, (), None, (), {}).target(OLD)
     assert upstream_source(target, FILTER).lstrip().startswith("def filter(")

@@ -52,9 +52,9 @@ def called_by(api: Api, code: Code) -> dict[str, Code]:
             # Layers are called through a local name, as in `for layer in self.layers`.
             elif node in called or (each.name == _OBJECT and isinstance(node, ast.Attribute)):
                 methods = ["__call__"] if each.name == _OBJECT else ["__init__", "__post_init__"]
-                owner = getattr(each.symbol.node, "name", "")
+                class_name = getattr(each.symbol.node, "name", "")
                 for method in (m for name in methods for m in _member(api, each.symbol, name)):
-                    found[f"{ast.unparse(node)} {owner} {method.name}"] = method
+                    found[f"{ast.unparse(node)} {class_name} {method.name}"] = method
     return found
 
 

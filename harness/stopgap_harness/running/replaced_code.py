@@ -79,8 +79,8 @@ def _of_name(
     old, new = apis[oldest.id], apis[target.id]
     was, now = locate(old, name), locate(new, name)
     if was and now:
-        if any((file := api.file(name)) and file.is_dir() for api in (old, new)):
-            return None, []  # A folder, such as mlx_lm.models, names no code.
+        if old.root.joinpath(*name.split(".")).is_dir():
+            return None, []  # A package, such as mlx_lm.models, names no code.
         diffs = [
             _diff(old, before, oldest.id, new, after, target.id)
             for before, after in _differences(old, was, new, now)
