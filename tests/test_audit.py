@@ -192,6 +192,7 @@ def test_exit_status_without_findings(tmp_path, files, status):
     assert start_stopgap(write(tmp_path, files), "audit", ".", "0.31.3", "0.32.2").wait() == status
 
 
+BATCHES = "BatchGenerator, GenerationBatch, PromptProcessingBatch"
 USES = "from mlx_lm import load\nfrom mlx_lm.generate import *\nfrom mlx_lm.models.cache import *\n"
 
 
@@ -223,6 +224,86 @@ def test_severity(tmp_path, releases, code, symbol, severity):
     result = audit(write(tmp_path, {"a.py": USES + code}), *releases, False)
     named = [each for each in result.findings if each.symbol.endswith(f".{symbol}")]
     assert named[0].severity == severity
+
+
+@pytest.mark.parametrize(
+    ("code", "names"),
+    [
+        ("def f(c): return hasattr(c, 'meta_state')", ["meta_state"]),
+        ("def f(c):\n for a in c.state: a.nbytes", ["state"]),
+        ("def f(c): return getattr(c, 'state', ())[1]", ["state"]),
+        ("def f(g): getattr(g, '_generation_batch', None).state_machines", ["state_machines"]),
+        (
+            "def f(b): b.Response(1, 2, 3, 4, current_state=5, **more)",
+            ["Response"],
+        ),
+        ("def f(c, app): mx.eval([c.state]); app.state.x; app.state['x']; app.match(c)", []),
+        ("def f(d): d.add_token(1)", []),
+    ],
+)
+def test_objects_of_unknown_type_in_a_file_that_imports_nothing(tmp_path, releases, code, names):
+    write(tmp_path, {"b.py": code})
+    assert not audit(tmp_path, *releases, False).findings  # It handles no such objects yet.
+    write(tmp_path, {"a.py": USES + "import mlx_lm.tokenizer_utils"})
+    found = [each for each in audit(tmp_path, *releases, False).findings if each.file == "b.py"]
+    assert [(e.symbol.rpartition(".")[2], e.severity) for e in found] == [
+        (name, "review") for name in names
+    ]
+
+
+@pytest.mark.parametrize(
+    ("code", "listed"),
+    [
+        ("model, tokenizer = load(path)", []),
+        ("for a in ArraysCache(2).state: pass", ["ArraysCache.state"]),
+        ("c = ArraysCache(2)\nc[0] = x", []),
+        ("BatchGenerator(m)._generation_batch.state_machines", ["GenerationBatch.state_machines"]),
+        ("g = BatchGenerator(m)\nold = g._step\ng._step = f", ["BatchGenerator._step"]),
+        ("BatchGenerator._advance = f", ["BatchGenerator._advance"]),
+        ("g = BatchGenerator(m)\ng._mine = f\ng._mine()\ng._is_patched = True", []),
+        (
+            "def both(): return GenerationBatch, PromptProcessingBatch\n"
+            "a, b = both()\na.extend = f",
+            ["GenerationBatch.extend"],
+        ),
+        (
+            "for a, b in [(GenerationBatch, PromptProcessingBatch)]: b.extend = f",
+            ["PromptProcessingBatch.extend"],
+        ),
+    ],
+)
+def test_only_what_needs_a_look_is_listed(tmp_path, releases, code, listed):
+    imports = USES.replace("generate import *", f"generate import {BATCHES}")
+    found = audit(write(tmp_path, {"a.py": imports + code}), *releases, False).findings
+    symbols = [each.symbol for each in found if each.severity != "compatible"]
+    assert [".".join(each.split(".")[-2:]) for each in symbols] == listed
+
+
+def test_the_stand_ins_of_tests_need_no_review(tmp_path, releases):
+    code = USES + "GenerationBatch.filter = f\nfake.state = (1, 2)"
+    result = audit(write(tmp_path, {"a.py": code, "test_a.py": code}), *releases, False)
+    assert [each.file for each in result.findings if each.severity == "review"] == ["a.py"] * 2
+
+
+def test_a_link_out_of_the_project_is_named_and_not_followed(tmp_path, releases):
+    write(tmp_path, {"other/a.py": USES + "SequenceStateMachine", "mine/b.py": ""})
+    (tmp_path / "mine/out").symlink_to("../other")
+    (tmp_path / "mine/out.py").symlink_to("../other/a.py")
+    result = audit(tmp_path / "mine", *releases, False)
+    assert (result.findings, [each.file for each in result.unresolved]) == ([], ["out", "out.py"])
+
+
+def test_an_accepted_finding_stays_so_when_it_moves_and_hides_no_other(tmp_path):
+    code = USES + "GenerationBatch.filter = f\nSequenceStateMachine.match\n"
+    write(tmp_path, {"src/a.py": code, "pyproject.toml": ""})
+    accept, _ = start_stopgap(tmp_path, "audit", "src", "0.31.3", "0.32.2", "--ids").communicate()
+    write(tmp_path, {"src/a.py": "\n\n" + code, "pyproject.toml": f"[tool.stopgap]\n{accept}"})
+    assert start_stopgap(tmp_path, "audit", ".", "0.31.3", "0.32.2").wait() == 0
+
+    write(tmp_path, {"src/a.py": code.replace("filter", "next")})
+    report = Report.of(start_stopgap(tmp_path, "audit", ".", "0.31.3", "0.32.2", "--json"))
+    assert (report.status, len(report.document["accepted"])) == (1, 1)
+    assert [".filter " in each for each in report.document["stale"]] == [True]
 
 
 def test_a_class_names_its_changed_members_and_compatible_uses_are_only_counted(tmp_path):

@@ -79,6 +79,17 @@ class Api:
     def members(self, cls: Symbol) -> set[str]:
         return {name for each in self.ancestry(cls) for name in self._names_in(each)}
 
+    def classes(self, module: str) -> Iterator[tuple[str, Symbol]]:
+        """Those that a module defines or takes from another of mlx-lm's, and those within them."""
+        for name in self._names_in(Symbol(module)):
+            found = self.member(Symbol(module), name)
+            if found and isinstance(found.node, ast.ClassDef):
+                dotted = f"{found.module}.{found.node.name}"
+                yield dotted, found
+                for inner in found.node.body:
+                    if isinstance(inner, ast.ClassDef):
+                        yield f"{dotted}.{inner.name}", Symbol(found.module, inner)
+
     def public_names(self, module: str) -> list[str]:
         names = self._names_in(Symbol(module)) if self.file(module) else {}
         return [name for name in names if not name.startswith(("_", "*"))]

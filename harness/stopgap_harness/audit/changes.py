@@ -5,7 +5,7 @@ from typing import Literal
 
 from stopgap_harness.audit.api import Api, Function, Symbol
 
-Change = Literal["removed", "added", "signature", "body"]
+Change = Literal["removed", "added", "signature", "body", "absent"]
 
 _IGNORED_FIELDS = {"annotation", "returns", "type_comment", "type_params", "kind", "ctx"}
 

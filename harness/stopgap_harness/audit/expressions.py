@@ -17,6 +17,7 @@ from stopgap_harness.audit.values import (
     Values,
     concerns_mlx_lm,
     instances_of,
+    packed_at,
     refs_in,
     texts_in,
     upstream_in,
@@ -77,7 +78,9 @@ class Expressions(ast.NodeVisitor):
         return self._scope.get(node.id, NOTHING)
 
     def visit_Tuple(self, node: ast.Tuple | ast.List | ast.Set) -> Values:
-        return self._visit_all(node.elts)
+        is_open = any(isinstance(each, ast.Starred) for each in node.elts)
+        parts = enumerate(self.visit(each) or NOTHING for each in node.elts)
+        return NOTHING.union(*(packed_at(None if is_open else at, part) for at, part in parts))
 
     visit_List = visit_Set = visit_Tuple
 
@@ -93,7 +96,7 @@ class Expressions(ast.NodeVisitor):
     @contextmanager
     def _guarded_by(self, tests: Iterable[ast.expr], anyway: bool = False) -> Iterator[None]:
         names = (
-            _written(each) for test in tests for each in ast.walk(test) if type(each) is ast.Name
+            written(each) for test in tests for each in ast.walk(test) if type(each) is ast.Name
         )
         is_guard = anyway or not _GUARDS.isdisjoint(names)
         self.found.guards += is_guard
@@ -101,7 +104,7 @@ class Expressions(ast.NodeVisitor):
         self.found.guards -= is_guard
 
     def visit_Attribute(self, node: ast.Attribute) -> Values:
-        owners = self._owners(node.value)
+        owners = self._owners_of(node)
         if node.attr in _ON_ANYTHING:
             self.found.note_escape(node, frozenset(owners if node.attr == "__dict__" else ()))
             return NOTHING
@@ -115,7 +118,7 @@ class Expressions(ast.NodeVisitor):
 
     def visit_Call(self, node: ast.Call) -> Values:
         called = self.visit(node.func)
-        names = [ref.dotted for ref in refs_in(called)] or [_written(node.func)]
+        names = [ref.dotted for ref in refs_in(called)] or [written(node.func)]
         first, second, *_ = arguments = [*map(self.visit, node.args), NOTHING, NOTHING]
         keywords = {keyword.arg: self.visit(keyword.value) for keyword in node.keywords}
         if names[0] in self._functions:
@@ -152,9 +155,7 @@ class Expressions(ast.NodeVisitor):
         # To call an object is to call its `__call__`, and a subclass has its own `__init__`.
         callees = [ref for ref in upstream_in(called) if not ref.is_instance]
         if callees:
-            self.found.note(node, "attribute", callees, arguments=_arguments_of(node))
-        elif node.keywords and not called:
-            self.found.note_untyped(node.func, arguments=_arguments_of(node))
+            self.found.note(node, "attribute", callees, arguments=arguments_of(node))
         return instances_of(called)
 
     def _becomes_method(self, function: ast.expr, owners: Values) -> None:
@@ -170,9 +171,14 @@ class Expressions(ast.NodeVisitor):
     def _owners(self, node: ast.expr) -> list[Ref]:
         """As `visit`, but a chain of attributes is one use, of its last link."""
         if isinstance(node, ast.Attribute) and node.attr not in _ON_ANYTHING:
-            members = (self._member(owner, node.attr) for owner in self._owners(node.value))
+            members = (self._member(owner, node.attr) for owner in self._owners_of(node))
             return refs_in(NOTHING.union(*members))
         return refs_in(self.visit(node))
+
+    def _owners_of(self, node: ast.Attribute) -> list[Ref]:
+        owners = self._owners(node.value)
+        self.found.note_access(node, node.attr, owners)
+        return owners
 
     def _member(self, owner: Ref, name: str) -> Values:
         if owner.dotted.startswith(SELF):
@@ -186,6 +192,8 @@ class Expressions(ast.NodeVisitor):
         known = [owner for owner in upstream_in(owners) if not owner.is_instance]
         if known and not texts_in(names):
             self.found.doubts.add((node.lineno, f"{kind} of {known[0].dotted} by a computed name"))
+        for name in texts_in(names):
+            self.found.note_access(node, name, refs_in(owners))
         values = NOTHING.union(
             *(self._member(o, n) for o in refs_in(owners) for n in texts_in(names))
         )
@@ -202,7 +210,7 @@ class Expressions(ast.NodeVisitor):
                 return self._annotated(left) | self._annotated(right)
             case ast.Tuple(elts=kinds):
                 return NOTHING.union(*map(self._annotated, kinds))
-            case ast.Subscript() if _written(node.value).endswith(("Optional", "Union")):
+            case ast.Subscript() if written(node.value).endswith(("Optional", "Union")):
                 return self._annotated(node.slice)
             case ast.Name() | ast.Attribute():
                 return instances_of(frozenset(self._owners(node)))
@@ -212,13 +220,13 @@ class Expressions(ast.NodeVisitor):
         return NOTHING.union(*(self.visit(node) or NOTHING for node in nodes))
 
 
-def _written(node: ast.expr) -> str:
+def written(node: ast.expr) -> str:
     if isinstance(node, ast.Attribute):
-        return f"{_written(node.value)}.{node.attr}"
+        return f"{written(node.value)}.{node.attr}"
     return getattr(node, "id", "")
 
 
-def _arguments_of(call: ast.Call) -> Arguments:
+def arguments_of(call: ast.Call) -> Arguments:
     plain = [each for each in call.args if not isinstance(each, ast.Starred)]
     keywords = tuple(each.arg for each in call.keywords if each.arg)
     return Arguments(

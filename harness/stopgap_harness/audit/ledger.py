@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from stopgap_harness.audit.api import is_mlx_lm
 from stopgap_harness.audit.values import (
@@ -20,6 +20,14 @@ from stopgap_harness.audit.values import (
 Node = ast.stmt | ast.expr | ast.alias
 
 
+class Access(NamedTuple):
+    """An attribute of an object, by a dot or by `getattr` and its like."""
+
+    node: ast.expr
+    name: str
+    classes: tuple[str, ...]  # mlx-lm's, that the object may be of. Empty if that is not known.
+
+
 @dataclass
 class Ledger:
     uses: list[Use] = field(default_factory=list)
@@ -27,8 +35,7 @@ class Ledger:
     # Strings that name something of mlx-lm, and those of them that are accounted for.
     mentions: set[tuple[int, str]] = field(default_factory=set)
     explained: set[str] = field(default_factory=set)
-    # Attributes of objects of unknown type that are unpacked, or are called with keywords.
-    untyped: list[Use] = field(default_factory=list)
+    accesses: list[Access] = field(default_factory=list)
     guards: int = 0  # How many enclose what is being read.
 
     def note(
@@ -40,9 +47,11 @@ class Ledger:
             if is_mlx_lm(ref.dotted)
         ]
 
-    def note_untyped(self, node: ast.expr, **how: Any) -> None:
-        if isinstance(node, ast.Attribute):
-            self.untyped.append(Use(node.lineno, "attribute", Ref(node.attr), True, **how))
+    def note_access(self, node: ast.expr, name: str, owners: list[Ref]) -> None:
+        classes = sorted({r.dotted for r in owners if r.is_instance and name not in r.hidden})
+        # What one of mlx-lm's objects keeps in an attribute is of unknown type too.
+        if classes or all(ref.via_instance for ref in owners):
+            self.accesses.append(Access(node, name, tuple(classes)))
 
     def note_modules(self, node: Node, kind: UseKind, names: Values) -> Values:
         """Return the modules that these strings name."""

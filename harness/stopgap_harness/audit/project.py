@@ -3,7 +3,7 @@
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from stopgap_harness.audit.api import Api, is_mlx_lm
@@ -21,6 +21,8 @@ class Project:
     def __init__(self, top: Path, api: Api) -> None:
         self._top, self._api = top, api
         self.files, self.unparsed = 0, list[Unresolved]()
+        self.outside: list[Path] = []  # Links that lead out of the project.
+        self._sources: dict[Path, bytes] = {}
         self._readers: dict[Path, Reader] = {}
         self._trees: dict[Path, ast.Module] = {}
         self._importers: defaultdict[str, list[tuple[Path, str]]] = defaultdict(list)
@@ -43,6 +45,20 @@ class Project:
             waiting = sorted({*self._that_may_use(gained)})
         return sorted(self._readers.items())
 
+    def read_those_with(self, attributes: Collection[str]) -> list[tuple[Path, Reader]]:
+        """After `read`: also the files that use one of these names, whatever they import."""
+        pattern = re.compile(rb"""[."'](?:%b)\b""" % "|".join(attributes).encode())
+        for file, source in self._sources.items() if attributes else ():
+            if file not in self._readers and pattern.search(source):
+                self._follow(file, files.module_name(file))
+        return sorted(self._readers.items())
+
+    def reads(self, attribute: str) -> bool:
+        """Whether any file may do more with an attribute of this name than to set it."""
+        name = attribute.encode()
+        pattern = re.compile(rb"""\.%b\b(?!\s*=[^=])|["']%b["']""" % (name, name))
+        return any(name in each and pattern.search(each) for each in self._sources.values())
+
     def _that_may_use(self, gained: dict[str, set[str]]) -> Iterator[Path]:
         for module, names in gained.items():
             for file, statement in self._importers[module] if names else ():
@@ -50,7 +66,7 @@ class Project:
                 if words & {"*", *names}:
                     yield file
                 elif module in re.findall(r"\w+", statement.partition("import")[2]):
-                    source = file.read_bytes()  # It imports the module whole.
+                    source = self._sources[file]  # It imports the module whole.
                     if any(f".{name}".encode() in source for name in names):
                         yield file
 
@@ -58,7 +74,7 @@ class Project:
         """Return the files that name mlx-lm."""
         naming: list[Path] = []
         unreadable: list[OSError] = []
-        for file in files.python_files(self._top, unreadable):
+        for file in files.python_files(self._top, unreadable, self.outside):
             self.files += 1
             try:
                 source = files.read(file)
@@ -71,6 +87,7 @@ class Project:
             except (MemoryError, OSError, RecursionError, SyntaxError, ValueError) as error:
                 self._give_up(file, error)
                 continue
+            self._sources[file] = source
             if b"mlx_lm" in source:
                 naming.append(file)
                 self._trees[file] = tree
@@ -86,7 +103,7 @@ class Project:
         reader = Reader(package, self._exported, self._public_names)
         try:
             is_kept = file in self._trees
-            reader.read(self._trees.pop(file) if is_kept else files.parse(files.read(file)))
+            reader.read(self._trees.pop(file) if is_kept else files.parse(self._sources[file]))
         except RecursionError as error:
             self._give_up(file, error)
         self._readers[file] = reader

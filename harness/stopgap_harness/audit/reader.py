@@ -14,7 +14,7 @@ from stopgap_harness.audit.values import (
     NOTHING,
     Ref,
     Values,
-    refs_in,
+    unpacked_at,
     upstream_first,
     upstream_in,
 )
@@ -34,9 +34,11 @@ class Reader(Expressions):
         self._declared_global: set[str] = set()
         self._waiting: list[tuple[Function | ast.Lambda, Scope, Values]] = []
         self._reading = ""
+        self.tree = ast.Module([], [])
 
     def read(self, module: ast.Module) -> None:
         """Repeats while a pass finds more of mlx-lm flowing through the file's own functions."""
+        self.tree = module
         for _ in range(4):
             known = dict(self._flows)
             self.found, self._waiting = Ledger(), []
@@ -142,19 +144,14 @@ class Reader(Expressions):
                 stored = self.visit(node.value)
                 for target in node.targets:
                     self._store(target, stored)
-                    self._note_packing(target, node.value, stored)
+                    self._note_packing(target, node.value)
 
-    def _note_packing(self, target: ast.expr, value: ast.expr, stored: Values) -> None:
+    def _note_packing(self, target: ast.expr, value: ast.expr) -> None:
         match target, value:
             case ast.Tuple(parts), ast.Attribute() | ast.Call():
                 if not any(isinstance(part, ast.Starred) for part in parts):
-                    is_call = isinstance(value, ast.Call)
-                    refs = (
-                        self._owners(value.func) if isinstance(value, ast.Call) else refs_in(stored)
-                    )
+                    refs = self._owners(value.func if isinstance(value, ast.Call) else value)
                     self.found.note(value, "attribute", refs, unpacked=len(parts))
-                    if not (is_call or upstream_in(stored)):
-                        self.found.note_untyped(value, unpacked=len(parts))
             case ast.Attribute(), ast.Tuple(parts):
                 self.found.note(target, "attribute", self._owners(target), unpacked=len(parts))
             case ast.Attribute(), ast.Name():
@@ -198,7 +195,7 @@ class Reader(Expressions):
             self._store(target, NOTHING)
 
     def visit_For(self, node: ast.For) -> None:
-        self._store(node.target, self.visit(node.iter))
+        self._store(node.target, unpacked_at(None, self.visit(node.iter)))
         self._visit_all([*node.body, *node.orelse])
 
     def visit_Return(self, node: ast.Return) -> None:
@@ -212,7 +209,7 @@ class Reader(Expressions):
         if isinstance(target, ast.Name):
             self._bind(target.id, values)
         elif isinstance(target, ast.Attribute):
-            owners = self._owners(target.value)
+            owners = self._owners_of(target)
             for owner in (each for each in owners if each.dotted.startswith(SELF)):
                 kept = frozenset(ref for ref in upstream_in(values) if ref.is_instance)
                 self._flow(owner.dotted, target.attr, kept)
@@ -225,10 +222,13 @@ class Reader(Expressions):
             container, key = self.visit(target.value), self.visit(target.slice)
             if MODULES in container:
                 self.found.note_modules(target, "inject", key)
-            self.found.note(target, "patch", upstream_in(container))
+            tables = [ref for ref in upstream_in(container) if not ref.is_instance]
+            self.found.note(target, "patch", tables)
         else:
-            for element in getattr(target, "elts", ()):
-                self._store(element, values)  # Each could get any of the values.
+            elements = getattr(target, "elts", ())
+            is_open = any(isinstance(each, ast.Starred) for each in elements)
+            for at, element in enumerate(elements):
+                self._store(element, unpacked_at(None if is_open else at, values))
 
     def _bind(self, name: str, values: Values) -> None:
         names = self.globals if name in self._declared_global else self._scope.maps[0]

@@ -1,6 +1,7 @@
 """Whether a use of something that has changed will raise, needs a look, or can stay."""
 
 import ast
+from collections.abc import Iterator
 from typing import Literal
 
 from stopgap_harness.audit.api import Api, Function, Symbol
@@ -13,15 +14,15 @@ Severity = Literal["breaks", "review", "compatible"]
 def severity_of(use: Use, change: Change, old: Api, new: Api) -> tuple[Severity, str | None]:
     """With the reason, where the change alone does not give it."""
     raises: Severity = "review" if use.is_optional or use.is_guarded else "breaks"
-    if change == "removed":
+    if change in ("removed", "absent"):
         return "review" if use.kind in ("patch", "inject") else raises, None
     if why := stops_fitting(use, old, new):
         return raises, why
-    if use.unpacked:
-        return (
-            "review",
-            f"this line unpacks {use.unpacked} values: check that it gets as many",
-        )
+    was, now = old.find(use.ref.dotted), new.find(use.ref.dotted)
+    if use.kind == "attribute" and was and now and is_reshaped(was, now):
+        is_unsure = use.unpacked not in _lengths_returned(now)
+        if is_unsure if use.unpacked else use.is_relied_on:
+            return "review", f"it returned {_shape(was)}, and now returns {_shape(now)}"
     return "review" if use.kind in ("patch", "inject", "subclass") else "compatible", None
 
 
@@ -32,20 +33,49 @@ def stops_fitting(use: Use, old: Api, new: Api) -> str | None:
     was, now = old.find(use.ref.dotted), new.find(use.ref.dotted)
     if was and now and use.arguments and not _misfit(old, was, use):
         return _misfit(new, now, use)
-    counts = _lengths_returned(now)
-    if counts and use.unpacked not in counts and use.unpacked in _lengths_returned(was):
-        return f"this line unpacks {use.unpacked} values, and it now returns {min(counts)}"
+    counts, before = _lengths_returned(now), _lengths_returned(was)
+    if use.unpacked in before and counts and counts.isdisjoint({None, use.unpacked}):
+        return f"this line unpacks {use.unpacked} values, and it now returns {_counted(counts)}"
     return None
 
 
-def _lengths_returned(symbol: Symbol | None) -> set[int]:
-    """Of the tuples that a function or a property returns. Empty if that is not plain to see."""
+def is_reshaped(was: Symbol, now: Symbol) -> bool:
+    return _lengths_returned(was) != _lengths_returned(now)
+
+
+def is_property(symbol: Symbol) -> bool:
+    return "property" in map(ast.unparse, getattr(symbol.node, "decorator_list", ()))
+
+
+def is_plain_method(symbol: Symbol | None) -> bool:
+    return bool(symbol and isinstance(symbol.node, Function) and not is_property(symbol))
+
+
+def _lengths_returned(symbol: Symbol | None) -> set[int | None]:
+    """Of the tuples that a function or a property returns, with None for anything else."""
     if not (symbol and isinstance(symbol.node, Function)):
         return set()
-    values = [each.value for each in ast.walk(symbol.node) if isinstance(each, ast.Return)]
-    tuples = [each.elts for each in values if isinstance(each, ast.Tuple)]
-    is_open = any(isinstance(part, ast.Starred) for parts in tuples for part in parts)
-    return set() if is_open or len(tuples) < len(values) else {*map(len, tuples)}
+
+    def lengths(node: ast.AST) -> Iterator[int | None]:
+        match node:
+            case ast.Return(ast.Tuple(parts)) if ast.Starred not in map(type, parts):
+                yield len(parts)
+            case ast.Return():
+                yield None
+        for child in ast.iter_child_nodes(node):
+            yield from () if isinstance(child, Function) else lengths(child)
+
+    return {*lengths(symbol.node)}
+
+
+def _counted(lengths: set[int | None]) -> str:
+    return " or ".join(map(str, sorted(filter(None, lengths))))
+
+
+def _shape(symbol: Symbol) -> str:
+    lengths = _lengths_returned(symbol)
+    tuples = f"{_counted(lengths)} values" if any(lengths) else ""
+    return " or ".join(filter(None, [tuples, "one object" * (None in lengths)])) or "nothing"
 
 
 def _misfit(api: Api, symbol: Symbol, use: Use) -> str | None:
@@ -56,7 +86,9 @@ def _misfit(api: Api, symbol: Symbol, use: Use) -> str | None:
         symbol, bound = constructor, 1
     else:
         kinds = {*map(ast.unparse, getattr(symbol.node, "decorator_list", ()))}
-        bound = int("classmethod" in kinds or (use.ref.via_instance and not kinds))
+        bound = int(
+            "classmethod" in kinds or (use.ref.via_instance and "staticmethod" not in kinds)
+        )
         if "property" in kinds:
             return None
     is_function = isinstance(symbol.node, Function)

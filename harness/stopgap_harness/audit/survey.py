@@ -2,21 +2,24 @@
 
 import ast
 import difflib
+import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import islice
 from pathlib import Path
 from typing import get_args
 
-from stopgap_harness.audit.api import Api, Function
+from stopgap_harness.audit.api import Api
 from stopgap_harness.audit.changes import Change, change_between, changed_members
-from stopgap_harness.audit.ledger import Ledger
+from stopgap_harness.audit.objects import Objects
 from stopgap_harness.audit.project import Project
-from stopgap_harness.audit.severity import Severity, severity_of, stops_fitting
-from stopgap_harness.audit.values import Ref, Unresolved, Use, UseKind, is_class_name
+from stopgap_harness.audit.reader import Reader
+from stopgap_harness.audit.severity import Severity, is_plain_method, severity_of
+from stopgap_harness.audit.values import Ref, Unresolved, Use, UseKind
+from stopgap_harness.wire.sources import is_test_file
 
 _KINDS = ["patch", "inject", "subclass", "import", "attribute"]
+_OUTSIDE = "it links to a place outside the project, and was not followed"
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,9 @@ class ChangedUse:
     severity: Severity = "review"
     why: str | None = None
     members: tuple[str, ...] = ()  # Of a class, those that are gone or have changed.
+    is_guessed: bool = False  # The object's type is not known, and only the name matches.
+    digest: str = ""  # Changes with upstream's new code, and with what we say of this use.
+    id: str = ""  # What a project lists under `accept`.
 
     @property
     def rank(self) -> int:
@@ -42,24 +48,36 @@ class Audit:
     findings: list[ChangedUse] = field(default_factory=list)
     unresolved: list[Unresolved] = field(default_factory=list)
     unparsed: list[Unresolved] = field(default_factory=list)
+    accepted: list[ChangedUse] = field(default_factory=list)
+    stale: list[str] = field(default_factory=list)  # Entries of `accept` that match nothing.
 
 
 def audit(top: Path, old: Api, new: Api, with_diffs: bool) -> Audit:
     project = Project(top, old)
-    readers = project.read()
+    objects = Objects((reader for _, reader in project.read()), old, new)
+    readers = project.read_those_with(objects.telling_names())
     result = Audit(project.files, unparsed=project.unparsed)
+    result.unresolved += [Unresolved(project.name_of(e), None, _OUTSIDE) for e in project.outside]
+    source = cache(lambda ref: new.source(new.find(ref.dotted, ref.is_module)))
     judge = cache(lambda ref: _judge(ref, old, new))
     details = cache(lambda ref: _details(ref, old, new, with_diffs))
     for file, reader in readers:
         name, found = project.name_of(file), []
         result.unresolved += [Unresolved(name, *each) for each in reader.found.unresolved()]
-        for use in _uses_in(reader.found, old, new):
+        for use in [*_uses_in(reader, old), *objects.uses_in(reader, is_test_file(file))]:
             change, is_known = judge(use.ref)
+            if not is_known and use.kind == "patch" and _is_dead(use, reader, project, new):
+                change = "absent"
             if change and _counts(use, change):
                 severity, why = severity_of(use, change, old, new)
+                if change == "body" and not why and is_test_file(file):
+                    severity = "compatible"  # A test's stand-in hides no fix from a user.
                 diff, members = details(use.ref)
                 what = use.ref.dotted, use.kind, change, diff
-                found.append(ChangedUse(name, use.line, *what, severity, why, members))
+                said = repr((change, severity, why, source(use.ref)))
+                digest = hashlib.sha256(said.encode()).hexdigest()[:8]
+                how = severity, why, members, use.is_guessed, digest
+                found.append(ChangedUse(name, use.line, *what, *how))
             elif not (is_known or use.is_optional or use.ref.via_instance or use.kind == "inject"):
                 why = f"{use.ref.dotted} is in the source of neither target"
                 result.unresolved.append(Unresolved(name, use.line, why))
@@ -69,20 +87,43 @@ def audit(top: Path, old: Api, new: Api, with_diffs: bool) -> Audit:
     return result
 
 
-def _uses_in(found: Ledger, old: Api, new: Api) -> Iterator[Use]:
+def _uses_in(reader: Reader, old: Api) -> Iterator[Use]:
+    found = reader.found
     # What the file has set on an object is there, whatever upstream has done.
     stores = [use for use in found.uses if use.kind == "patch" and use.ref.via_instance]
     first_set = {use.ref.dotted: use.line for use in sorted(stores, key=lambda use: -use.line)}
     for use in (each for each in found.uses if _is_real(each, old)):
         is_own = first_set.get(use.ref.dotted, use.line) < use.line and not use.unpacked
         yield replace(use, is_optional=True) if is_own else use
-    # An object of unknown type may be of any class that the file names.
-    classes = sorted({use.ref.dotted for use in found.uses if is_class_name(use.ref)})
-    owners = cache(lambda name: [each for each in classes if old.find(f"{each}.{name}")])
-    for use in found.untyped:
-        refs = (Ref(c, is_instance=True).child(use.ref.dotted) for c in owners(use.ref.dotted))
-        guesses = (replace(use, ref=ref) for ref in refs)
-        yield from islice((each for each in guesses if stops_fitting(each, old, new)), 1)
+
+
+def _is_dead(use: Use, reader: Reader, project: Project, new: Api) -> bool:
+    """Whether a name that neither target has was meant to replace one, rather than to add one."""
+    dotted, _, name = use.ref.dotted.rpartition(".")
+    owner = new.find(dotted, is_module=True) or new.find(dotted)
+    if owner is None or owner.is_opaque or use.is_mutation or name.startswith("__"):
+        return False
+    lineage = new.ancestry(owner)
+    if sum(len(getattr(each.node, "bases", ())) for each in lineage) >= len(lineage):
+        return False  # A base from another package, such as nn.Module, may have it.
+    if use.line in _lines_that_set_data(reader):
+        return False
+    # As when a method is put on the generator, and it is the batch that has it.
+    siblings = (new.member(cls, name) for _, cls in new.classes(owner.module))
+    is_misplaced = name.startswith("_") and any(map(is_plain_method, siblings))
+    return is_misplaced or not project.reads(name)
+
+
+def _lines_that_set_data(reader: Reader) -> Iterator[int]:
+    """Those that plainly set no function, or set something on a subclass's own object."""
+    for node in ast.walk(reader.tree):
+        match node:
+            case ast.Assign(value=ast.Constant(value)) if value is not ...:
+                yield node.lineno
+            case ast.Assign(value=ast.List() | ast.Dict() | ast.Tuple()) | ast.Delete():
+                yield node.lineno
+            case ast.Attribute(value=ast.Name("self"), ctx=ast.Store()):
+                yield node.lineno
 
 
 def _judge(ref: Ref, old: Api, new: Api) -> tuple[Change | None, bool]:
@@ -97,8 +138,10 @@ def _is_real(use: Use, old: Api) -> bool:
     """Some uses only look like patches, and mlx-lm's source tells which."""
     if use.kind != "patch" or not (use.is_mutation or use.ref.via_instance):
         return True
-    node = getattr(old.find(use.ref.dotted), "node", None)
-    return isinstance(node, ast.Assign | ast.AnnAssign if use.is_mutation else Function)
+    was = old.find(use.ref.dotted)
+    if use.is_mutation:
+        return bool(was and isinstance(was.node, ast.Assign | ast.AnnAssign))
+    return was is None or is_plain_method(was)
 
 
 def _counts(use: Use, change: Change) -> bool:
@@ -108,7 +151,10 @@ def _counts(use: Use, change: Change) -> bool:
 
 def _strongest(findings: list[ChangedUse]) -> Iterable[ChangedUse]:
     """For each name on a line, the use that matters most."""
-    ordered = sorted(findings, key=lambda each: (each.rank, not each.why, _KINDS.index(each.use)))
+    ordered = sorted(
+        findings,
+        key=lambda each: (each.rank, each.is_guessed, not each.why, _KINDS.index(each.use)),
+    )
     return {(each.line, each.symbol): each for each in reversed(ordered)}.values()
 
 

@@ -1,6 +1,6 @@
 """What a name in the audited code may stand for, and what the code does with it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from stopgap_harness.audit.api import is_mlx_lm
@@ -18,6 +18,8 @@ class Ref:
     is_instance: bool = False
     via_instance: bool = False
     hidden: frozenset[str] = frozenset()  # Names that a subclass of the project's defines itself.
+    # Its index in each tuple or list that holds it, outermost first. None if that is not known.
+    places: tuple[int | None, ...] = ()
 
     def child(self, name: str) -> "Ref":
         return Ref(f"{self.dotted}.{name}", via_instance=self.is_instance or self.via_instance)
@@ -48,6 +50,8 @@ class Use:
     is_guarded: bool = False
     arguments: Arguments | None = None  # If it is called.
     unpacked: int | None = None  # Into, or packed from, this many values.
+    is_relied_on: bool = False  # Its value is taken apart or kept, so its shape matters.
+    is_guessed: bool = False  # The type of the object is not known, and only the name matches.
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,22 @@ class Unresolved:
     file: str
     line: int | None
     why: str
+
+
+def packed_at(place: int | None, values: Values) -> Values:
+    return frozenset(
+        replace(each, places=(place, *each.places)) if isinstance(each, Ref) else each
+        for each in values
+    )
+
+
+def unpacked_at(place: int | None, values: Values) -> Values:
+    """What a sequence may have at that index, or with None at any."""
+    return frozenset(
+        replace(each, places=each.places[1:]) if isinstance(each, Ref) else each
+        for each in values
+        if isinstance(each, str) or place is None or each.places[:1] in ((), (None,), (place,))
+    )
 
 
 def refs_in(values: Values) -> list[Ref]:

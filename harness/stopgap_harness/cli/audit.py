@@ -4,11 +4,13 @@ import gc
 from argparse import ArgumentParser, Namespace
 
 from stopgap_harness.audit import survey
+from stopgap_harness.audit.accepting import with_accepted
 from stopgap_harness.audit.api import Api
 from stopgap_harness.cli import options, output
 from stopgap_harness.errors import Exit, UsageError
 from stopgap_harness.files import typed_path
-from stopgap_harness.reports.audit import describe_audit
+from stopgap_harness.project.config import accepted_for
+from stopgap_harness.reports.audit import describe_audit, to_accept
 from stopgap_harness.running import cache
 from stopgap_harness.system.text import short
 from stopgap_harness.targets.names import Names
@@ -22,20 +24,29 @@ def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("new", metavar="TO", help="the same")
     parser.add_argument("--diff", action="store_true", help="show upstream's diff of each symbol")
     parser.add_argument("--all", action="store_true", help="list the compatible findings too")
+    text = "print the findings as an `accept` list for [tool.stopgap]"
+    parser.add_argument("--ids", action="store_true", help=text)
     options.add_repo(parser)
 
 
 def main(arguments: Namespace) -> Exit:
     if not arguments.path.exists():
         raise UsageError(f"there is no file or folder {arguments.path}")
+    root, accept = accepted_for(arguments.path)
     with cache.in_use():
         old, new = map(Names(arguments.repo).target, (arguments.old, arguments.new))
         gc.disable()  # Syntax trees hold no cycles, and searching them would double the time.
         found = survey.audit(arguments.path, Api(old.code()), Api(new.code()), arguments.diff)
     if not (found.files or found.unparsed):
         raise UsageError(f"there is no Python file in {arguments.path}")
+    found = with_accepted(found, arguments.path, root, accept)
     text = describe_audit(found, short(old.id), short(new.id), arguments.all)
-    output.answer(arguments, text, {"from": old.id, "to": new.id}, found)
+    output.answer(
+        arguments,
+        to_accept(found) if arguments.ids else text,
+        {"from": old.id, "to": new.id},
+        found,
+    )
     if any(each.severity != "compatible" for each in found.findings):
         return Exit.ACTION_NEEDED
     return Exit.NO_ANSWER if found.unparsed else Exit.AS_DECLARED

@@ -29,6 +29,7 @@ __all__ = ["ID", "Project", "find_config", "load_project", "open_project", "read
 
 _KEYS = (
     "targets pythonpath scenarios tests requirements project_requirements target_requirements patch"
+    " accept"
 )
 
 
@@ -42,6 +43,7 @@ class Project:
     # By a specifier of mlx-lm's versions, further requirements for such targets.
     target_requirements: dict[str, tuple[str, ...]] = field(default_factory=dict)
     tests: tuple[str, ...] = ()  # Those that an upgrade must leave passing.
+    accept: tuple[str, ...] = ()  # The audit's findings that someone has looked at.
 
 
 def find_config(given: Path | None) -> Path | None:
@@ -71,6 +73,7 @@ def load_project(given: Path | None = None) -> Project:
         requirements=requirements.for_every_target(table),
         target_requirements=requirements.by_target(table),
         tests=read_tests(table),
+        accept=tuple(table.texts("accept")),
     )
     every = [*project.requirements, *chain(*project.target_requirements.values())]
     required = [canonicalize_name(Requirement(each).name) for each in every]
@@ -81,6 +84,17 @@ def load_project(given: Path | None = None) -> Project:
         patches = (*project.catalog.patches, patch)
         project = replace(project, catalog=replace(project.catalog, patches=patches))
     return project
+
+
+def accepted_for(path: Path) -> tuple[Path, list[str]]:
+    """The folder of the project that holds this path, and the findings that it accepts."""
+    path = path.resolve()
+    files = (folder / "pyproject.toml" for folder in (path, *path.parents))
+    if (file := next(filter(Path.is_file, files), None)) is None:
+        return path if path.is_dir() else path.parent, []
+    table = Table(file, "tool.stopgap", read_settings(file) or {})
+    table.check_keys(_KEYS.split())
+    return file.parent, table.texts("accept")
 
 
 def open_project(given: Path | None) -> tuple[Path, Project]:

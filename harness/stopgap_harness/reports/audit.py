@@ -1,5 +1,6 @@
 """An audit as lines that an editor can jump to."""
 
+import json
 from collections import Counter
 from itertools import groupby
 
@@ -9,7 +10,7 @@ from stopgap_harness.system.text import printable
 
 _TITLES = {
     "breaks": "Breaks: these lines will raise",
-    "review": "Review: what these patch, override, unpack or guard against has changed",
+    "review": "Review: what these patch, override, take apart or guard against has changed",
     "compatible": "Compatible",
 }
 _USES = {
@@ -24,6 +25,7 @@ _CHANGES = {
     "added": "which upstream now has",
     "signature": "whose signature changed",
     "body": "whose body changed",
+    "absent": "which neither target has, so mlx-lm never calls it",
 }
 
 
@@ -40,17 +42,30 @@ def describe_audit(audit: Audit, old: str, new: str, with_compatible: bool = Fal
         lines.append("")
     lines += _places("Could not be resolved", audit.unresolved)
     lines += _places("Could not be read", audit.unparsed)
+    if audit.stale:
+        lines += ["Accepted, but no longer found", *(f"  {each}" for each in audit.stale), ""]
+    accepted = f", {len(audit.accepted)} accepted" if audit.accepted else ""
     counts = Counter(each.severity for each in audit.findings)
     more = " (--all lists them)" if len(listed) < len(audit.findings) else ""
     lines.append(
         f"Findings from {old} to {new}: {counts['breaks']} breaks, {counts['review']} review, "
-        f"{counts['compatible']} compatible{more}. Files: {audit.files}."
+        f"{counts['compatible']} compatible{more}{accepted}. Files: {audit.files}."
     )
     return printable("\n".join(lines)) + "\n"
 
 
+def to_accept(audit: Audit) -> str:
+    """The TOML that accepts every finding. A JSON string is a TOML string too."""
+    ids = {each.id for each in audit.findings + audit.accepted if each.severity != "compatible"}
+    lines = [f"    {json.dumps(id, ensure_ascii=False)}," for id in sorted(ids)]
+    return printable("\n".join(["accept = [", *lines, "]"])) + "\n"
+
+
 def describe_finding(each: ChangedUse) -> str:
-    what = f"{_USES[each.use]} {each.symbol}, {_CHANGES[each.change]}"
+    verb = (
+        f"may {'patch' if each.use == 'patch' else 'use'}" if each.is_guessed else _USES[each.use]
+    )
+    what = f"{verb} {each.symbol}, {_CHANGES[each.change]}"
     detail = each.why or ", ".join(each.members)
     return f"{each.file}:{each.line}: {what}" + (f": {detail}" if detail else "")
 

@@ -12,8 +12,21 @@ _NOT_THE_PROJECT = {"__pycache__", "node_modules", "site-packages"}
 _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
 
 
-def python_files(top: Path, unreadable: list[OSError]) -> Iterator[Path]:
-    """Each file once, however links lead to it. Environments and hidden folders are left out."""
+def python_files(
+    top: Path, unreadable: list[OSError], outside: list[Path] | None = None
+) -> Iterator[Path]:
+    """Each file once, however links lead to it. Environments and hidden folders are left out.
+
+    Given `outside`, links that lead out of `top` are listed there, and not followed.
+    """
+
+    def is_followed(path: Path) -> bool:
+        if outside is None or not path.is_symlink():
+            return True
+        if not (is_inside := Path(os.path.realpath(path)).is_relative_to(top.resolve())):
+            outside.append(path)
+        return is_inside
+
     if top.is_file():
         yield top
         return
@@ -25,9 +38,11 @@ def python_files(top: Path, unreadable: list[OSError]) -> Iterator[Path]:
             continue
         seen.add(real)
         kept = (name for name in folders if name[0] != "." and name not in _NOT_THE_PROJECT)
+        kept = (name for name in kept if is_followed(Path(folder, name)))
         # Links last, so that a file is reported under its own path.
         folders[:] = sorted(kept, key=lambda name: (Path(folder, name).is_symlink(), name))
-        yield from (Path(folder, name) for name in sorted(files) if name.endswith(".py"))
+        paths = (Path(folder, name) for name in sorted(files) if name.endswith(".py"))
+        yield from filter(is_followed, paths)
 
 
 def read(file: Path) -> bytes:

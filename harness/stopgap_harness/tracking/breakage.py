@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from stopgap_harness.audit.accepting import with_accepted
 from stopgap_harness.audit.api import Api
 from stopgap_harness.audit.survey import ChangedUse, audit
 from stopgap_harness.project.config import Project
@@ -26,6 +27,8 @@ class Breakage:
     stopped_passing: dict[str, str] = field(default_factory=dict)
     unchecked: dict[str, str] = field(default_factory=dict)  # They fail on FROM too.
     breaks: list[ChangedUse] = field(default_factory=list)
+    review: int = 0  # How many of the audit's findings need a look.
+    accepted: int = 0
 
     @property
     def is_bad(self) -> bool:
@@ -39,6 +42,7 @@ async def breakage_of(pool: Pool, old: Testable, new: Testable, run: Run) -> Bre
     before, after = [await _tests_on(pool, each, run) for each in (old, new)]
     importing, passing = _passed(imports[0]), _passed(before)
     found = audit(project.root, Api(old.code()), Api(new.code()), with_diffs=False)
+    found = with_accepted(found, project.root, project.root, project.accept)
     failing = [
         name for name in [*modules, *before.names(project.tests)] if name not in importing + passing
     ]
@@ -52,6 +56,8 @@ async def breakage_of(pool: Pool, old: Testable, new: Testable, run: Run) -> Bre
             name: _cause((imports[0] if name in modules else before).of(name)) for name in failing
         },
         breaks=[each for each in found.findings if each.severity == "breaks"],
+        review=sum(each.severity == "review" for each in found.findings),
+        accepted=len(found.accepted),
     )
 
 

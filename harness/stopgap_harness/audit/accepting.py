@@ -1,0 +1,27 @@
+"""Findings that a project has looked at, and lists under `accept` in [tool.stopgap]."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from stopgap_harness.audit.survey import Audit, ChangedUse
+
+
+def with_accepted(audit: Audit, top: Path, root: Path, accept: Sequence[str]) -> Audit:
+    """Gives each finding its id. `top` is what was audited, and `root` holds pyproject.toml."""
+    folder = (top if top.is_dir() else top.parent).resolve()
+    result = replace(audit, findings=[], accepted=[])
+    entries = {" ".join(each.split()) for each in accept}
+    matched: set[str] = set()
+    for each in audit.findings:
+        # No line number, so that code can move.
+        place = f"{os.path.relpath(folder / each.file, root.resolve())} {each.symbol}"
+        finding: ChangedUse = replace(each, id=f"{place} {each.digest}")
+        hits = entries & {" ".join(text.split()) for text in (place, finding.id)}
+        is_accepted = hits and each.severity != "compatible"
+        (result.accepted if is_accepted else result.findings).append(finding)
+        matched |= hits
+    if top.resolve() == root.resolve():  # Otherwise they may be about files that were not read.
+        result.stale = sorted(entries - matched)
+    return result
