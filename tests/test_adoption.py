@@ -12,7 +12,6 @@ import yaml
 
 from helpers import ROOT, Report, start_stopgap
 from stopgap_harness.project.config import load_project
-from stopgap_harness.project.pins import pin_in
 from stopgap_harness.targets.names import Names
 from stopgap_harness.targets.uv import UvFailed
 
@@ -122,15 +121,18 @@ def test_init_finds_each_patch_with_its_evidence_and_overwrites_nothing(tmp_path
 
 def test_the_action_reads_both_pins_and_reports_what_breaks_in_the_project(tmp_path):
     entry = {"id": "filter"} | PATCHES["filter"]
-    shop = shop_in(tmp_path / "shop", tests=[f"{ROWS}::test_built_by_hand"], patch=[entry])
+    accept = ["shop/scheduler.py mlx_lm.generate.GenerationBatch.filter"]
+    shop = shop_in(
+        tmp_path / "shop", tests=[f"{ROWS}::test_built_by_hand"], patch=[entry], accept=accept
+    )
     git = ["git", "-C", shop, "-c", "user.name=test", "-c", "user.email=test@invalid"]
     for command in (["init"], ["add", "."], ["-c", "commit.gpgsign=no", "commit", "-m", "Pin"]):
         subprocess.run([*git, *command], check=True, capture_output=True)
     summary, config = tmp_path / "summary.md", shop / "pyproject.toml"
-    (_, step) = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"]
+    (*_, step) = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"]
     variables = os.environ | {
         "BASE": "HEAD",
-        "OPTIONS": "-p filter",
+        "OPTIONS": "-p\nfilter\n",
         "GITHUB_STEP_SUMMARY": str(summary),
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     }
@@ -147,23 +149,10 @@ def test_the_action_reads_both_pins_and_reports_what_breaks_in_the_project(tmp_p
         "- shop.stops: ImportError: cannot import name 'SequenceStateMachine'",
         f"- {ROWS}::test_built_by_hand: ImportError",
         "- shop/stops.py:3: imports mlx_lm.generate.SequenceStateMachine, which is gone",
+        "Findings that you have accepted: 1.",
         "- `filter`: Installed by shop.scheduler.",
     ):
         assert line in text
-
-
-@pytest.mark.parametrize(
-    ("file", "text", "pin"),
-    [
-        ("requirements.txt", "# mlx-lm==0.1\r\nmlx_lm[train] == 0.31.3 ; python_version>'3'", OLD),
-        ("requirements.txt", "my-mlx-lm==1.0\nmlx-lm>=0.31\nmlx-lm==0.31.*", None),
-        ("pyproject.toml", 'a = ["mlx-lm @ git+https://x/y@abc1"]', "git+https://x/y@abc1"),
-        ("uv.lock", '[[package]]\nname = "mlx-lm"\nversion = "0.32.2"\n', NEW),
-    ],
-)
-def test_ways_to_pin(tmp_path, file, text, pin):
-    (tmp_path / file).write_text(text)
-    assert pin_in(tmp_path) == pin
 
 
 def test_requirements_can_differ_by_target_and_come_from_the_project(tmp_path):

@@ -4,6 +4,7 @@ import re
 import shlex
 import subprocess
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
@@ -12,6 +13,7 @@ from histories import Repository
 from stopgap_harness.records.tracks import Candidate, Track
 from stopgap_harness.targets import git
 from stopgap_harness.tracking.advice import since
+from stopgap_harness.tracking.candidates import candidates_for
 from stopgap_harness.tracking.diffs import Diffs
 
 pytestmark = pytest.mark.xdist_group("track")  # One process, so that its fixtures are made once.
@@ -115,6 +117,14 @@ def test_candidates_are_linked_or_touch_the_function_and_do_not_run_unasked(stor
     found = {each["pr"]: (each["found_by"], each["fixes"]) for each in listed["candidates"]}
     assert found == dict.fromkeys([6, 5, 4, 1], (["diff"], None)) | {2: (["link"], None)}
     assert (listed["stage"], listed["fixed_in"], listed["code_ran"]) == ("unfixed", None, False)
+
+
+def test_a_linked_pull_request_that_was_squashed_is_not_proposed(story):
+    fault = Mock(links=["https://github.com/ml-explore/mlx-lm/pull/7"])
+    (merged,) = candidates_for({fault: []}, git.Repository.at(str(story["fork"].folder)), "main")[
+        fault
+    ]
+    assert (merged.fixes, merged.why) == (False, "the default branch already has it")
 
 
 def test_only_a_whole_fix_counts_as_proposed(story):

@@ -9,9 +9,10 @@ from packaging.version import Version
 from helpers import Report, made_up_run, start_stopgap
 from mlx_stopgap._core.catalog import PATCHES
 from stopgap_harness.judging.assessment import assess
-from stopgap_harness.reports.changes import describe_upgrade
+from stopgap_harness.reports.changes import as_plain_text, describe_upgrade
 from stopgap_harness.targets.names import Names
 from stopgap_harness.targets.releases import PINNED
+from stopgap_harness.tracking.breakage import Breakage
 from stopgap_harness.tracking.upgrade import compare
 from stopgap_harness.tracking.watch import fitted
 
@@ -99,7 +100,10 @@ def test_an_upgrade_drops_a_patch_only_if_its_fault_is_seen_to_be_gone(after, ad
     assessment = assess(made_up_run({"1.0": (True, "violated", "holds", "holds"), "2.0": after}))
     change = compare(assessment, *assessment.run.targets)
     assert (change.drop, change.keep) == ((["p"], []) if after[1] == "holds" else ([], ["p"]))
-    assert advice in describe_upgrade(assessment, change, *assessment.run.targets)
+    text = describe_upgrade(assessment, change, *assessment.run.targets, Breakage(review=7))
+    assert advice in text and text.count("- `p`") == 1
+    plain = as_plain_text(text)
+    assert "to review: 7" in plain and not {*"`*#\\"} & {*plain}
 
 
 def test_watch_finds_releases_that_are_not_pinned(project):

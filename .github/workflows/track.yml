@@ -24,8 +24,12 @@ jobs:
       # The last run's results, to say what has changed. An artifact outlives a cache.
       - id: earlier
         run: |
-          last=$(gh run list --workflow track.yml --status completed --limit 1 --json databaseId --jq '.[].databaseId')
-          gh run download "$last" --name tracks --dir tracks || echo "No earlier run was found."
+          # A run that was cancelled has stored nothing, so go back to the last one that has.
+          runs=$(gh run list --workflow track.yml --status completed --limit 50 --json databaseId --jq '.[].databaseId')
+          for run in $runs; do
+            if gh run download "$run" --name tracks --dir tracks; then exit 0; fi
+          done
+          echo "No earlier run was found."
         env:
           GH_TOKEN: ${{ github.token }}
       - id: track

@@ -1,6 +1,7 @@
 """Say which patches to drop, keep and add, and what of your project breaks."""
 
 import asyncio
+import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -41,6 +42,8 @@ def main(arguments: Namespace) -> Exit:
     change = compare(assessment, old, new)
     output.name_report(assessment, store.save(assessment, arguments.out), aside=True)
     text = changes.describe_upgrade(assessment, change, old, new, breakage)
+    if sys.stdout.isatty():
+        text = changes.as_plain_text(text)
     about = {"from": old.id, "to": new.id, "project": breakage}
     output.answer(arguments, text, about, change, document.content(assessment))
     patched = run.results_of(new, GATED)

@@ -47,12 +47,20 @@ def from_urls(root: Path) -> list[str]:
     return [canonicalize_name(each.name) for each in _listed(root) if each.url]
 
 
-def _listed(root: Path) -> Iterator[Requirement]:
+def reader_of(root: Path) -> declared.Read:
     kinds: dict[str, limits.Kind] = {"pyproject.toml": "TOML", "setup.py": "Python"}
-    for name in declared.PACKAGING_FILES:
-        if (file := root / name).is_file():
-            limits.read(file, kinds.get(name, "requirements or lock"))
-    return declared.listed(root)
+
+    def read(name: str) -> str:
+        if not (file := root / name).is_file():
+            return ""
+        content = limits.read(file, kinds.get(name, "requirements or lock"))
+        return content.decode("utf-8-sig", errors="replace")
+
+    return read
+
+
+def _listed(root: Path) -> Iterator[Requirement]:
+    return declared.listed(root, reader_of(root))
 
 
 def _specifier(table: Table, versions: str) -> str:

@@ -1,5 +1,7 @@
 """An upgrade, a bisection and the news from upstream, in words that read as Markdown too."""
 
+import re
+
 from stopgap_harness.judging.assessment import Assessment
 from stopgap_harness.records.runs import GATED, STOCK, Target
 from stopgap_harness.reports import groups, sentences
@@ -34,7 +36,11 @@ def describe_upgrade(
             note += f" On {short(new.id)}, {verdict.reason}."
         return f"`{id}`{groups.label(patch)}: {escape(patch.symptom + note)}"
 
-    kept = groups.in_order(patches[id] for id in upgrade.keep)
+    kept = groups.in_order(patches[id] for id in upgrade.keep if id not in upgrade.unsettled)
+
+    def unsettled_line(id: str) -> str:
+        advice = " (keep it for now)" if id in upgrade.keep else ""
+        return f"`{id}`{advice}: {escape(upgrade.unsettled[id])}"
 
     def broken_line(id: str) -> str:
         mended = (gated := run.results_of(new, GATED).get(id)) and gated.outcome == "holds"
@@ -51,10 +57,15 @@ def describe_upgrade(
         "" if upgrade.drop or upgrade.add else "There is no patch to drop or to add.",
         _list("No longer true on stock:", [*map(broken_line, upgrade.broke)])
         or ("No scenario that held before is violated now." if run.scenarios else ""),
-        _list("Unsettled:", [f"`{id}`: {escape(why)}" for id, why in upgrade.unsettled.items()]),
+        _list("Unsettled:", [*map(unsettled_line, upgrade.unsettled)]),
         *_closing(assessment),
         _extent(assessment, breakage),
     )
+
+
+def as_plain_text(markdown: str) -> str:
+    """Of a page from here, in which all that is not our own markup is escaped."""
+    return re.sub(r"\\(.)|`|\*\*|^## ", r"\1", markdown, flags=re.MULTILINE)
 
 
 def _breakage(breakage: Breakage | None) -> list[str]:
@@ -67,6 +78,10 @@ def _breakage(breakage: Breakage | None) -> list[str]:
             "**Your lines that will raise:**",
             [escape(describe_finding(f)) for f in breakage.breaks],
         ),
+        f"**Your lines to review: {breakage.review}.** `stopgap audit` lists them."
+        if breakage.review
+        else "",
+        f"Findings that you have accepted: {breakage.accepted}." if breakage.accepted else "",
         _list("Not checked, as they already fail:", _by_cause(breakage.unchecked)),
     ]
 

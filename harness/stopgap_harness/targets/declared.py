@@ -1,18 +1,24 @@
 """What a source tree says of itself. It is read and never run: it may be a stranger's."""
 
 import ast
+import configparser
+import posixpath
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from importlib.metadata import PathDistribution
 from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 
 from stopgap_harness.errors import NoAnswer
 
-PACKAGING_FILES = ("pyproject.toml", "setup.py", "requirements.txt")
+PACKAGING_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt")
+
+# From a file's path in the tree to its text, which is empty if there is no such file.
+Read = Callable[[str], str]
 
 
 def version_label(tree: Path) -> str | None:
@@ -22,11 +28,17 @@ def version_label(tree: Path) -> str | None:
     return None
 
 
-def listed(tree: Path) -> Iterator[Requirement]:
+def listed(tree: Path, read: Read | None = None) -> Iterator[Requirement]:
     """Of any Python project, with their markers."""
-    for line in _from_pyproject(tree) or _from_setup(tree) or _from_other_files(tree):
+    read = read or (lambda name: _text(tree / name))
+    lines = _in_pyproject(read) or in_setup_py(read) or in_setup_cfg(read)
+    return parsed(lines or _in_other_files(tree, read))
+
+
+def parsed(lines: Iterable[str]) -> Iterator[Requirement]:
+    for line in lines:
         with suppress(InvalidRequirement):
-            yield Requirement(line.partition(" #")[0])
+            yield Requirement(str(line).partition(" #")[0].strip())
 
 
 def requirements(tree: Path) -> list[str]:
@@ -44,16 +56,16 @@ def requirements(tree: Path) -> list[str]:
     return wanted
 
 
-def _from_pyproject(tree: Path) -> list[str]:
+def _in_pyproject(read: Read) -> list[str]:
     try:
-        return [*map(str, tomllib.loads(_text(tree / "pyproject.toml"))["project"]["dependencies"])]
+        return [*map(str, tomllib.loads(read("pyproject.toml"))["project"]["dependencies"])]
     except (KeyError, TypeError, tomllib.TOMLDecodeError):
         return []
 
 
-def _from_setup(tree: Path) -> list[str]:
+def in_setup_py(read: Read, keyword: str = "install_requires") -> list[str]:
     try:
-        nodes = list(ast.walk(ast.parse(_text(tree / "setup.py"))))
+        nodes = list(ast.walk(ast.parse(read("setup.py"))))
     except SyntaxError:
         return []
     names = {ast.unparse(n.targets[0]): n.value for n in nodes if isinstance(n, ast.Assign)}
@@ -68,19 +80,58 @@ def _from_setup(tree: Path) -> list[str]:
                 return text_of(each) if isinstance(each := names.get(name), ast.Constant) else "?"
         return "?"
 
-    for node in nodes:
-        if isinstance(node, ast.keyword) and node.arg == "install_requires":
-            listed = names.get(ast.unparse(node.value), node.value)
-            return [text_of(each) for each in getattr(listed, "elts", ())]
-    return []
+    def texts_in(node: ast.expr, seen: frozenset[str] = frozenset()) -> list[str]:
+        match node:
+            case ast.Name(id=name) if name in names and name not in seen:
+                return texts_in(names[name], seen | {name})
+            case ast.List(elts=parts) | ast.Tuple(elts=parts) | ast.Dict(values=parts):
+                return [text for part in parts for text in texts_in(part, seen)]
+            case ast.BinOp(left=left, right=right):
+                return texts_in(left, seen) + texts_in(right, seen)
+        return [text] if (text := text_of(node)) != "?" else []
+
+    given = (node.value for node in nodes if isinstance(node, ast.keyword) and node.arg == keyword)
+    return [text for value in given for text in texts_in(value)]
 
 
-def _from_other_files(tree: Path) -> list[str]:
+def in_setup_cfg(read: Read, extras: bool = False) -> list[str]:
+    config = configparser.ConfigParser(interpolation=None)
+    try:
+        config.read_string(read("setup.cfg"), "setup.cfg")
+    except configparser.Error as error:
+        raise NoAnswer(" ".join(str(error).split())) from None
+    if extras and config.has_section(section := "options.extras_require"):
+        return "\n".join(config[section].values()).splitlines()
+    return [] if extras else config.get("options", "install_requires", fallback="").splitlines()
+
+
+def in_requirements(read: Read, file: str) -> list[str]:
+    """pip's format, with the files that it includes, as lines that `packaging` can parse."""
+    files, lines = [file], []
+    for name in files:
+        for line in read(name).replace("\r\n", "\n").replace("\\\n", " ").splitlines():
+            line = re.split(r"(?:^|\s)#|\s--", line.strip())[0]  # A comment, or --hash.
+            if included := re.fullmatch(r"(?:-r|--requirement)[\s=]*(\S+)\s*", line):
+                path = posixpath.normpath(posixpath.join(posixpath.dirname(name), included[1]))
+                files += [path] * (path not in files)
+            elif url := re.match(r"(?:-e|--editable)?[\s=]*(git\+\S+)", line):
+                lines.append(f"{_name_at(url[1])} @ {url[1]}")
+            else:
+                lines.append(line)
+    return lines
+
+
+def _name_at(url: str) -> str:
+    parts = urlsplit(url)
+    repository = posixpath.basename(parts.path.partition("@")[0]).removesuffix(".git")
+    return parse_qs(parts.fragment).get("egg", [repository])[0]
+
+
+def _in_other_files(tree: Path, read: Read) -> list[str]:
     for record in tree.glob("mlx_lm-*.dist-info"):
         return PathDistribution(record).requires or []
-    return (
-        _text(tree / "requirements.txt") or _text(tree / "mlx_lm/requirements.txt")
-    ).splitlines()
+    own = in_requirements(read, "requirements.txt")
+    return own or in_requirements(read, "mlx_lm/requirements.txt")
 
 
 def _text(file: Path) -> str:

@@ -56,6 +56,9 @@ class Repository:
         if is_hash and (found := self._find(ref)) and found.startswith(ref):
             return found  # It cannot have moved, so this needs no network.
         self._fetch_branches()
+        # Branches are fetched as a whole, but our copy of a pull request may be an old one.
+        if pull := re.match(r"(?:refs/)?pull/([0-9]{1,9})/head\b", ref):
+            self.pull_request(int(pull[1]))
         if not self._find(ref) and (_FULL_COMMIT.fullmatch(ref) or ref.startswith("refs/")):
             self._fetch(f"+{ref}:refs/asked/{ref}", may_be_missing=True)
             ref = f"refs/asked/{ref}" if self.url else ref

@@ -14,6 +14,10 @@ def latest_release() -> str:
     return _newest("mlx-lm", "", "--refresh-package", "mlx-lm")
 
 
+def newest_within(package: str, bounds: str) -> str:
+    return _newest(package + bounds, "", "--refresh-package", package)
+
+
 def releases_after_the_pinned() -> list[str]:
     return releases_between(max(PINNED, key=Version), latest_release())
 

@@ -21,7 +21,7 @@ def advice_on(track: Track, fault: Fault, project: Project) -> str:
             return f"{keep} until a release has commit {short(str(track.fixed_in))}."
         case "proposed":
             numbers = " or ".join(str(each.pr) for each in track.candidates if each.fixes)
-            return f"{keep}. Ask upstream to merge pull request {numbers}."
+            return f"{keep}. There is a fix in pull request {numbers}: see whether it is open."
         case "unfixed" if any(each.fixes is None for each in track.candidates):
             return f"{keep}. Read the pull requests that were not run, or try them with --try-prs."
         case "unfixed" if not fault.links:

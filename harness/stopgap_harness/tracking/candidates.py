@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Literal
@@ -15,6 +15,7 @@ from stopgap_harness.tracking.fault_finder import Fault, FaultFinder
 _HEADS = "refs/pull/*/head"
 # Upstream squashes a pull request, so all that is left of it is its number in a subject.
 _SQUASHED = r"\(#([0-9]+)\)$"
+_MERGED = "the default branch already has it"
 
 
 def candidates_for(
@@ -23,7 +24,18 @@ def candidates_for(
     """Newest first. `replaced` has the names that each fault's patch replaces."""
     heads = _by_number(repository.refs(_HEADS))
     files = files_of([name for names in replaced.values() for name in names])
-    touched = _touched_by_unmerged(repository, main, files) if files else {}
+    squashes = defaultdict(list)
+    for commit, subject in repository.subjects(main).items():
+        if number := re.search(_SQUASHED, subject):
+            squashes[int(number[1])].append(commit)
+    unmerged = _by_number(repository.refs(_HEADS, f"--no-merged={main}"))
+
+    def is_merged(number: int) -> bool:
+        # The early history comes from another repository, whose numbers are used again here.
+        is_older = (repository.is_ancestor(commit, heads[number]) for commit in squashes[number])
+        return number not in unmerged or not all(is_older)
+
+    touched = _touched_by(heads, is_merged, repository, main, files) if files else {}
 
     def of(fault: Fault) -> Iterator[Candidate]:
         linked = {*_linked(fault.links, repository)}
@@ -33,7 +45,10 @@ def candidates_for(
                 "diff": not touched.get(number, set()).isdisjoint(replaced[fault]),
             }
             if found_by := tuple(filter(ways.get, ways)):
-                yield Candidate(number, None, heads[number], found_by)
+                candidate = Candidate(number, None, heads[number], found_by)
+                yield (
+                    replace(candidate, fixes=False, why=_MERGED) if is_merged(number) else candidate
+                )
 
     return {fault: [*of(fault)] for fault in replaced}
 
@@ -44,8 +59,6 @@ async def tried(finder: FaultFinder, fault: Fault, candidate: Candidate, main: s
     if head.state != "gone":
         return replace(candidate, fixes=False, why=head.why, input=head.input)
     base = finder.pool.plan.names.upstream().merge_base(candidate.head, main)
-    if base == candidate.head:  # It was merged, and the fault has come back since.
-        return replace(candidate, fixes=False, why="the default branch already has it")
     before = await finder.look(f"git:{base}", fault) if base else None
     if before and before.state == "present":
         return replace(candidate, fixes=True, why="its base has the fault, and its head does not")
@@ -54,19 +67,18 @@ async def tried(finder: FaultFinder, fault: Fault, candidate: Candidate, main: s
     return replace(candidate, fixes=False, why="it branched off before the fault existed")
 
 
-def _touched_by_unmerged(repository: Repository, main: str, files: set[str]) -> dict[int, set[str]]:
-    heads, diffs = _by_number(repository.refs(_HEADS, f"--no-merged={main}")), Diffs(repository)
-    squashes = defaultdict(list)
-    for commit, subject in repository.subjects(main).items():
-        if number := re.search(_SQUASHED, subject):
-            squashes[int(number[1])].append(commit)
+def _touched_by(
+    heads: Mapping[int, str],
+    is_merged: Callable[[int], bool],
+    repository: Repository,
+    main: str,
+    files: set[str],
+) -> dict[int, set[str]]:
+    diffs = Diffs(repository)
 
     def touched(number: int) -> set[str]:
         head = heads[number]
-        # The early history comes from another repository, whose numbers are used again here.
-        if not all(repository.is_ancestor(commit, head) for commit in squashes[number]):
-            return set()
-        if not diffs.touched(main, head, files):
+        if is_merged(number) or not diffs.touched(main, head, files):
             return set()
         # Beside a default branch that lags, a head also holds the pull requests merged since.
         marks = ("-1", "--committer=noreply@github.com", "-E", f"--grep={_SQUASHED}")

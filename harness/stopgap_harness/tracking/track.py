@@ -114,7 +114,8 @@ class _Tracker:
         if track.stage == "unfixed":
             main = str(self.upstream.main)
             candidates[:most] = [
-                await tried(self.finder, fault, c, main) for c in candidates[:most]
+                await tried(self.finder, fault, c, main) if c.fixes is None else c
+                for c in candidates[:most]
             ]
         stage = "proposed" if any(each.fixes for each in candidates) else track.stage
         return replace(track, stage=stage, candidates=tuple(candidates))
