@@ -76,8 +76,8 @@ def audit(top: Path, old: Api, new: Api, with_diffs: bool) -> Audit:
                 what = use.ref.dotted, use.kind, change, diff
                 said = repr((change, severity, why, source(use.ref)))
                 digest = hashlib.sha256(said.encode()).hexdigest()[:8]
-                how = severity, why, members, use.is_guessed, digest
-                found.append(ChangedUse(name, use.line, *what, *how))
+                finding = ChangedUse(name, use.line, *what, severity, why, members)
+                found.append(replace(finding, is_guessed=use.is_guessed, digest=digest))
             elif not (is_known or use.is_optional or use.ref.via_instance or use.kind == "inject"):
                 why = f"{use.ref.dotted} is in the source of neither target"
                 result.unresolved.append(Unresolved(name, use.line, why))
