@@ -119,11 +119,10 @@ def test_candidates_are_linked_or_touch_the_function_and_do_not_run_unasked(stor
     assert (listed["stage"], listed["fixed_in"], listed["code_ran"]) == ("unfixed", None, False)
 
 
-def test_a_linked_pull_request_that_was_squashed_is_not_proposed(story):
+def test_a_linked_pull_request_that_was_squashed_is_not_proposed(tmp_path):
+    repository = git.Repository.at(str(Fork(tmp_path / "lm").folder))
     fault = Mock(links=["https://github.com/ml-explore/mlx-lm/pull/7"])
-    (merged,) = candidates_for({fault: []}, git.Repository.at(str(story["fork"].folder)), "main")[
-        fault
-    ]
+    (merged,) = candidates_for({fault: []}, repository, "main")[fault]
     assert (merged.fixes, merged.why) == (False, "the default branch already has it")
 
 
