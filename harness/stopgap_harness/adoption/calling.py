@@ -57,7 +57,8 @@ def installer_of(function: Function | None, source: Source, sources: Sequence[So
     if is_a_program or any(last_name(each) == "contextmanager" for each in function.decorator_list):
         return Installer(why_not=f"{name} does more than patch")
     takes, needed = _takes(function), _needed(function)
-    calls = [each for each in uses_of(name, source, sources) if isinstance(each, ast.Call)]
+    product = [each for each in sources if not _PROGRAMS.search(each.module)]
+    calls = [each for each in uses_of(name, source, product) if isinstance(each, ast.Call)]
     for arguments in [*(_literals(call, function) for call in calls), {}]:
         if arguments.keys() >= set(needed):
             return Installer(f"{source.module}:{name}", takes, arguments)

@@ -6,13 +6,12 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from stopgap_harness.project import requirements
-from stopgap_harness.project.pins import pin_in
-from stopgap_harness.targets import declared, locks
+from stopgap_harness.project.pins import bounds_in, pin_in
+from stopgap_harness.targets import locks
 from stopgap_harness.targets.releases import PINNED, looks_like_release
 
 NEWEST = max(PINNED, key=Version)
@@ -23,8 +22,8 @@ def current_releases(root: Path) -> list[str]:
     if (pin := pin_in(root)) and looks_like_release(pin):
         return [pin]
     newest_first = sorted(PINNED, key=Version, reverse=True)
-    allowed = [*_bounds(root, "mlx-lm").filter(newest_first)] or newest_first
-    mlx = _bounds(root, "mlx")
+    allowed = [*bounds_in(root, "mlx-lm").filter(newest_first)] or newest_first
+    mlx = bounds_in(root, "mlx")
     return [release for release in allowed if PINNED[release] in mlx] or allowed
 
 
@@ -36,7 +35,7 @@ def targets_from(current: str) -> list[str]:
 
 def own_mlx(root: Path, release: str) -> dict[str, list[str]]:
     """As `target_requirements`, if the project rules out the mlx that we pin for this release."""
-    bounds = _bounds(root, "mlx")
+    bounds = bounds_in(root, "mlx")
     return (
         {release: [f"mlx{bounds}"]} if release in PINNED and PINNED[release] not in bounds else {}
     )
@@ -53,8 +52,3 @@ def for_imports(root: Path, packages: Collection[str]) -> dict[str, Any]:
     if missing - {*from_urls} and requirements.from_dependencies(root):
         settings["project_requirements"] = True
     return settings
-
-
-def _bounds(root: Path, package: str) -> SpecifierSet:
-    listed = (each for each in declared.listed(root) if canonicalize_name(each.name) == package)
-    return next((each.specifier for each in listed), SpecifierSet())

@@ -9,11 +9,13 @@ from packaging.version import Version
 
 from stopgap_harness.bench.comparing import benchmark
 from stopgap_harness.cli import options, output, steps, values
-from stopgap_harness.errors import Exit, UsageError
+from stopgap_harness.errors import Exit, NoAnswer, UsageError
 from stopgap_harness.judging.assessment import assess, slowdown
 from stopgap_harness.reports import document, store, terminal
+from stopgap_harness.running.own_tests import replaced_by
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.starts import searches_for
+from stopgap_harness.targets.environments import Testable
 from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.targets.servers import is_url
 from stopgap_harness.wire.settings import BATCHES, VARIANTS, BenchSettings
@@ -58,13 +60,17 @@ def add_options(parser: ArgumentParser) -> None:
     options.add_conditions(parser, runs_scenarios=False)
 
 
-def _for_one_patch(arguments: Namespace, pool: Pool, settings: BenchSettings) -> BenchSettings:
+def _for_one_patch(
+    arguments: Namespace, pool: Pool, target: Testable, settings: BenchSettings
+) -> BenchSettings:
     if len(patches := pool.plan.selection.patches) > 1:
         raise UsageError("bench times one patch at a time: give -p once")
     if patches[0].is_source_only:
         raise UsageError(f"{patches[0].id} names no `install`, so it cannot be switched on")
-    package = pool.plan.names.target(max(PINNED, key=Version)).code() / "mlx_lm"
-    (search,) = searches_for(patches[0], patches[0].replaced_names, package)
+    if causes := pool.prepare([target]):
+        raise NoAnswer(f"{target.id}: {causes[target.id]}")
+    names = asyncio.run(replaced_by(pool, target, patches[0]))
+    (search,) = searches_for(patches[0], names, target.code() / "mlx_lm")
     arch = next((each.input["arch"] for each in search.starts if "arch" in each.input), None)
     variants, batches = arguments.variants or ["plain"], arguments.batches or [1, 8]
     return replace(
@@ -92,12 +98,12 @@ def main(arguments: Namespace) -> Exit:
         processes=arguments.processes,
     )
     with steps.workers_for(arguments) as pool:
-        if arguments.patches:
-            settings = _for_one_patch(arguments, pool, settings)
         local = [name for name in pool.plan.project.targets if not is_url(name)]
         chosen = arguments.targets or local or sorted(PINNED, key=Version)[-2:]
         targets = [*map(pool.plan.names.target, chosen)]
         store.check_writable(arguments.out)
+        if arguments.patches:
+            settings = _for_one_patch(arguments, pool, targets[-1], settings)
         run, documents = asyncio.run(benchmark(pool, targets, settings))
     assert run.bench is not None
     too_slow = (

@@ -173,7 +173,7 @@ def _declaration_actions(run: Run, target: Target) -> Iterator[Action]:
                 f"its faulty_in, in {scenario.file} ({result.detail})"
             )
             yield Action(target.id, "undeclared_fault", scenario.id, message)
-        elif result.outcome == "holds" and declared and _has_true_version(scenario, target):
+        elif result.outcome == "holds" and declared and target.kind == "release":
             message = f"{scenario.id} holds, but is declared faulty here: narrow its faulty_in"
             yield Action(target.id, "fault_gone", scenario.id, message)
 

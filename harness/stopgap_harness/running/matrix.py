@@ -26,7 +26,7 @@ from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.replaced_code import with_upstream
 from stopgap_harness.running.searches import wanted_on
 from stopgap_harness.running.slots import PLACE
-from stopgap_harness.running.untested import Tried, across_targets, try_on_and_off
+from stopgap_harness.running.untested import Tried, across_targets, try_each
 from stopgap_harness.system.processes import in_thread
 from stopgap_harness.system.progress import Countdown
 from stopgap_harness.targets.environments import Testable
@@ -117,9 +117,8 @@ def _tally(tested: _Tested) -> str:
     counts += [f"{shown} of {len(tested.tests)} tests"] if tested.tests else []
     changing = sum(each.record.shows_a_change for each in tested.untested)
     parts = [f"{' and '.join(counts)} show a fault{errors}"] if counts else []
-    parts += [f"{changing} of {len(tested.untested)} patches change an answer"] * bool(
-        tested.untested
-    )
+    if tested.untested:
+        parts.append(f"{changing} of {len(tested.untested)} patches change an answer")
     return "; ".join(parts) or "done"
 
 
@@ -141,7 +140,7 @@ async def _test(pool: Pool, target: Testable, unbuilt: str | None, among: int) -
         if patch.install and not (patch.scenarios or patch.feature)
         if not any(test.shows == "fault" for test in its_tests)
     ]
-    tried = await asyncio.gather(*(try_on_and_off(pool, target, each) for each in untested))
+    tried = await try_each(pool, target, untested)
     described = pool.describe(target)
     own = [patch.id for patch in selection.patches if patch.is_own and patch.admits(described)]
     changes = dict(sorted(described.changes.items()))
@@ -151,7 +150,7 @@ async def _test(pool: Pool, target: Testable, unbuilt: str | None, among: int) -
     wanted = [wanted_on(pool, p, described, _baseline(p, stock), among) for p in runnable]
     comparisons = await compare_patches(pool, target, [each for each in wanted if each])
     every_test = [test for row in tests for test in row]
-    return _Tested(described, results, supporting, comparisons, every_test, [*filter(None, tried)])
+    return _Tested(described, results, supporting, comparisons, every_test, tried)
 
 
 def _baseline(patch: PatchInfo, results: Sequence[Result]) -> dict[str, Outcome]:

@@ -6,13 +6,13 @@ from contextvars import ContextVar
 from itertools import count
 
 # The place in line of the target that the current task works for.
-PLACE = ContextVar("place", default=0)
+PLACE = ContextVar[float]("place", default=0)
 
 
 class Slots:
     def __init__(self, number: int) -> None:
         self._free = number
-        self._waiting: list[tuple[int, int, asyncio.Future[None]]] = []
+        self._waiting: list[tuple[float, int, asyncio.Future[None]]] = []
         self._arrivals = count()
 
     async def __aenter__(self) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import count, starmap
 from typing import Any
 
 from stopgap_harness.records.comparisons import InputComparison, Pair, agree
@@ -13,6 +14,7 @@ from stopgap_harness.running.observing import Observed, Side, observe
 from stopgap_harness.running.own_tests import can_install
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.searches import Wanted
+from stopgap_harness.running.slots import PLACE
 from stopgap_harness.running.starts import searches_for, upstream_files
 from stopgap_harness.running.unreached import Reached, joined, unreached_lines
 from stopgap_harness.targets.environments import Testable
@@ -32,7 +34,21 @@ class Tried:
     configs: dict[str, Any] = field(default_factory=dict)
 
 
-async def try_on_and_off(pool: Pool, target: Testable, patch: PatchInfo) -> Tried | None:
+async def try_each(pool: Pool, target: Testable, patches: Sequence[PatchInfo]) -> list[Tried]:
+    done = count(1)
+
+    async def try_in_turn(at: int, patch: PatchInfo) -> Tried | None:
+        PLACE.set(PLACE.get() + at / len(patches))  # So that they finish one after another.
+        tried = await _try_on_and_off(pool, target, patch)
+        so_far, what = next(done), f"{target.id}: tried {patch.id}"
+        pool.progress.bar(so_far, len(patches), what)
+        pool.progress.milestone(f"{what} ({so_far} of {len(patches)})")
+        return tried
+
+    return [*filter(None, await asyncio.gather(*starmap(try_in_turn, enumerate(patches))))]
+
+
+async def _try_on_and_off(pool: Pool, target: Testable, patch: PatchInfo) -> Tried | None:
     """None if it cannot be installed."""
     if not await can_install(pool, target, patch):
         return None
