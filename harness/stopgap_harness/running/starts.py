@@ -29,14 +29,16 @@ _BATCHING = re.compile(r"Batch|Stop|Sequence")
 _MOST_ARCHITECTURES = 3
 
 
-def searches_for(patch: PatchInfo, names: Sequence[str], package: Path) -> list[Search]:
+def searches_for(
+    patch: PatchInfo, names: Sequence[str], package: Path, is_thorough: bool = False
+) -> list[Search]:
     """`names` are dotted, and `package` is the folder of the target's mlx_lm."""
     names = [*names, *{"generator": ["mlx_lm.generate.BatchGenerator"]}.get(patch.takes or "", ())]
     found = [each for name in names or ["mlx_lm.models"] for each in _starts(name, package)]
     if patch.takes == "model":  # The other workloads have models that stand in for any.
         found = [each for each in found if each.workload == "model"]
     starts = [each for at, each in enumerate(found) if each not in found[:at]]
-    return [Search(patch.id, (), True, starts)]
+    return [Search(patch.id, (), is_thorough, starts)]
 
 
 def _starts(name: str, package: Path) -> Iterator[Drawn]:

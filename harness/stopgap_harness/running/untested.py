@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count, starmap
+from itertools import combinations, count, starmap
 from typing import Any
 
 from stopgap_harness.records.comparisons import InputComparison, Pair, agree
@@ -20,6 +20,9 @@ from stopgap_harness.running.unreached import Reached, joined, unreached_lines
 from stopgap_harness.targets.environments import Testable
 from stopgap_harness.wire.observations import Observation
 
+# More than these get a short search first, so that a whole project is judged within minutes.
+_FEW_PATCHES = 4
+
 
 @dataclass
 class Tried:
@@ -29,17 +32,18 @@ class Tried:
     comparison: Comparison
     record: InputComparison
     names: Sequence[str]
+    is_thorough: bool
     differing: list[Pair] = field(default_factory=list)
     reached: Reached = field(default_factory=dict)
     configs: dict[str, Any] = field(default_factory=dict)
 
 
 async def try_each(pool: Pool, target: Testable, patches: Sequence[PatchInfo]) -> list[Tried]:
-    done = count(1)
+    done, is_thorough = count(1), pool.plan.options.compare or len(patches) <= _FEW_PATCHES
 
     async def try_in_turn(at: int, patch: PatchInfo) -> Tried | None:
         PLACE.set(PLACE.get() + at / len(patches))  # So that they finish one after another.
-        tried = await _try_on_and_off(pool, target, patch)
+        tried = await _try_on_and_off(pool, target, patch, is_thorough)
         so_far, what = next(done), f"{target.id}: tried {patch.id}"
         pool.progress.bar(so_far, len(patches), what)
         pool.progress.milestone(f"{what} ({so_far} of {len(patches)})")
@@ -48,13 +52,15 @@ async def try_each(pool: Pool, target: Testable, patches: Sequence[PatchInfo]) -
     return [*filter(None, await asyncio.gather(*starmap(try_in_turn, enumerate(patches))))]
 
 
-async def _try_on_and_off(pool: Pool, target: Testable, patch: PatchInfo) -> Tried | None:
+async def _try_on_and_off(
+    pool: Pool, target: Testable, patch: PatchInfo, is_thorough: bool
+) -> Tried | None:
     """None if it cannot be installed."""
     if not await can_install(pool, target, patch):
         return None
     began = time.monotonic()
     names = patch.replaced_names or pool.describe(target).changes[patch.id].in_force
-    searches = searches_for(patch, names, target.code() / "mlx_lm")
+    searches = searches_for(patch, names, target.code() / "mlx_lm", is_thorough)
     comparison = Comparison(pool, target, Wanted(patch, may_go=True, searches=searches))
     # The patch draws the inputs, since it may bring the architecture that they are for.
     task = replace(comparison.task, traced=[*map(str, pool.plan.project.pythonpath)], patched=names)
@@ -67,7 +73,7 @@ async def _try_on_and_off(pool: Pool, target: Testable, patch: PatchInfo) -> Tri
     record = comparison.record(pairs, differences, began, on.failure or off.failure)
     is_real = {each.kind for each in differences} & {"mended", "undecided"}
     differing = [p for p in found if is_real and p.kind(patch.refuses) in ("mended", "undecided")]
-    return Tried(target, comparison, record, names, differing, on.reached, on.configs)
+    return Tried(target, comparison, record, names, is_thorough, differing, on.reached, on.configs)
 
 
 def _pairs(off: Observed, on: Observed) -> list[Pair]:
@@ -77,6 +83,8 @@ def _pairs(off: Observed, on: Observed) -> list[Pair]:
 
 async def across_targets(pool: Pool, tried: Sequence[Tried]) -> list[InputComparison]:
     """Takes one patch on each target, the oldest first."""
+    if any(a.differing and not b.record.differences for a, b in combinations(tried, 2)):
+        tried = await asyncio.gather(*(_searched_thoroughly(pool, each) for each in tried))
     # A line that mends a fault runs only where the fault is, so all targets count.
     theirs = [
         f for each in tried for f in upstream_files(each.names, each.target.code() / "mlx_lm")
@@ -92,6 +100,17 @@ async def across_targets(pool: Pool, tried: Sequence[Tried]) -> list[InputCompar
         return await _against_earlier(pool, now, earlier, record)
 
     return await asyncio.gather(*(finished(at, each) for at, each in enumerate(tried)))
+
+
+async def _searched_thoroughly(pool: Pool, tried: Tried) -> Tried:
+    """A short search can show that a patch is needed, and never that it can go."""
+    if tried.is_thorough:
+        return tried
+    patch = tried.comparison.wanted.patch
+    pool.progress.doing(f"{tried.target.id}: a wider search, since {patch.id} may go")
+    again = await _try_on_and_off(pool, tried.target, patch, is_thorough=True)
+    assert again, "it was installed before"
+    return again
 
 
 async def _against_earlier(
