@@ -101,14 +101,19 @@ def test_releases_are_ordered_as_versions():
     ],
 )
 def test_actions_and_exit_status(arms, faulty_in, kinds, status):
-    assessment = assess(made_up_run({"1.0.0": arms}, faulty_in))
+    assessment = assess(made_up_run({"0.32.2": arms}, faulty_in))
     assert [action.kind for action in assessment.actions] == kinds
     assert assessment.exit_status == status
 
 
 def test_action_outranks_no_answer():
-    run = made_up_run({"1.0.0": (True, E, E, E), "2.0.0": (True, H, H, H)})
+    run = made_up_run({"0.32.1": (True, E, E, E), "0.32.2": (True, H, H, H)})
     assert assess(run).exit_status == 1
+
+
+def test_a_probe_that_finds_the_fault_on_an_untested_release_bars_a_drop():
+    (verdict,) = assess(made_up_run({"9.0.0": (True, H, H, H)})).verdicts["p"]
+    assert (verdict.verdict, verdict.reason) == ("inconclusive", "its probe still finds the fault")
 
 
 def test_a_declared_fault_without_a_patch_is_open_and_no_failure():
@@ -135,7 +140,7 @@ def test_a_declared_fault_is_open_where_its_patch_is_off_and_would_not_help():
 def test_a_fault_that_may_show_on_a_device_is_declared_and_never_lets_a_patch_go(
     device, arms, verdict, status
 ):
-    run = made_up_run({"1": arms}, device=device)
+    run = made_up_run({"0.32.2": arms}, device=device)
     assessment = assess(
         replace(run, scenarios=(replace(run.scenarios[0], may_fail_in={"metal": "<2"}),))
     )
