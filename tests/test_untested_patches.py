@@ -65,6 +65,20 @@ def routing(bias_weight=1):
     lfm2_moe.Lfm2MoeSparseMoeBlock.__call__ = route
 
 
+def slot_guard():
+    original = PromptProcessingBatch.extend
+
+    def extend(self, batch):
+        original(self, batch)
+        self.logits_processors = [each or [] for each in self.logits_processors]
+
+    PromptProcessingBatch.extend = extend
+
+
+def one_more_weight(model):
+    model.spare = mx.zeros(1)
+
+
 def never_adopted():
     original = llama.MLP.__call__
     llama.MLP.__call__ = lambda self, x: original(self, x) * 0.5
@@ -102,6 +116,8 @@ ENTRIES = {
     "arguments = { checked = true }",
     "a-little-more": 'install = "mine:a_little_more"',
     "routing": 'install = "mine:routing"',
+    "slot-guard": 'install = "mine:slot_guard"',
+    "one-more-weight": 'install = "mine:one_more_weight"\ntakes = "model"',
     "never-adopted": 'install = "mine:never_adopted"',
     "unreached": 'install = "mine:unreached"',
     "stub": f'install = "mine:on_the_class"\n{FILTER}\n'
@@ -133,6 +149,8 @@ def report(folder):
         ("on-the-class", "droppable", "stock now does so too"),
         ("on-one-generator", "droppable", "stock now does so too"),
         ("routing", "droppable", "stock now does so too"),
+        # Another fault of 0.32.2 spoils some of the inputs that this one mends.
+        ("slot-guard", "droppable", "stock now does so too"),
         ("a-little-more", "inconclusive", "Nothing reached mine.py:"),
         ("never-adopted", "needed", "differ"),
         ("stub", "inconclusive", "runs a stand-in"),
@@ -149,6 +167,11 @@ def test_a_patch_that_nothing_reaches_is_inconclusive(report):
     rows = [row for row in report.document["verdicts"] if row["patch"] == "unreached"]
     assert [row["verdict"] for row in rows] == ["inconclusive"] * 2
     assert "Nothing reached mine.py:" in rows[1]["reason"]
+
+
+def test_a_patch_of_one_model_leaves_its_checkpoint_alone(report):
+    rows = [row for row in report.document["verdicts"] if row["patch"] == "one-more-weight"]
+    assert [row["verdict"] for row in rows] == ["inconclusive"] * 2
 
 
 def test_one_patch_is_timed_on_the_model_that_it_concerns(folder):

@@ -52,10 +52,13 @@ def is_unproven(run: Run, patch_id: str) -> bool:
 
 def _about_changes(run: Run, target: Target) -> Iterator[Note]:
     own, changed = {patch.id for patch in run.patches if patch.is_own}, run.changes_on(target)
-    for id, changes in changed.items():
-        if id in own and not (changes.replaced or changes.added):
+    # A patch of one object changes no class.
+    for id in (patch.id for patch in run.patches if patch.is_own and not patch.takes):
+        if (changes := changed.get(id)) is None:
+            continue
+        if not (changes.replaced or changes.added):
             yield Note("changed_nothing", id, target.id, f"{id} changed nothing in mlx-lm")
-        elif id in own and not changes.replaced:
+        elif not changes.replaced:
             message = f"{id} replaced nothing in mlx-lm, and only added {', '.join(changes.added)}"
             yield Note("replaced_nothing", id, target.id, message)
     for one, other in combinations(sorted(changed), 2):

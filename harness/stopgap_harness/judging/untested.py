@@ -1,12 +1,13 @@
 """The verdict on a patch that has no test, from the workloads."""
 
+from collections import defaultdict
 from typing import Literal
 
 from stopgap_harness.records.comparisons import InputComparison
 
 Name = Literal["harmful", "needed", "inconclusive", "droppable"]
 
-_MOST_LINES = 6
+_MOST_LINES = 15
 
 
 def judge_inputs(found: InputComparison) -> tuple[Name, str]:
@@ -36,5 +37,9 @@ def judge_inputs(found: InputComparison) -> tuple[Name, str]:
 
 
 def _lines(unreached: tuple[str, ...]) -> str:
-    more = f" and {count} more" if (count := len(unreached[_MOST_LINES:])) else ""
-    return f". Nothing reached {', '.join(unreached[:_MOST_LINES])}{more}" if unreached else ""
+    by_file = defaultdict(list)
+    for file, _, line in (each.rpartition(":") for each in unreached[:_MOST_LINES]):
+        by_file[file].append(line)
+    places = "; ".join(f"{file}:{', '.join(lines)}" for file, lines in by_file.items())
+    more = f" and {count} more in the JSON" if (count := len(unreached[_MOST_LINES:])) else ""
+    return f". Nothing reached {places}{more}" if unreached else ""

@@ -76,6 +76,10 @@ class Pair:
     knows_no_fault: bool = False  # Any change counts, also from one wrong answer to another.
 
     @property
+    def applies(self) -> bool:
+        return any(each.kind != "not_applicable" for each in (self.stock, self.patched) if each)
+
+    @property
     def is_all_right(self) -> bool:
         return self.patched is not None and self.patched.kind == "right"
 
@@ -143,4 +147,5 @@ def _words(observation: Observation | None) -> str:
             if _is_refusal(observation)
             else shorten(json.dumps(observation.answer), 100).strip('"')
         )
-    return next(iter(observation.broken.values()), observation.detail or observation.kind)
+    words = next(iter(observation.broken.values()), observation.detail or observation.kind)
+    return " ".join(words.split())

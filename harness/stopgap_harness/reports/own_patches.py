@@ -68,9 +68,6 @@ def _evidence(assessment: Assessment, patch: PatchInfo) -> Iterator[str]:
         targets[assessment.reading(verdict), verdict.reason].append(verdict.target)
     for (reading, reason), ids in targets.items():
         yield f"{reading} on {sentences.stretches(run, ids)}: {reason}"
-    last = run.comparison(run.targets_by_release()[-1], patch)
-    if last and last.unreached and assessment.verdicts[patch.id][-1].verdict == "inconclusive":
-        yield f"nothing reached {', '.join(last.unreached)}"
 
 
 def _to_do(assessment: Assessment, patch: PatchInfo) -> str:

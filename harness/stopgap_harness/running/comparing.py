@@ -97,7 +97,7 @@ class Comparison:
             self.target.id,
             self._patch.id,
             families=tuple(dict.fromkeys(pair.drawn.workload for pair in pairs)),
-            inputs=sum(pair.stock.kind != "not_applicable" for pair in pairs),
+            inputs=sum(pair.applies for pair in pairs),
             differences=tuple(found),
             error=error,
             seconds=round(time.monotonic() - began, 1),

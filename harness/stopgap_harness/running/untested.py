@@ -118,15 +118,21 @@ async def _against_earlier(
 ) -> InputComparison:
     """Whether stock now does by itself what the patch did there."""
     patch, left = now.comparison.wanted.patch, list[Pair]()
-    for among_ours in {pair.among_ours for pair in earlier.differing}:
-        before = [pair for pair in earlier.differing if pair.among_ours == among_ours]
-        task = replace(now.comparison.task, configs=earlier.configs)
-        task = task.running([pair.drawn for pair in before])
-        stock = await observe(pool, now.target, Side(patch, False, among_ours), task)
+    task = replace(now.comparison.task, configs=earlier.configs)
+    spoiled = list[Pair]()  # Perhaps by another fault, so they run again with ours mended.
+    for among_ours in (False, True):
+        before = [pair for pair in earlier.differing if pair.among_ours == among_ours] + spoiled
+        inputs = task.running([pair.drawn for pair in before])
+        stock = await observe(pool, now.target, Side(patch, False, among_ours), inputs)
         if stock.failure:
             return replace(record, error=stock.failure)
-        rows = zip(before, stock.observations, strict=True)
-        left += [replace(pair, stock=seen) for pair, seen in rows if not _is_taken_over(pair, seen)]
+        for pair, seen in zip(before, stock.observations, strict=True):
+            if _is_taken_over(pair, seen):
+                continue
+            if _is_wrong_anew(pair, seen) and not among_ours:
+                spoiled.append(pair)
+            else:
+                left.append(replace(pair, stock=seen))
     differences = (left[0].summary("unmended", len(left)),) if left else ()
     earlier_ones = {"earlier": earlier.target.id, "earlier_inputs": len(earlier.differing)}
     return replace(record, differences=differences, **earlier_ones)  # type: ignore[arg-type]
@@ -139,3 +145,9 @@ def _is_taken_over(before: Pair, now: Observation) -> bool:
     if mended := before.stock.broken.keys() - patched.broken.keys():
         return not mended & now.broken.keys()
     return now.broken.keys() <= patched.broken.keys() and agree(now.answer, patched.answer)
+
+
+def _is_wrong_anew(before: Pair, now: Observation) -> bool:
+    """The patch mended a crash, which is gone, and the session now runs into something else."""
+    had_crashed = before.stock.kind == "wrong" and before.stock.answer is None
+    return had_crashed and now.kind == "wrong" and now.answer is not None

@@ -64,7 +64,8 @@ def _for_each_model(call: Callable[[object], None]) -> None:
 
     for path in _MAKERS_OF_MODELS:
         module, name = pkgutil.resolve_name(path.partition(":")[0]), path.partition(":")[2]
-        setattr(module, name, functools.partial(make_and_call, getattr(module, name)))
+        make = getattr(module, name)
+        setattr(module, name, functools.wraps(make)(functools.partial(make_and_call, make)))
 
 
 _FOR_EACH = {"generator": _for_each_generator, "model": _for_each_model}

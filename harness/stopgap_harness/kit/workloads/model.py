@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import importlib
+import inspect
 import io
 import json
 import threading
@@ -152,8 +153,10 @@ def _model(arch: str, switches: str, layout: str, is_wide: bool, blur: float, th
         config = copy.deepcopy(usual_config(arch))
         config.get("text_config", config).update(json.loads(switches))
         config = widened(arch, config) if is_wide else config
-        model = build(arch, config, 0, blur)
-        model = loaded(config, model, layout) if layout else model
+        if layout:  # A patch of one model gets the loaded one, and leaves the checkpoint alone.
+            model = loaded(config, inspect.unwrap(build)(arch, config, 0, blur), layout)
+        else:
+            model = build(arch, config, 0, blur)
         mx.eval(model(mx.array([[1]])))
     except ControlFailed:
         raise
