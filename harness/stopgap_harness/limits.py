@@ -9,10 +9,11 @@ from typing import Any, Literal
 
 from stopgap_harness.errors import UsageError
 
-Kind = Literal["TOML", "Python", "model configuration", "requirements or lock", "report"]
+Kind = Literal["TOML", "prompt", "Python", "model configuration", "requirements or lock", "report"]
 
 MEGABYTES: dict[Kind, int] = {
     "TOML": 1,
+    "prompt": 1,
     "Python": 2,
     "model configuration": 10,
     "requirements or lock": 20,

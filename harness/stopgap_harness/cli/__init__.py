@@ -20,7 +20,7 @@ from stopgap_harness.system.text import printable
 # Each is a module here, with `add_options` and `main`. Its docstring is its help.
 _COMMANDS = {
     "If you patch mlx-lm": ["init", "run", "list", "show", "new"],
-    "If you upgrade it": ["upgrade", "audit", "bench"],
+    "If you upgrade it": ["upgrade", "compare", "audit", "bench"],
     "If you follow or mend upstream": ["track", "watch", "bisect", "hunt"],
     "Housekeeping": ["report", "model", "cache"],
 }
@@ -34,7 +34,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A locale may lack a user's letters.
     with streams.inert_output():
-        return _run(_parser().parse_args(argv))
+        return _run(_parse(argv))
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = _parser()
+    arguments, rest = parser.parse_known_args(argv)
+    # argparse ends a list of words at the first option, but more may follow that.
+    if "words" in arguments and not any(word.startswith("-") for word in rest):
+        arguments.words += rest
+        return arguments
+    return parser.parse_args(argv) if rest else arguments
 
 
 def _run(arguments: argparse.Namespace) -> int:

@@ -82,6 +82,15 @@ def add_conditions(parser: ArgumentParser, runs_scenarios: bool = True) -> None:
         )
 
 
+def add_prompts(parser: ArgumentParser) -> None:
+    text = "what to ask real weights, one prompt a line (default: three built-in ones)"
+    parser.add_argument("--prompts", metavar="FILE", type=typed_path, help=text)
+
+
+def add_no_speed(parser: ArgumentParser) -> None:
+    parser.add_argument("--no-speed", action="store_true", help="do not time the models")
+
+
 def add_repo(parser: ArgumentParser) -> None:
     text = "a fork or a clone, in upstream's place"
     parser.add_argument("--repo", metavar="URL_OR_DIR", type=values.text, help=text)

@@ -1,4 +1,4 @@
-"""Say which patches to drop, keep and add, and what of your project breaks."""
+"""Say which patches to drop, keep and add, and what of your project and models changes."""
 
 import asyncio
 import sys
@@ -6,7 +6,10 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from stopgap_harness.cli import options, output, steps
-from stopgap_harness.errors import Exit, UsageError
+from stopgap_harness.compare import subjects
+from stopgap_harness.compare.comparison import compare_models
+from stopgap_harness.compare.findings import Findings
+from stopgap_harness.errors import Exit, UsageError, worst
 from stopgap_harness.judging.assessment import assess
 from stopgap_harness.project.config import find_config
 from stopgap_harness.project.pins import pins_since
@@ -15,6 +18,7 @@ from stopgap_harness.reports import changes, document, store
 from stopgap_harness.running.matrix import run_matrix
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.system.credentials import without_credentials
+from stopgap_harness.targets.environments import Testable
 from stopgap_harness.targets.servers import is_url
 from stopgap_harness.tracking.breakage import Breakage, breakage_of
 from stopgap_harness.tracking.upgrade import compare
@@ -27,6 +31,10 @@ def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--base", metavar="REF", help=text)
     options.add_selection(parser)
     options.add_conditions(parser)
+    options.add_prompts(parser)
+    options.add_no_speed(parser)
+    text = "compare neither the replies of models nor their speed"
+    parser.add_argument("--no-models", action="store_true", help=text)
 
 
 def main(arguments: Namespace) -> Exit:
@@ -37,19 +45,38 @@ def main(arguments: Namespace) -> Exit:
         return Exit.AS_DECLARED
     with steps.workers_for(arguments) as pool:
         store.check_writable(arguments.out)
-        run, breakage = asyncio.run(_run_both(pool, ends))
+        if len(targets := pool.plan.targets(ends)) < 2:
+            raise UsageError(f"both ends are {targets[0].id}")
+        named = [] if arguments.no_models else _models(arguments, pool)
+        unbuilt = pool.prepare(targets)
+        run, breakage = asyncio.run(_run_both(pool, targets, unbuilt))
+        found = Findings()
+        if not (unbuilt or arguments.no_models):
+            found = compare_models(pool, targets[0], targets[1], named, not arguments.no_speed)
     assessment, (old, new) = assess(run), run.targets
     change = compare(assessment, old, new)
     output.name_report(assessment, store.save(assessment, arguments.out), aside=True)
-    text = changes.describe_upgrade(assessment, change, old, new, breakage)
+    text = changes.describe_upgrade(assessment, change, old, new, breakage, found)
     if sys.stdout.isatty():
         text = changes.as_plain_text(text)
     about = {"from": old.id, "to": new.id, "project": breakage}
-    output.answer(arguments, text, about, change, document.content(assessment))
+    output.answer(arguments, text, about, change, found, document.content(assessment))
     patched = run.results_of(new, GATED)
     is_unmended = any(patched[id].outcome != "holds" for id in change.broke)
     is_bad = is_unmended or (breakage and breakage.is_bad)
-    return Exit.ACTION_NEEDED if is_bad else assessment.exit_status
+    if found.interrupted:
+        return Exit.INTERRUPTED
+    statuses = [Exit.ACTION_NEEDED if is_bad else assessment.exit_status]
+    if (own := found.only(pool.plan.project.models)).replies:
+        statuses.append(own.exit_status)
+    return worst(statuses)
+
+
+def _models(arguments: Namespace, pool: Pool) -> list[subjects.Subject]:
+    """The project's, and that of --model."""
+    models = [arguments.model] if arguments.model else []
+    is_trusted, prompts = arguments.trust_remote_code, arguments.prompts
+    return subjects.named(pool, models, [], is_trusted, prompts, with_the_projects=True)
 
 
 def _ends(arguments: Namespace) -> tuple[str, str]:
@@ -63,10 +90,10 @@ def _ends(arguments: Namespace) -> tuple[str, str]:
     return arguments.old, arguments.new
 
 
-async def _run_both(pool: Pool, ends: tuple[str, str]) -> tuple[Run, Breakage | None]:
-    if len(targets := pool.plan.targets(ends)) < 2:
-        raise UsageError(f"both ends are {targets[0].id}")
-    run = await run_matrix(pool, targets, unbuilt := pool.prepare(targets))
+async def _run_both(
+    pool: Pool, targets: list[Testable], unbuilt: dict[str, str]
+) -> tuple[Run, Breakage | None]:
+    run = await run_matrix(pool, targets, unbuilt)
     if unbuilt or not pool.plan.project.pythonpath:
         return run, None
     pool.progress.doing("checking your project")

@@ -29,7 +29,7 @@ __all__ = ["ID", "Project", "find_config", "load_project", "open_project", "read
 
 _KEYS = (
     "targets pythonpath scenarios tests requirements project_requirements target_requirements patch"
-    " accept"
+    " accept models"
 )
 
 
@@ -44,6 +44,7 @@ class Project:
     target_requirements: dict[str, tuple[str, ...]] = field(default_factory=dict)
     tests: tuple[str, ...] = ()  # Those that an upgrade must leave passing.
     accept: tuple[str, ...] = ()  # The audit's findings that someone has looked at.
+    models: tuple[str, ...] = ()  # Ids, folders or model types, for `compare`.
 
 
 def find_config(given: Path | None) -> Path | None:
@@ -74,6 +75,7 @@ def load_project(given: Path | None = None) -> Project:
         target_requirements=requirements.by_target(table),
         tests=read_tests(table),
         accept=tuple(table.texts("accept")),
+        models=tuple(table.texts("models")),
     )
     every = [*project.requirements, *chain(*project.target_requirements.values())]
     required = [canonicalize_name(Requirement(each).name) for each in every]

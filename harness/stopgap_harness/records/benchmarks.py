@@ -68,6 +68,17 @@ class Throughput:
 
 
 @dataclass(frozen=True)
+class SpeedStep:
+    """A target's stock speed over that of the target before it."""
+
+    against: str
+    ratio: float
+    low: float
+    high: float
+    finding: Difference
+
+
+@dataclass(frozen=True)
 class ThroughputComparison:
     """Gated over stock on one target, and how both were timed. Or why they were not."""
 
@@ -84,3 +95,5 @@ class ThroughputComparison:
     processes: int = 1  # For each side. They share the rounds.
     steps: int = 8  # In each round.
     variant: str = "plain"
+    timed_in: str | None = None  # When its run started. The targets of one run took turns.
+    step: SpeedStep | None = None

@@ -2,16 +2,19 @@
 
 import re
 
+from stopgap_harness.compare.findings import Findings
 from stopgap_harness.judging.assessment import Assessment
 from stopgap_harness.records.runs import GATED, STOCK, Target
-from stopgap_harness.reports import groups, sentences
+from stopgap_harness.reports import groups, models, sentences
 from stopgap_harness.reports.audit import describe_finding
-from stopgap_harness.reports.markdown import escape
+from stopgap_harness.reports.markdown import bullets, escape
 from stopgap_harness.system.text import printable, short
 from stopgap_harness.tracking.bisect import Bisection
 from stopgap_harness.tracking.breakage import Breakage
 from stopgap_harness.tracking.upgrade import Upgrade
 from stopgap_harness.tracking.watch import News
+
+_CHANGES = {"fixed": "was fixed", "slower": "became slower", "faster": "became faster"}
 
 
 def describe_upgrade(
@@ -20,6 +23,7 @@ def describe_upgrade(
     old: Target,
     new: Target,
     breakage: Breakage | None = None,
+    found: Findings | None = None,
 ) -> str:
     run = assessment.run
     patches = {patch.id: patch for patch in run.patches}
@@ -51,15 +55,26 @@ def describe_upgrade(
     return _page(
         f"## mlx-lm {escape(short(old.id))} to {escape(short(new.id))}",
         *_breakage(breakage),
-        _list("Drop, as these faults are gone:", [*map(patch_line, upgrade.drop)]),
-        _list("Keep:", [patch_line(patch.id) for patch in kept]),
-        _list("Add, for these new faults:", [*map(patch_line, upgrade.add)]),
+        bullets("Drop, as these faults are gone:", [*map(patch_line, upgrade.drop)]),
+        bullets("Keep:", [patch_line(patch.id) for patch in kept]),
+        bullets("Add, for these new faults:", [*map(patch_line, upgrade.add)]),
         "" if upgrade.drop or upgrade.add else "There is no patch to drop or to add.",
-        _list("No longer true on stock:", [*map(broken_line, upgrade.broke)])
+        bullets("No longer true on stock:", [*map(broken_line, upgrade.broke)])
         or ("No scenario that held before is violated now." if run.scenarios else ""),
-        _list("Unsettled:", [*map(unsettled_line, upgrade.unsettled)]),
+        bullets("Unsettled:", [*map(unsettled_line, upgrade.unsettled)]),
+        *(models.blocks(found) if found else ()),
         *_closing(assessment),
         _extent(assessment, breakage),
+    )
+
+
+def describe_comparison(found: Findings, old: Target, new: Target) -> str:
+    return _page(
+        f"## mlx-lm {escape(short(old.id))} to {escape(short(new.id))}",
+        *models.blocks(found),
+        escape(
+            f"Stock, on {new.device}, with mlx {old.mlx or 'unknown'} and {new.mlx or 'unknown'}."
+        ),
     )
 
 
@@ -72,9 +87,9 @@ def _breakage(breakage: Breakage | None) -> list[str]:
     if breakage is None:
         return []
     return [
-        _list("**Your modules that stop importing:**", _by_cause(breakage.stopped_importing)),
-        _list("**Your tests that stop passing:**", _by_cause(breakage.stopped_passing)),
-        _list(
+        bullets("**Your modules that stop importing:**", _by_cause(breakage.stopped_importing)),
+        bullets("**Your tests that stop passing:**", _by_cause(breakage.stopped_passing)),
+        bullets(
             "**Your lines that will raise:**",
             [escape(describe_finding(f)) for f in breakage.breaks],
         ),
@@ -82,7 +97,7 @@ def _breakage(breakage: Breakage | None) -> list[str]:
         if breakage.review
         else "",
         f"Findings that you have accepted: {breakage.accepted}." if breakage.accepted else "",
-        _list("Not checked, as they already fail:", _by_cause(breakage.unchecked)),
+        bullets("Not checked, as they already fail:", _by_cause(breakage.unchecked)),
     ]
 
 
@@ -119,15 +134,15 @@ def describe_news(assessment: Assessment, news: News) -> str:
     ]
     return _page(
         f"## New in mlx-lm: {', '.join(news.releases)}",
-        _list("Patches that can go:", can_go) or "No patch can go.",
-        _list("Gates to edit:", edits) or "No gate needs an edit.",
-        _list("Regressed:", regressed) or "Nothing regressed.",
+        bullets("Patches that can go:", can_go) or "No patch can go.",
+        bullets("Gates to edit:", edits) or "No gate needs an edit.",
+        bullets("Regressed:", regressed) or "Nothing regressed.",
         *_closing(assessment),
     )
 
 
 def describe_bisection(found: Bisection) -> str:
-    change = f"{found.scenario} {'was fixed' if found.change == 'fixed' else 'broke'}"
+    change = f"{found.scenario} {_CHANGES.get(found.change, found.change)}"
     if found.first:
         package = "mlx " if found.package == "mlx" else ""
         lines = [f"{change} in {package}{found.first}", *filter(None, [found.subject])]
@@ -142,7 +157,7 @@ def describe_bisection(found: Bisection) -> str:
     lines += [
         f"Stepped around {short(step.target)}: {' '.join(step.detail.split())}"
         for step in found.steps
-        if step.outcome not in ("holds", "violated")
+        if step.outcome not in [end.outcome for end in found.steps[:2]]
     ]
     fixed = f"mlx-lm {found.mlx_lm}" if found.mlx_lm else f"mlx {found.mlx}"
     lines.append(f"{len(found.steps)} steps on {found.device}, all with {fixed}.")
@@ -151,15 +166,11 @@ def describe_bisection(found: Bisection) -> str:
 
 def _closing(assessment: Assessment) -> list[str]:
     return [
-        _list("Notes:", [*map(escape, sentences.notes(assessment.run))]),
-        _list("Errors:", [*map(escape, sentences.errors(assessment.run))]),
-        _list("Needs action:", [*map(escape, sentences.actions(assessment))]),
+        bullets("Notes:", [*map(escape, sentences.notes(assessment.run))]),
+        bullets("Errors:", [*map(escape, sentences.errors(assessment.run))]),
+        bullets("Needs action:", [*map(escape, sentences.actions(assessment))]),
         escape(sentences.setting(assessment.run)),
     ]
-
-
-def _list(title: str, lines: list[str]) -> str:
-    return "\n".join([title, "", *(f"- {line}" for line in lines)]) if lines else ""
 
 
 def _page(*blocks: str) -> str:

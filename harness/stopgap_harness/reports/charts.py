@@ -7,7 +7,7 @@ from typing import Any
 
 from stopgap_harness.records.benchmarks import Bench, Measurement
 from stopgap_harness.records.runs import STOCK, Arm, Run
-from stopgap_harness.reports import grids, speeds
+from stopgap_harness.reports import grids, releases, speeds
 from stopgap_harness.system.text import short
 
 
@@ -58,6 +58,18 @@ def decoding(run: Run) -> Iterator[Chart]:
     ]
     if bars:
         yield Chart("Decode tokens per second, with intervals", bars)
+    steps = [
+        Bar(
+            short(f"{id} over {step.against}"),
+            step.ratio,
+            f"{releases.step_ratio(step)} {step.finding}",
+            step.finding == "slower",
+            (step.low, step.high),
+        )
+        for id, step in releases.steps(run).items()
+    ]
+    if steps:
+        yield Chart("Stock decode speed over that of the release before", steps)
 
 
 def _name(arm: Arm) -> str:

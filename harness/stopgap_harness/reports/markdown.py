@@ -44,5 +44,9 @@ def _table(grid: Grid) -> str:
     return "\n".join(f"| {' | '.join(map(escape, row))} |" for row in rows)
 
 
+def bullets(title: str, lines: list[str]) -> str:
+    return "\n".join([title, "", *(f"- {line}" for line in lines)]) if lines else ""
+
+
 def escape(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~]", r"\\\g<0>", printable(" ".join(text.split())))

@@ -25,6 +25,7 @@ from stopgap_harness.targets.environments import Testable
 from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.targets.servers import RemoteServer
 from stopgap_harness.wire.jobs import Job
+from stopgap_harness.wire.settings import Weights
 
 
 class Pool:
@@ -65,6 +66,12 @@ class Pool:
         narrowed = copy.copy(self)
         narrowed.plan = replace(self.plan, options=options, selection=selection)
         return narrowed
+
+    def on(self, weights: Weights | None) -> "Pool":
+        """The same workers, as if --model had named these weights."""
+        changed = copy.copy(self)
+        changed.plan = replace(self.plan, weights=weights)
+        return changed
 
     def file_of(self, scenario: ScenarioInfo) -> str:
         """As a worker finds it."""

@@ -1,7 +1,7 @@
 """What a run is doing, on standard error."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
@@ -11,6 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from stopgap_harness.system.text import printable, short
+
+_SECONDS_BETWEEN_LINES = 5
 
 
 class Progress:
@@ -35,6 +37,27 @@ class Progress:
         if not self._status.console.is_terminal:
             self.note(line)
 
+    def pace(self, activity: str) -> Callable[[int, int], None]:
+        """Starts a clock. Call the result with how many like steps are done, and of how many."""
+        began = noted = time.monotonic()
+
+        def advance(done: int, total: int) -> None:
+            nonlocal noted
+            now = time.monotonic()
+            time_left = _time_left(now - began, done, total)
+            self.bar(done, total, activity + time_left)
+            if now - noted > _SECONDS_BETWEEN_LINES:
+                noted = now
+                self.milestone(f"[{done}/{total}] {activity}{time_left}")
+
+        return advance
+
+
+def _time_left(seconds: float, done: int, total: int) -> str:
+    left = seconds / done * (total - done)
+    span = f"{left / 60:.0f} minutes" if left > 90 else f"{left:.0f} s"
+    return f"; about {span} left" if left >= 1 else ""
+
 
 class Countdown:
     """Which targets are under way, and how long the rest will take at the pace so far."""
@@ -52,9 +75,7 @@ class Countdown:
         self._done += 1
         now = time.monotonic()
         took = now - self._under_way.pop(target)
-        left = (now - self._began) / self._done * (self._total - self._done)
-        span = f"{left / 60:.0f} minutes" if left > 90 else f"{left:.0f} s"
-        self._time_left = f"; about {span} left" if left >= 1 else ""
+        self._time_left = _time_left(now - self._began, self._done, self._total)
         self._show_bar()
         self._progress.milestone(
             f"[{self._done}/{self._total}] {target}: {summary} ({took:.0f} s{self._time_left})"

@@ -15,6 +15,7 @@
 {"done": true}                      the worker ended by itself
 
 worker/hunt_tasks.py lists the events of a hunt, and worker/own_tests.py those of a project's tests.
+Those of `compare` are in worker/replies.py.
 """
 
 import json

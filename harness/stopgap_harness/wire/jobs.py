@@ -88,6 +88,7 @@ class Job:
     scenario_files: Mapping[str, str] = field(default_factory=dict)  # By id.
     is_benchmark: bool = False
     hunt: dict[str, Any] | None = None
+    replies: Sequence[dict[str, Any]] = ()  # The fields of each `Errand`.
     observing: dict[str, Any] | None = None  # The fields of an `Observing`.
     tests: dict[str, Any] | None = None  # The `root` and `paths` of a project's own.
     installs_first: bool = True  # Otherwise those tests must call the installer themselves.

@@ -72,6 +72,7 @@ class BenchSettings(_Settings):
     margin: float = 0.03
     processes: int = 1  # For each side, one after the other.
     arch: str | None = None  # A tiny model of this type, in place of the built-in llama.
+    config: dict[str, Any] | None = None  # Its configuration, if every side must have the same.
 
     @property
     def cases(self) -> list[tuple[str, int]]:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from stopgap_harness.wire.events import Events
 from stopgap_harness.wire.jobs import BENCHMARK_RESULTS, Job, Observing
+from stopgap_harness.wire.replies import Errand
 from stopgap_harness.wire.settings import ServerSettings
 from stopgap_harness.worker import own_patches
 from stopgap_harness.worker.attributes import Watch
@@ -74,6 +75,10 @@ def main() -> None:
         from stopgap_harness.worker.hunt_tasks import perform
 
         perform(job.hunt, events)
+    elif job.replies:
+        from stopgap_harness.worker import replies
+
+        replies.perform([Errand(**each) for each in job.replies], events)
     elif task:
         from stopgap_harness.worker.observing import observe
 

@@ -28,6 +28,7 @@ from stopgap_harness.kit import (
 )
 from stopgap_harness.kit.models.random import random_model
 from stopgap_harness.kit.models.scripted import Model
+from stopgap_harness.kit.models.small import CONFIGS
 from stopgap_harness.kit.workloads.threads import on_thread, require_generation_here
 from stopgap_harness.wire.events import EVENT_PIPE, Events
 from stopgap_harness.wire.settings import BenchSettings, Weights
@@ -67,6 +68,8 @@ def test_throughput(benchmark: Any, thinker: Thinker, variant: str, batch: int) 
     _wait_for_turn(case, -1)
     model = _hybrid_like(thinker.model) if variant == "hybrid" else thinker.model
     if SETTINGS.arch:
+        if SETTINGS.config:
+            CONFIGS[SETTINGS.arch] = SETTINGS.config
         tokens = thinker.model.module.args.vocab_size
         model = Model(SETTINGS.arch, small_model(SETTINGS.arch, vocab_size=tokens))
     requests = [_request(thinker, variant, batch)] * batch

@@ -14,6 +14,16 @@ _END_OF_SEQUENCE = 0
 _QUESTION = "Explain in detail why the sky is blue."
 
 
+def chat_prompt(model: Model, question: str) -> list[int]:
+    """In the model's chat template, if it has one."""
+    tokenizer = model.tokenizer
+    if not (tokenizer.chat_template or getattr(tokenizer, "has_chat_template", False)):
+        return list(tokenizer.encode(question))
+    chat = [{"role": "user", "content": question}]
+    text = tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
+    return list(tokenizer.encode(text, add_special_tokens=False))
+
+
 @dataclass(frozen=True)
 class Thinker:
     """`budget` is a budget that cuts this model's reasoning short."""
@@ -44,12 +54,7 @@ class Thinker:
         markers = Markers(
             *(tuple(tokenizer.encode(text, add_special_tokens=False)) for text in (start, end))
         )
-        if tokenizer.chat_template:
-            chat = [{"role": "user", "content": _QUESTION}]
-            text = tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
-            prompt = tokenizer.encode(text, add_special_tokens=False)
-        else:
-            prompt = tokenizer.encode(_QUESTION)
+        prompt = chat_prompt(model, _QUESTION)
         max_tokens = budget + len(markers.end) + 2
         # Not every model opens its reasoning by itself.
         return cls(model, markers, tuple(prompt), budget, max_tokens).opened()

@@ -28,10 +28,14 @@ LAYOUTS: dict[str, Callable[[Weights], Weights]] = {
 }
 
 
+def store(folder: Path, config: dict[str, Any], built: Any, layout: str = "converted") -> None:
+    (folder / "config.json").write_text(json.dumps(config))
+    weights = LAYOUTS[layout](dict(tree_flatten(built.parameters())))
+    mx.save_safetensors(f"{folder}/model.safetensors", weights)
+
+
 def loaded(config: dict[str, Any], built: Any, layout: str = "converted") -> Any:
     """The model that mlx-lm loads from a folder with this configuration and those weights."""
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "config.json").write_text(json.dumps(config))
-        weights = LAYOUTS[layout](dict(tree_flatten(built.parameters())))
-        mx.save_safetensors(f"{folder}/model.safetensors", weights)
+        store(Path(folder), config, built, layout)
         return utils.load_model(Path(folder), strict=layout == "converted")[0]

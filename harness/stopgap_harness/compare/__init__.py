@@ -1,0 +1,1 @@
+"""Whether a model answers the same, and as fast, on two targets."""
