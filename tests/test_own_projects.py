@@ -131,7 +131,9 @@ def test_a_patch_that_upstream_has_caught_up_with_can_turn_harmful(theirs):
     config = theirs / "pyproject.toml"
     config.write_text(config.read_text().replace("pythonpath", 'requirements = "six"\npythonpath'))
 
-    report = Report.of(start_stopgap(theirs, "upgrade", "0.31.3", "0.32.2", *selection, "--json"))
+    report = Report.of(
+        start_stopgap(theirs, "upgrade", "0.31.3", "0.32.2", *selection, "--no-models", "--json")
+    )
 
     assert report.verdict("0.31.3", "mask") == ("needed", True)
     assert report.verdict("0.32.2", "mask") == ("harmful", True)

@@ -74,7 +74,9 @@ def test_ends_that_give_no_bisection(history, tmp_path, arguments, status, cause
 
 def test_upgrade(tmp_path):
     selection = ["-s", "sampler-order", "-s", "xtc-batch-rows", "-s", "stop-match-sequence"]
-    process = start_stopgap(tmp_path, "upgrade", "0.31.3", "0.32.2", *selection, "--json")
+    process = start_stopgap(
+        tmp_path, "upgrade", "0.31.3", "0.32.2", *selection, "--no-models", "--json"
+    )
     report = Report.of(process)
     assert {key: report.document[key] for key in ("drop", "keep", "add", "broke")} == {
         "drop": ["batch-row-alignment", "xtc-row-threshold"],

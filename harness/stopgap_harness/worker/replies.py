@@ -110,20 +110,23 @@ def _check(errand: Errand, on_passage: OnPassage) -> Figures:
     folder = Path(errand.folder)
     record = json.loads((folder / _RECORD).read_text())
     passages = [Passage(**each) for each in record["passages"]]
-    gaps, kept, divergences = [], [], []
+    gaps, decoded_gaps, kept, divergences = [], [], [], []
     with _files_that_run() as ran:
         model = _load(errand)
         for number, passage in enumerate(passages):
             rows = readings.read(model.module, passage)
             before = Reading(**np.load(folder / f"{number}.npz"))
             gaps += before.gaps(rows).tolist()
+            decoded_gaps += gaps[-len(passage.reply) :]
             divergences += before.divergences(rows).tolist()
             kept.append(before.keeps_top_token(rows))
             on_passage(number + 1, len(passages))
         reworded = [p for p in passages if p.text and chat_prompt(model, p.text) != p.prompt]
     largest, mean = record["tolerances"]
+    in_decoding, anywhere = (max(g) > largest or np.mean(g) > mean for g in (decoded_gaps, gaps))
     differing = {
-        "distributions": max(gaps) > largest or np.mean(gaps) > mean,
+        "distributions": in_decoding,
+        "distributions, though not in decoding": anywhere and not in_decoding,
         "prompt tokens": bool(reworded),
         "end tokens": _end_tokens(model) != record["end_tokens"],
     }
