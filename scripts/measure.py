@@ -144,6 +144,28 @@ def calibration(scratch: Path) -> None:
     )
 
 
+def false_alarms(scratch: Path) -> None:
+    """Of `compare`'s speed, in 20 runs against itself and 20 against a loss of 6%."""
+    shutil.copytree(sources.of_release(RELEASES[-1]), slowed := scratch / "slowed")
+    with (slowed / "mlx_lm" / "generate.py").open("a") as file:
+        file.write(SLOWDOWN.replace("/ 0.9", "/ 0.94"))
+    for label, other in (("itself", RELEASES[-1]), ("slowed by 6%", str(slowed))):
+        runs = [stopgap("compare", RELEASES[-1], other, "--arch=llama") for _ in range(20)]
+        speeds = [report["speed"][0] for _, report in runs]
+        ratio = statistics.median(each["ratio"] for each in speeds)
+        seconds = statistics.median(seconds for seconds, _ in runs)
+        findings = dict(Counter(each["finding"] for each in speeds))
+        print(f"{label}: {findings}; in the median, {ratio:.3f} after {seconds:.0f} s", flush=True)
+
+
+def replies(scratch: Path) -> None:
+    unit = one_import()
+    seconds, report = stopgap("compare", *RELEASES, "--no-speed")
+    findings = dict(Counter(each["finding"] for each in report["replies"]))
+    peak = max(each["worker_peak_mb"] for each in report["replies"])
+    print(f"{findings}: {seconds:.0f} s, {seconds / unit:.0f} imports, largest worker {peak} MB")
+
+
 def rendering(scratch: Path) -> None:
     for count in (1, 10, 100):
         (folder := scratch / str(count)).mkdir()
@@ -172,6 +194,7 @@ def audit(scratch: Path) -> None:
 def main() -> None:
     of_the_patches = [start_up, decoding, servers, reply_cost]
     everything = [*of_the_patches, matrix, isolation, calibration, rendering, audit]
+    everything += [replies, false_alarms]
     by_name = {each.__name__: each for each in everything}
     for name in sys.argv[1:] or by_name:
         print(f"== {name}", flush=True)

@@ -10,7 +10,7 @@ import mlx.core as mx
 import numpy as np
 from mlx_lm.models.cache import make_prompt_cache
 
-from stopgap_harness.kit.greedy import decode
+from stopgap_harness.kit.greedy import Steps, decode
 
 Rows = Any  # A NumPy array of log-probabilities, with a row for each position.
 
@@ -25,6 +25,7 @@ class Passage:
     reply: list[int]
     step: int  # The size of a chunk of prefill.
     text: str | None = None  # What the user said, if the prompt is a chat.
+    in_one_pass_too: bool = True  # The end of the prompt and the reply, as prefill computes them.
 
 
 @dataclass
@@ -60,26 +61,30 @@ def _with_the_rest(logprobs: Rows) -> Any:
     return np.hstack([chances, 1 - chances.sum(axis=1, keepdims=True)]).clip(1e-9)
 
 
-def read(model: Any, passage: Passage) -> Rows:
-    """The end of the prompt and the reply in one pass, and then the reply again, decoded."""
-    head, tail = passage.prompt[:-_PROMPT_POSITIONS], passage.prompt[-_PROMPT_POSITIONS:]
-    cache = prefilled(model, head) if head else None
-    at_once = in_one_pass(model, tail + passage.reply[:-1], cache)
+def read(model: Any, passage: Passage, steps: Steps | None = None) -> Rows:
+    """The reply's rows as decoding gives them come last. `steps` are those, if they are at hand."""
     fed = iter(passage.reply)
-    steps = decode(
+    steps = steps or decode(
         model,
         passage.prompt,
         len(passage.reply),
         sampler=lambda _: mx.array([next(fed, 0)]),
         prefill_step_size=passage.step,
     )
-    return np.vstack([at_once, _rows(mx.stack([logprobs for _, logprobs in steps]))])
+    decoded = _rows(mx.stack([logprobs for _, logprobs in steps]))
+    if not passage.in_one_pass_too:
+        return decoded
+    head, tail = passage.prompt[:-_PROMPT_POSITIONS], passage.prompt[-_PROMPT_POSITIONS:]
+    cache = prefilled(model, head) if head else None
+    return np.vstack([in_one_pass(model, tail + passage.reply[:-1], cache), decoded])
 
 
-def rounding_in(rows: Rows, passage: Passage) -> Any:
+def rounding_in(rows: Rows, passage: Passage) -> list[float]:
     """The gaps between the two ways in which `read` has computed the reply."""
+    if not passage.in_one_pass_too:
+        return []
     length = len(passage.reply)
-    return Reading.of(rows[-length:]).gaps(rows[-2 * length : -length])
+    return [*Reading.of(rows[-length:]).gaps(rows[-2 * length : -length]).tolist()]
 
 
 def prefilled(model: Any, tokens: list[int]) -> list[Any]:

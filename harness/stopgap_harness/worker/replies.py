@@ -29,6 +29,7 @@ from mlx_lm.utils import load_model as load_folder
 
 from stopgap_harness.kit import readings
 from stopgap_harness.kit.batching.thinker import chat_prompt
+from stopgap_harness.kit.greedy import Steps, tokens_of
 from stopgap_harness.kit.models.config_values import VOCABULARY
 from stopgap_harness.kit.models.configs import Config, shrunk
 from stopgap_harness.kit.models.folders import store
@@ -47,6 +48,7 @@ OnPassage = Callable[[int, int], None]
 
 _RECORD, _CACHE = "record.json", "cache.safetensors"
 _REPLY_TOKENS = 16
+_USUAL_STEP = 2048  # Of prefill.
 _CACHE_GROWTH = 256  # mlx-lm's caches grow by so many tokens at a time.
 _TIMES_THE_ROUNDING = 4
 # A fault in the old target's cache looks like rounding, and must not hide a change.
@@ -78,9 +80,9 @@ def _record(errand: Errand, on_passage: OnPassage) -> Figures:
     with _files_that_run() as ran:
         model = _load(errand)
         drawn = _tiny_passages() if errand.arch else _chats(model, errand.prompts)
-        for number, passage in enumerate(drawn, start=1):
+        for number, (passage, steps) in enumerate(drawn, start=1):
             try:
-                if not readings.has_numbers(rows := readings.read(model.module, passage)):
+                if not readings.has_numbers(rows := readings.read(model.module, passage, steps)):
                     raise ValueError("its output is not a number")
             except (
                 Exception
@@ -88,10 +90,10 @@ def _record(errand: Errand, on_passage: OnPassage) -> Figures:
                 failures.append(error)
                 continue
             np.savez(folder / f"{len(passages)}.npz", **vars(Reading.of(rows)))
-            rounding += readings.rounding_in(rows, passage).tolist()
+            rounding += readings.rounding_in(rows, passage)
             passages.append(passage)
             on_passage(number, len(errand.prompts) + 1)
-    if not passages:
+    if not rounding:
         raise failures[0]
     usual = logprob_tolerance(model.module(mx.array([[0]])).dtype)
     tolerances = _TIMES_THE_ROUNDING * np.array([np.max(rounding), np.mean(rounding)])
@@ -175,36 +177,39 @@ def _completed(config: Config, more: Config) -> Config:
     return more | config | {key: more[key] | config[key] for key in nested}
 
 
-def _tiny_passages() -> list[Passage]:
+def _tiny_passages() -> list[tuple[Passage, None]]:
     """Past a window of 8 tokens by prefill, and by decoding; and past the room that a cache has."""
     chance = random.Random(0)
 
     def tokens(count: int) -> list[int]:
         return chance.choices(range(1, VOCABULARY), k=count)
 
-    sizes = [(19, 4, 7), (5, 12, 2048), (_CACHE_GROWTH - 2, 4, 128)]
-    return [Passage(tokens(prompt), tokens(reply), step) for prompt, reply, step in sizes]
+    sizes = [(19, 4, 7), (5, 12, _USUAL_STEP), (_CACHE_GROWTH - 2, 4, 128)]
+    return [(Passage(tokens(prompt), tokens(reply), step), None) for prompt, reply, step in sizes]
 
 
-def _chats(model: Model, prompts: Sequence[str]) -> Iterator[Passage]:
+def _chats(model: Model, prompts: Sequence[str]) -> Iterator[tuple[Passage, Steps | None]]:
     """Last comes all of their text, repeated until it is past the model's widest window."""
     said: list[int] = []
     for text in prompts:
         prompt = chat_prompt(model, text)
-        yield Passage(prompt, reply := _reply(model, prompt), 512, text)
+        reply = tokens_of(steps := _answer(model, prompt))
+        yield Passage(prompt, reply, _USUAL_STEP, text), steps
         said += prompt + reply
     length = max(readings.widest_window(model.module) + 8, _CACHE_GROWTH - 2)
     tokens = list(islice(cycle(said), length + 4))
-    yield Passage(tokens[:length], tokens[length:], min(length // 2, 2048))
+    step = min(length // 2, _USUAL_STEP)
+    yield Passage(tokens[:length], tokens[length:], step, in_one_pass_too=False), None
 
 
-def _reply(model: Model, prompt: list[int]) -> list[int]:
-    reply, ends = [], _end_tokens(model)
-    for token, _ in generate_step(mx.array(prompt), model.module, max_tokens=_REPLY_TOKENS):
-        reply.append(token)
+def _answer(model: Model, prompt: list[int]) -> Steps:
+    steps, ends = Steps(), _end_tokens(model)
+    options = {"max_tokens": _REPLY_TOKENS, "prefill_step_size": _USUAL_STEP}
+    for token, logprobs in generate_step(mx.array(prompt), model.module, **options):
+        steps.append((token, logprobs))
         if token in ends:
             break
-    return reply
+    return steps
 
 
 def _end_tokens(model: Model) -> list[int]:
@@ -214,7 +219,7 @@ def _end_tokens(model: Model) -> list[int]:
 def _first_different(model: Model, passages: Sequence[Passage]) -> dict[str, str] | None:
     for passage in passages:
         if passage.text:
-            reply = _reply(model, chat_prompt(model, passage.text))
+            reply = tokens_of(_answer(model, chat_prompt(model, passage.text)))
             if reply != passage.reply:
                 old, new = map(model.tokenizer.decode, (passage.reply, reply))
                 return {"prompt": passage.text, "from": old, "to": new}
