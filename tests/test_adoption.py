@@ -132,7 +132,7 @@ def test_the_action_reads_both_pins_and_reports_what_breaks_in_the_project(tmp_p
     (*_, step) = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"]
     variables = os.environ | {
         "BASE": "HEAD",
-        "OPTIONS": "-p\nfilter\n",
+        "OPTIONS": "-p\nfilter\n--no-models\n",
         "GITHUB_STEP_SUMMARY": str(summary),
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     }

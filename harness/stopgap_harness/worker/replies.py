@@ -48,6 +48,8 @@ OnPassage = Callable[[int, int], None]
 
 _RECORD, _CACHE = "record.json", "cache.safetensors"
 _REPLY_TOKENS = 16
+_CHATS_IN_ONE_PASS = 2  # It doubles their cost.
+_CACHED_TOKENS = 20  # In the cache that is saved.
 _USUAL_STEP = 2048  # Of prefill.
 _CACHE_GROWTH = 256  # mlx-lm's caches grow by so many tokens at a time.
 _TIMES_THE_ROUNDING = 4
@@ -79,6 +81,7 @@ def _record(errand: Errand, on_passage: OnPassage) -> Figures:
     rounding, failures = [], []
     with _files_that_run() as ran:
         model = _load(errand)
+        total = len(errand.prompts) + bool(readings.widest_window(model.module))
         drawn = _tiny_passages() if errand.arch else _chats(model, errand.prompts)
         for number, (passage, steps) in enumerate(drawn, start=1):
             try:
@@ -92,7 +95,7 @@ def _record(errand: Errand, on_passage: OnPassage) -> Figures:
             np.savez(folder / f"{len(passages)}.npz", **vars(Reading.of(rows)))
             rounding += readings.rounding_in(rows, passage)
             passages.append(passage)
-            on_passage(number, len(errand.prompts) + 1)
+            on_passage(number, total)
     if not rounding:
         raise failures[0]
     usual = logprob_tolerance(model.module(mx.array([[0]])).dtype)
@@ -189,22 +192,27 @@ def _tiny_passages() -> list[tuple[Passage, None]]:
 
 
 def _chats(model: Model, prompts: Sequence[str]) -> Iterator[tuple[Passage, Steps | None]]:
-    """Last comes all of their text, repeated until it is past the model's widest window."""
+    """If the model has a window, all of their text comes last, repeated until it is past that."""
     said: list[int] = []
-    for text in prompts:
+    for number, text in enumerate(prompts):
         prompt = chat_prompt(model, text)
         reply = tokens_of(steps := _answer(model, prompt))
-        yield Passage(prompt, reply, _USUAL_STEP, text), steps
+        yield Passage(prompt, reply, _step_for(prompt), text, number < _CHATS_IN_ONE_PASS), steps
         said += prompt + reply
-    length = max(readings.widest_window(model.module) + 8, _CACHE_GROWTH - 2)
-    tokens = list(islice(cycle(said), length + 4))
-    step = min(length // 2, _USUAL_STEP)
-    yield Passage(tokens[:length], tokens[length:], step, in_one_pass_too=False), None
+    if window := readings.widest_window(model.module):
+        tokens = list(islice(cycle(said), window + 2 * _REPLY_TOKENS))
+        prompt, reply = tokens[:-_REPLY_TOKENS], tokens[-_REPLY_TOKENS:]
+        yield Passage(prompt, reply, _step_for(prompt), in_one_pass_too=False), None
+
+
+def _step_for(prompt: list[int]) -> int:
+    """So that even a short prompt is prefilled in chunks."""
+    return min(len(prompt) // 2 + 1, _USUAL_STEP)
 
 
 def _answer(model: Model, prompt: list[int]) -> Steps:
     steps, ends = Steps(), _end_tokens(model)
-    options = {"max_tokens": _REPLY_TOKENS, "prefill_step_size": _USUAL_STEP}
+    options = {"max_tokens": _REPLY_TOKENS, "prefill_step_size": _step_for(prompt)}
     for token, logprobs in generate_step(mx.array(prompt), model.module, **options):
         steps.append((token, logprobs))
         if token in ends:
@@ -229,7 +237,7 @@ def _first_different(model: Model, passages: Sequence[Passage]) -> dict[str, str
 def _save_cache(model: Any, passage: Passage, file: Path) -> bool:
     """Whether this target can save one, and use it itself."""
     try:
-        save_prompt_cache(str(file), readings.prefilled(model, passage.prompt))
+        save_prompt_cache(str(file), readings.prefilled(model, passage.prompt[:_CACHED_TOKENS]))
         readings.in_one_pass(model, passage.reply[:1], load_prompt_cache(str(file)))
     except Exception:
         return False
@@ -244,7 +252,11 @@ def _trouble_with_cache(model: Any, passage: Passage, file: Path, tolerance: flo
 
     try:
         found = onwards(load_prompt_cache(str(file)))
-        gap = Reading.of(onwards(readings.prefilled(model, passage.prompt))).gaps(found).max()
+        gap = (
+            Reading.of(onwards(readings.prefilled(model, passage.prompt[:_CACHED_TOKENS])))
+            .gaps(found)
+            .max()
+        )
     except Exception as error:
         return f"it raises {type(error).__name__}"
     return "it loads, and gives other predictions than a fresh one" if gap > tolerance else None
