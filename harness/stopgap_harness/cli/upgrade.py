@@ -43,12 +43,15 @@ def main(arguments: Namespace) -> Exit:
         pin = without_credentials(ends[0])
         output.answer(arguments, f"The pin of mlx-lm is still {pin}.\n", {"from": pin, "to": pin})
         return Exit.AS_DECLARED
-    with steps.workers_for(arguments) as pool:
+    # With no --model, the trust is meant for the project's models alone.
+    is_trusted = arguments.trust_remote_code and bool(arguments.model)
+    with steps.workers_for(arguments, trust_remote_code=is_trusted) as pool:
         store.check_writable(arguments.out)
         if len(targets := pool.plan.targets(ends)) < 2:
             raise UsageError(f"both ends are {targets[0].id}")
         named = [] if arguments.no_models else _models(arguments, pool)
-        unbuilt = pool.prepare(targets)
+        if not (unbuilt := pool.prepare(targets)):  # Before the long wait, not after it.
+            subjects.refuse_unknown(named, [target.code() for target in targets])
         run, breakage = asyncio.run(_run_both(pool, targets, unbuilt))
         found = Findings()
         if not (unbuilt or arguments.no_models):

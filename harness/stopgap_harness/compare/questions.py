@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from stopgap_harness.compare import replies
 from stopgap_harness.compare.speed import DECODE, Side, Stopwatch, ratio_of
 from stopgap_harness.compare.subjects import Subject, refuse_unknown
-from stopgap_harness.errors import NoAnswer, UsageError
+from stopgap_harness.errors import NoAnswer, StopgapError, UsageError
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.targets.trees import Tree
 from stopgap_harness.tracking.bisect import Answer, Change
@@ -78,7 +78,8 @@ class SpeedQuestion:
         if speed.finding == "same":
             raise UsageError(f"{self.name} is as fast at both ends, {_TRY_MLX}")
         if speed.finding == "inconclusive":
-            raise NoAnswer(f"the two ends cannot be told from noise: {figures}")
+            # Not a NoAnswer, at which a walk over mlx would time it all again under another mlx-lm.
+            raise StopgapError(f"the two ends cannot be told from noise: {figures}")
         self._change = speed.finding
         return Answer("same"), Answer(speed.finding, figures), speed.finding
 

@@ -69,8 +69,10 @@ class Pool:
 
     def on(self, weights: Weights | None) -> "Pool":
         """The same workers, as if --model had named these weights."""
+        is_trusted = bool(weights and weights.trust_remote_code)
+        options = replace(self.plan.options, trust_remote_code=is_trusted)
         changed = copy.copy(self)
-        changed.plan = replace(self.plan, weights=weights)
+        changed.plan = replace(self.plan, options=options, weights=weights)
         return changed
 
     def file_of(self, scenario: ScenarioInfo) -> str:
