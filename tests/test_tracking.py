@@ -99,7 +99,9 @@ def test_upgrade(tmp_path):
     ],
 )
 def test_an_upgrade_drops_a_patch_only_if_its_fault_is_seen_to_be_gone(after, advice):
-    assessment = assess(made_up_run({"1.0": (True, "violated", "holds", "holds"), "2.0": after}))
+    assessment = assess(
+        made_up_run({"0.32.1": (True, "violated", "holds", "holds"), "0.32.2": after})
+    )
     change = compare(assessment, *assessment.run.targets)
     assert (change.drop, change.keep) == ((["p"], []) if after[1] == "holds" else ([], ["p"]))
     text = describe_upgrade(assessment, change, *assessment.run.targets, Breakage(review=7))
