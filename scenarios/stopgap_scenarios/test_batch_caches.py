@@ -2,12 +2,17 @@
 
 import functools
 import importlib.util
+from pathlib import Path
+from typing import Any
 
+import mlx.core as mx
 import mlx_lm
 import pytest
+from mlx_lm.models.cache import BatchRotatingKVCache, load_prompt_cache, save_prompt_cache
 from packaging.version import Version
 
 from stopgap_harness.kit import (
+    control,
     control_same,
     expect,
     expect_same,
@@ -146,3 +151,26 @@ def beside_and_alone(arch: str, prompt: list[int] = SHORT, step: int = 2048) -> 
     unpadded = decode_together(model, [prompt, LONG[: len(prompt)]], 2, step)[0][0]
     control_same(unpadded, alone, f"{arch} beside a prompt of the same length")
     return decode_together(model, [prompt, LONG], 2, step)[0][0], alone
+
+
+@scenario(
+    "batch-window-saved-cache",
+    faulty_in=">=0.30.7",
+    links=["https://github.com/ml-explore/mlx-lm/issues/1251"],
+)
+def test_a_batchs_window_can_be_saved(tmp_path: Path) -> None:
+    """A BatchRotatingKVCache that was saved and loaded goes on as it would have."""
+
+    def keys_after(cache: Any, *tokens: float) -> Any:
+        new = mx.array([tokens, tokens]).reshape(2, 1, -1, 1)
+        return cache.update_and_fetch(new, new)[0].flatten().tolist()
+
+    cache, file = BatchRotatingKVCache(4, [0, 0]), str(tmp_path / "cache.safetensors")
+    keys_after(cache, 1.0, 2.0, 3.0)
+    save_prompt_cache(file, [cache])
+    right = keys_after(cache, 4.0)
+    control(right == [1, 2, 3, 4] * 2, "the cache itself goes on")
+    try:
+        expect(keys_after(load_prompt_cache(file)[0], 4.0), right, "the keys after one more token")
+    except AttributeError as error:
+        violation(f"the loaded cache raises AttributeError: {error}")

@@ -1,12 +1,14 @@
 """Speculative decoding must not show: neither in the reply, nor in the cache that it leaves."""
 
 import copy
+import math
 from typing import Any
 
 import mlx.core as mx
 import pytest
 from mlx_lm.generate import speculative_generate_step
 from mlx_lm.models.cache import make_prompt_cache
+from mlx_lm.sample_utils import make_logits_processors
 
 from stopgap_harness.kit import (
     control,
@@ -19,6 +21,7 @@ from stopgap_harness.kit import (
     violation,
 )
 from stopgap_harness.kit.greedy import Steps, decode, speculate, tokens_of
+from stopgap_harness.kit.models import reciting
 
 pytestmark = pytest.mark.usefixtures("uncompiled")
 
@@ -184,3 +187,16 @@ def after_a_turn(model: Any, draft: Any, prompt: list[int]) -> tuple[Steps, Step
 def warm_and_cold(model: Any, cache: Any, reply: Steps) -> tuple[Steps, Steps]:
     cold = decode(model, [*PROMPT, *tokens_of(reply), 9], 2)
     return decode(model, [9], 2, prompt_cache=cache), cold
+
+
+@scenario("speculative-penalty-context", faulty_in=">=0.30.7")
+def test_a_penalty_sees_the_prompt_with_a_draft_too() -> None:
+    """With a draft model, a repetition penalty counts the prompt's tokens, as it does without."""
+    model = reciting.Model(reciting.ModelArgs(vocab_size=256, eos_token_id=[0]))
+    steps = [{ord("p"): math.exp(4), ord("q"): math.exp(3)}] * 9
+    prompt = list(f"p{reciting.prompt_for(steps)}".encode())
+    penalty = {"logits_processors": make_logits_processors(repetition_penalty=2.0)}
+    unpenalised, _ = speculate(model, model, prompt, 3)
+    control(bytes(tokens_of(unpenalised)) == b"ppp", "with no penalty, it says the likelier token")
+    reply, _ = speculate(model, model, prompt, 3, **penalty)
+    expect(bytes(tokens_of(reply)).decode(), "qpp", "the reply after a prompt that has a p")

@@ -1,10 +1,21 @@
 """A tool gets the arguments that the model wrote."""
 
+import importlib.util
+import json
 import pkgutil
 
 from mlx_lm import tool_parsers
 
-from stopgap_harness.kit import Inputs, Record, inputs, scenario
+from stopgap_harness.kit import (
+    Inputs,
+    Record,
+    control,
+    expect,
+    inputs,
+    require,
+    scenario,
+    violation,
+)
 from stopgap_harness.kit.workloads.call_writers import WRITERS
 
 RULE = "reads_what_was_written"
@@ -84,3 +95,16 @@ def test_every_parser_reads_what_its_template_writes(named: Inputs, record: Reco
     if unknown := sorted(name for name in parsers - WRITERS.keys() if name[0] != "_"):
         record(unchecked=f"{', '.join(unknown)}, whose form of call we cannot write")
     named.expect()
+
+
+@scenario("tool-argument-bare-key", faulty_in=">=0.31.2")
+def test_a_bare_key_can_hold_a_hyphen() -> None:
+    """With gemma4 and no tools to go by, the key max-age is read."""
+    module = "mlx_lm.tool_parsers.gemma4"
+    require(importlib.util.find_spec(module) is not None, "gemma4 parser", since="0.31.2")
+    parse = importlib.import_module(module).parse_tool_call
+    control(parse("call:f{age:1}")["arguments"] == {"age": 1}, "a plain key is read")
+    try:
+        expect(parse("call:f{max-age:1}")["arguments"], {"max-age": 1}, "the arguments")
+    except json.JSONDecodeError as error:
+        violation(f"the parser raises JSONDecodeError: {error}")

@@ -64,6 +64,7 @@ def hunt(pool: Pool, target: Testable, settings: Settings) -> Run:
         refused=tuple(refusal for each in archs for refusal in each.refusals),
         incomplete=is_incomplete or any(each.troubles for each in archs),
         own_patches=tuple(_installers(pool, target)),
+        unread_keys=tuple(key for each in archs for key in each.unread_keys),
     )
     return replace(pool.new_run([described]), hunts=(found,))
 

@@ -28,7 +28,7 @@ class _Signature(NamedTuple):
 
 
 _BATCH, _QUANTIZED = ("churn", "checkpoint", "turns"), ("quantized",)
-_UNQUANTIZED = ORACLE_OF.keys() - set(_QUANTIZED)
+_UNQUANTIZED = ORACLE_OF.keys() - {*_QUANTIZED, "respelled"}
 _WRONG = ("reply", "resumed", "continued")
 _UNEVEN_CACHES = ("afm7", "gemma3n", "gemma4", "gemma4_text", "iquestloopcoder")
 _LATENT = (
@@ -43,6 +43,7 @@ _PATCHED = (
     _Signature("padding-qwen3-next", _BATCH, archs=["qwen3_next"]),
     _Signature("padding-granite", _BATCH, archs=["granitemoehybrid"]),
     _Signature("padding-recurrent", _BATCH, archs=RECURRENT),
+    _Signature("config-rope-parameters", ["respelled"]),
     _Signature("gemma2-batch-mask", _BATCH, archs=["gemma2"]),
     _Signature("prompt-cache-slid-chunk", ["fetch"], ["reply"], cache="ChunkedKVCache"),
     _Signature("prompt-cache-slid-trim", ["trim"], ["reply"], cache="ChunkedKVCache"),

@@ -18,6 +18,7 @@ from stopgap_harness.wire.devices import FULL_PRECISION
 
 _QUOTED = (
     "kit/models/weights.py",
+    "kit/models/folders.py",
     "kit/greedy.py",
     "kit/greedy_batches.py",
     "kit/trials/oracles.py",
@@ -127,8 +128,10 @@ def _one_line(text: str) -> str:
 
 def _arguments(case: Case) -> Iterator[str]:
     for name, value in case.arguments.items():
-        draft = f"build(ARCH, CONFIG, seed={case.seed:d}, blur={value!r})"
-        yield f"    {name}={draft if name == 'draft' else _literal(value, '    ')},"
+        if name == "draft":
+            yield f"    draft=build(ARCH, CONFIG, seed={case.seed:d}, blur={value!r}),"
+        else:
+            yield f"    {name}={'CONFIG' if value == case.config else _literal(value, '    ')},"
 
 
 def _literal(value: object, indent: str = "") -> str:
@@ -187,6 +190,8 @@ def _statements() -> dict[str, str]:
                 found[node.name] = text
             elif isinstance(node, ast.Assign):
                 found[ast.unparse(node.targets[0])] = text
+            elif isinstance(node, ast.AnnAssign):
+                found[ast.unparse(node.target)] = text
             elif isinstance(node, ast.Import):
                 found[node.names[0].asname or node.names[0].name] = text
             elif isinstance(node, ast.ImportFrom) and "stopgap" not in str(node.module):

@@ -14,6 +14,7 @@ class Tally:
     pending: list[str]  # Trials.
     findings: list[Finding] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
+    unread_keys: list[str] = field(default_factory=list)
     unbuilt: str | None = None
     troubles: list[str] = field(default_factory=list)
     cases: int = 0
@@ -32,6 +33,7 @@ class Tally:
                 self.troubles.append(f"the trial {trial} does not fit this code: {event['error']}")
             elif event["refusal"] is not None:
                 self.refusals.append(Refusal(self.arch, ORACLE_OF[trial], trial, event["refusal"]))
+        self.unread_keys += [key for event in worker.having("unread") for key in event["unread"]]
         self.cases += len(worker.having("arguments"))
         self.peak_mb = max([self.peak_mb, *(each["peak_mb"] for each in worker.having("peak_mb"))])
         for event in worker.having("unbuilt"):
@@ -57,5 +59,5 @@ class Tally:
 
     def why_unchecked(self, trials: int) -> str | None:
         if len(self.refusals) == trials:
-            return f"mlx-lm refuses cases of every trial: {self.refusals[0].why}"
+            return f"every trial has cases that were not compared: {self.refusals[0].why}"
         return self.unbuilt or "; ".join(self.troubles) or None

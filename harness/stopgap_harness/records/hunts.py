@@ -30,7 +30,7 @@ class Skip:
 
 @dataclass(frozen=True)
 class Refusal:
-    """A trial of which mlx-lm refused some cases or all."""
+    """A trial of which some cases or all were refused, by mlx-lm or by transformers."""
 
     arch: str
     oracle: Oracle
@@ -65,6 +65,7 @@ class Hunt:
     # Whether it was cut short, checked nothing, or skipped an architecture that was named.
     incomplete: bool = False
     own_patches: tuple[str, ...] = ()  # Those of a project that were installed too.
+    unread_keys: tuple[str, ...] = ()  # Of the real model: transformers reads them, mlx-lm not.
 
     @property
     def new(self) -> list[Finding]:

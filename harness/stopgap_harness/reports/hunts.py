@@ -45,7 +45,8 @@ def new_findings(hunt: Hunt) -> Grid:
 def lists(hunt: Hunt) -> dict[str, list[str]]:
     return {
         "Known findings": _known(hunt),
-        "Refused by mlx-lm, and so not compared": _refused(hunt),
+        "Keys that transformers reads and mlx-lm does not": list(hunt.unread_keys),
+        "Refused, and so not compared": _refused(hunt),
         "Not checked by the hunt": _not_checked(hunt),
     }
 

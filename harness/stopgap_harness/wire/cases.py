@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
-Oracle = Literal["batch", "reuse", "speculative", "uncached", "quantized"]
+Oracle = Literal["batch", "reuse", "speculative", "uncached", "quantized", "config"]
 
 # The functions of kit/trials/oracles.py, in the order in which they run.
 ORACLE_OF: dict[str, Oracle] = {
@@ -17,6 +17,7 @@ ORACLE_OF: dict[str, Oracle] = {
     "fetch": "reuse",
     "speculation": "speculative",
     "quantized": "quantized",
+    "respelled": "config",
 }
 
 

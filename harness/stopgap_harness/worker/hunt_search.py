@@ -10,10 +10,12 @@ from typing import Any
 import hypothesis
 from hypothesis import Phase
 
+from stopgap_harness.kit.models.small import Unfit
 from stopgap_harness.kit.models.weights import build
+from stopgap_harness.kit.trials import spellings
 from stopgap_harness.kit.trials.outcomes import Outcome, outcome_of
 from stopgap_harness.kit.workloads.drawing import settings_for
-from stopgap_harness.kit.workloads.model import Arguments, hunted
+from stopgap_harness.kit.workloads.model import Arguments, hunted, switches_of
 from stopgap_harness.wire.cases import Case
 
 # A count and not a time, so that a seed repeats a run on any machine.
@@ -91,3 +93,53 @@ class Search:
             check(arguments)
 
         explore()
+
+
+@dataclass
+class SpellingSearch:
+    """The `config` oracle. It tries a list of settings, the simplest first, and so shrinks none."""
+
+    arch: str
+    config: dict[str, Any]
+    seed: int
+    is_real: bool  # A real configuration is tried as it is.
+    on_case: Callable[[Arguments], None]
+
+    def __post_init__(self) -> None:
+        self._refusals: list[str] = []
+
+    def findings(self) -> Iterator[tuple[Case, str]]:
+        """One case for each kind of fault."""
+        seen = set()
+        for config, saved in self._pairs():
+            self.on_case(arguments := {"config": config, "saved": saved})
+            models = functools.partial(build, self.arch, config, self.seed)
+            kind, name, detail = outcome = outcome_of("respelled", arguments, models)
+            if kind == "refused":
+                self._refusals.append(detail)
+            if outcome.fault and outcome.fault not in seen:
+                seen.add(outcome.fault)
+                fault = (name, None) if kind == "differs" else (None, name)
+                yield Case(self.arch, config, self.seed, "respelled", arguments, *fault), detail
+
+    def refusal(self) -> str | None:
+        return next(iter(self._refusals), None)
+
+    def _pairs(self) -> list[spellings.Pair]:
+        if self.is_real:
+            return [spellings.both(self.arch, self.config)]
+        pairs, whys = [], []
+        for rope in spellings.ROPES:
+            try:
+                pairs.append(spellings.with_rope(self.arch, self.config, rope))
+            except Unfit as unfit:
+                whys.append(unfit)
+        if not pairs:
+            raise whys[0]
+        for switch in switches_of(self.arch):
+            with suppress(Unfit):
+                config = spellings.changed(pairs[0][0], switch)
+                # A key that is saved as it was given adds nothing to the first pair.
+                if not switch.items() <= spellings.text_of(spellings.saved_again(config)).items():
+                    pairs.append(spellings.both(self.arch, config))
+        return pairs

@@ -7,6 +7,7 @@ It sends these events:
 {"unbuilt": text}                        or it is not
 {"trial": name, "arguments": {...}}      the case that a crash or a hang would now be due to
 {"finding": {...}, "detail": text}       a smallest case
+{"unread": [keys]}                       of a real configuration
 {"searched": name, "refusal": text, "error": text}
 {"script": path, "shows": text}          how a script ended: "" if it saw no fault
 {"peak_mb": n}, {"ended": text}          the memory that it took, or that it took too much
@@ -58,7 +59,8 @@ def _search(
     from stopgap_harness.kit.models.config_widths import widened
     from stopgap_harness.kit.models.small import Unfit, cache_kinds, small_config
     from stopgap_harness.kit.models.weights import build
-    from stopgap_harness.worker.hunt_search import Search
+    from stopgap_harness.kit.trials.unread_keys import unread_keys
+    from stopgap_harness.worker.hunt_search import Search, SpellingSearch
 
     try:
         config = small_config(arch, real)
@@ -73,7 +75,10 @@ def _search(
 
         try:
             fitting = widened(arch, config) if trial == "quantized" else config
-            search = Search(arch, fitting, seed, trial, examples, on_case)
+            search: Search | SpellingSearch = Search(arch, fitting, seed, trial, examples, on_case)
+            if trial == "respelled":
+                events.send(unread=unread_keys(arch, real, config) if real else [])
+                search = SpellingSearch(arch, config, seed, real is not None, on_case)
             for case, detail in search.findings():
                 events.send(finding=asdict(case), detail=detail)
         except Unfit as unfit:

@@ -12,13 +12,13 @@ _lock = threading.Lock()
 _is_paused = False
 
 
-def note_change(patch_id: str, what: str) -> None:
+def note_change(patch_id: str, what: str, logs_each: bool = False) -> None:
     if _is_paused:
         return
     with _lock:
         counts[patch_id] += 1
         is_first = counts[patch_id] == 1
-    if is_first:
+    if is_first or logs_each:
         # A warning, since a program that has not set up logging shows nothing less.
         logging.getLogger("mlx_stopgap").warning("%s changed an outcome: %s", patch_id, what)
 

@@ -2,6 +2,7 @@
 
 from .. import (
     batch_row_alignment,
+    config_rope,
     empty_processor_slots,
     gemma2_batch_mask,
     padding_jamba,
@@ -10,6 +11,7 @@ from .. import (
     seed_frozen,
     server_abandoned_request,
     server_bad_requests,
+    server_client_requests,
     server_exact_cache_hit,
     server_failed_step,
     server_flag_limits,
@@ -24,6 +26,7 @@ from .. import (
     speculative_cache_length,
     speculative_sliding_window,
     stop_match_sequence,
+    thread_lazy_arrays,
     tool_arguments,
     xtc_row_threshold,
 )
@@ -56,5 +59,8 @@ PATCHES = {
         padding_jamba,
         recurrent_graph_growth,
         gemma2_batch_mask,
+        config_rope,
+        thread_lazy_arrays,
+        server_client_requests,
     )
 }

@@ -39,9 +39,9 @@ class Patch(NamedTuple):
         """As a rule, a silently wrong result could be told only by computing mlx-lm's too."""
         return self.kind != "wrong" if self.counts is None else self.counts
 
-    def note_change(self, what: str) -> None:
+    def note_change(self, what: str, logs_each: bool = False) -> None:
         """Call where the outcome differs from mlx-lm's own. `what` must hold no user's text."""
-        activity.note_change(self.id, what)
+        activity.note_change(self.id, what, logs_each)
 
     @property
     def gate(self) -> str:

@@ -47,6 +47,7 @@ class Answer(NamedTuple):
     reasoning: str = ""
     logprobs: Any = None
     calls: int = 0
+    kinds: frozenset[str] = frozenset()  # Of its packets.
 
 
 def on_a_server(is_faulty: Callable[["Server"], bool], **settings: Any) -> bool:
@@ -239,7 +240,8 @@ def _read(reply: str) -> Answer:
     text = "".join(part.get("text") or part.get("content") or "" for part in parts)
     reasoning = "".join(part.get("reasoning") or "" for part in parts)
     calls = sum(len(part.get("tool_calls") or ()) for part in parts)
-    return Answer(status, text, reasoning, choices[-1].get("logprobs"), calls)
+    kinds = frozenset(packet["object"] for packet in packets)
+    return Answer(status, text, reasoning, choices[-1].get("logprobs"), calls, kinds)
 
 
 @contextmanager

@@ -19,12 +19,14 @@ class Answer:
     completion_tokens: int | None = None
     cached_tokens: int | None = None
     call_ids: list[str] = field(default_factory=list, compare=False)
+    kinds: set[str | None] = field(default_factory=set, compare=False)  # Each packet's `object`.
 
 
 def read_completion(packets: Iterable[Json]) -> Answer:
     """Takes the one packet of a reply, or all those of a stream."""
     answer = Answer()
     for packet in packets:
+        answer.kinds.add(packet.get("object"))
         for choice in packet["choices"]:
             message = choice.get("delta") or choice.get("message") or {}
             answer.text += choice.get("text") or message.get("content") or ""

@@ -17,7 +17,7 @@ MOST_LAYERS = 4
 
 def derived(arch: str, layers: int, fills_optional: bool) -> Config:
     """With `fills_optional`, keys that default to None get a value too."""
-    outer, inner = _fields_of(arch)
+    outer, inner = fields_of(arch)
     text = _from_fields(inner or outer, layers, fills_optional) | _overrides(arch, layers)
     if inner:
         text = _from_fields(outer, layers, False) | {"text_config": {"model_type": arch} | text}
@@ -26,7 +26,7 @@ def derived(arch: str, layers: int, fills_optional: bool) -> Config:
 
 def shrunk(arch: str, real: Config, uses_overrides: bool) -> Config:
     """Keep a real model's switches and kinds of layer, and replace its sizes."""
-    outer, inner = _fields_of(arch)
+    outer, inner = fields_of(arch)
     overrides = _overrides(arch, MOST_LAYERS) if uses_overrides else {}
     text = real.get("text_config") if isinstance(real.get("text_config"), dict) else None
     if inner and text:
@@ -41,7 +41,7 @@ def _overrides(arch: str, layers: int) -> Config:
     }
 
 
-def _fields_of(arch: str) -> tuple[Sequence[Any], Sequence[Any]]:
+def fields_of(arch: str) -> tuple[Sequence[Any], Sequence[Any]]:
     """The fields of `ModelArgs`, and if it wraps a `text_config`, those that read that."""
     module = importlib.import_module(f"mlx_lm.models.{arch}")
     outer = [field for field in dataclasses.fields(module.ModelArgs) if field.init]
@@ -92,7 +92,8 @@ def _size_of(field: Any, layers: int) -> Any:
 def _shrunk_for(fields: Sequence[Any], real: Config) -> Config:
     defaults = {f.name: f.default for f in fields if isinstance(f.default, int | float)}
     read = {field.name for field in fields} - {"quantization", "vision_config", "text_config"}
-    wanted = {key: value for key, value in real.items() if key in read or key == "model_type"}
+    read |= {"model_type", "rope_parameters"}  # A patch or a loader may read the latter.
+    wanted = {key: value for key, value in real.items() if key in read}
     layers = next((v for k, v in (defaults | real).items() if counts_layers(k)), None)
     small = _shrunk_value("", defaults | wanted, layers)
     config = {k: v for k, v in small.items() if k in wanted or v != defaults[k]}

@@ -51,6 +51,7 @@ class ModelArgs(BaseModelArgs):  # type: ignore[misc]
     vocab_size: int
     eos_token_id: list[int]
     second_cache: str | None = None  # "window", "recurrent", or "nested": that in a CacheList
+    precision: str = "float32"  # Of the logits.
 
 
 class Model(nn.Module):  # type: ignore[misc]
@@ -85,7 +86,7 @@ class Model(nn.Module):  # type: ignore[misc]
                     raise step
                 step = step if is_sound or length > 1 else _GARBLED
                 logits[row, at, list(step)] = np.log(list(step.values()))
-        return mx.array(logits)
+        return mx.array(logits).astype(getattr(mx, self.args.precision))
 
     def _step_after(self, tokens: list[int]) -> Step:
         before, cue, since = "".join(map(chr, tokens)).rpartition(_CUE)

@@ -26,6 +26,7 @@ from stopgap_harness.kit.greedy import (
     tokens_of,
 )
 from stopgap_harness.kit.greedy_batches import advance, decode_together, decode_with_checkpoints
+from stopgap_harness.kit.models.folders import loaded
 
 Pairs = Iterator[tuple[str, Any, Any]]
 
@@ -98,8 +99,8 @@ def save(model: Any, prompt: list[int], length: int, more: list[int]) -> Pairs:
     held = prompt + tokens_of(decode(model, prompt, length, prompt_cache=cache))
     with tempfile.TemporaryDirectory() as folder:
         save_prompt_cache(f"{folder}/cache.safetensors", cache)
-        loaded = load_prompt_cache(f"{folder}/cache.safetensors")
-        yield "reply", decode(model, more, 2, prompt_cache=loaded), decode(model, held + more, 2)
+        again = load_prompt_cache(f"{folder}/cache.safetensors")
+        yield "reply", decode(model, more, 2, prompt_cache=again), decode(model, held + more, 2)
 
 
 def fetch(model: Any, prompt: list[int], length: int, cut: int, more: list[int]) -> Pairs:
@@ -167,3 +168,10 @@ def quantized(model: Any, prompt: list[int], length: int, start: int) -> Pairs:
         parts = [part for layer in cache for part in getattr(layer, "caches", [layer])]
         kinds = [type(part).__name__ for part in parts if getattr(part, "offset", 0)]
         yield "layers", kinds, [{"KVCache": "QuantizedKVCache"}.get(each, each) for each in kinds]
+
+
+def respelled(model: Any, config: dict[str, Any], saved: dict[str, Any]) -> Pairs:
+    """A configuration gives the same model after transformers has loaded and saved it."""
+    prompt = list(range(1, 21))
+    right = decode(loaded(config, model), prompt, 1)
+    yield "reply", decode(loaded(saved, model), prompt, 1), right

@@ -1,28 +1,34 @@
 """A real architecture with its switches, tiny, in one of the hunt's trials."""
 
-import copy
 import dataclasses
 import importlib
 import inspect
 import io
 import json
+import pkgutil
 import threading
 from functools import cache
 from typing import Any, NamedTuple
 
 import mlx.core as mx
 from hypothesis import strategies as st
+from mlx_lm import models
 
 from stopgap_harness.kit.checks import ControlFailed, NotApplicable, expect, require
+from stopgap_harness.kit.greedy import decode
 from stopgap_harness.kit.greedy_batches import decode_together, has_checkpoints
 from stopgap_harness.kit.models.config_values import VOCABULARY
 from stopgap_harness.kit.models.config_widths import widened
 from stopgap_harness.kit.models.folders import LAYOUTS, loaded
 from stopgap_harness.kit.models.small import usual_config
 from stopgap_harness.kit.models.weights import build
-from stopgap_harness.kit.trials import oracles
+from stopgap_harness.kit.trials import oracles, spellings
 from stopgap_harness.kit.uncompiled import uncompiled_on_cpu
-from stopgap_harness.kit.workloads.threads import THREADS, require_generation_here
+from stopgap_harness.kit.workloads.threads import (
+    THREADS,
+    on_another_thread,
+    require_generation_here,
+)
 from stopgap_harness.kit.workloads.workload import Dimensions, Given, Workload
 from stopgap_harness.wire.architectures import RECURRENT
 
@@ -67,6 +73,9 @@ _OF_TRIAL = {
     "quantized": "prompt length start",
     "long batch": "prompt beside",
 }
+# Trials of loading. Each model file does its own, so these take every architecture.
+_OF_LOADING = ("respelled", "handed over")
+_EVERY_ARCHITECTURE = [each.name for each in pkgutil.iter_modules(models.__path__)]
 # Long enough that a graph which is evaluated now and then has had its largest size.
 _STRETCH = 20
 
@@ -140,6 +149,9 @@ def switches_of(arch: str) -> list[dict[str, Any]]:
 
 
 def _varied(given: Given) -> Dimensions:
+    if given.trial in _OF_LOADING:
+        loading = {"rope": [*spellings.ROPES], "switches": switches_of(given.arch)}
+        return {"arch": list(dict.fromkeys(_ARCHITECTURES + _EVERY_ARCHITECTURE)), **loading}
     sizes = {name: _SIZES[name] for name in _OF_TRIAL[given.trial].split()}
     usual = {name: MODEL.dimensions[name] for name in ("arch", "layout", "trial", "thread")}
     options = _CACHE_OPTIONS if given.trial == "speculation" else {}
@@ -150,8 +162,7 @@ def _varied(given: Given) -> Dimensions:
 def _model(arch: str, switches: str, layout: str, is_wide: bool, blur: float, thread: int) -> Any:
     """One for each thread, since a model may hold arrays that only its own can evaluate."""
     try:
-        config = copy.deepcopy(usual_config(arch))
-        config.get("text_config", config).update(json.loads(switches))
+        config = spellings.changed(usual_config(arch), json.loads(switches))
         config = widened(arch, config) if is_wide else config
         if layout:  # A patch of one model gets the loaded one, and leaves the checkpoint alone.
             model = loaded(config, inspect.unwrap(build)(arch, config, 0, blur), layout)
@@ -167,6 +178,9 @@ def _model(arch: str, switches: str, layout: str, is_wide: bool, blur: float, th
 
 def _run(given: Given) -> Session:
     require_generation_here()
+    if given.trial in _OF_LOADING:
+        with uncompiled_on_cpu():
+            return _session_of(_loading(given))
     require(given.trial != "checkpoint" or has_checkpoints(), "checkpoints", since="0.31.0")
     arguments = arguments_of(given)
     is_wide = given.trial == "quantized" or "quantized_from" in arguments
@@ -186,13 +200,35 @@ def _run(given: Given) -> Session:
             return _long_batch(model(0), **arguments)
         if "draft" in arguments:
             arguments["draft"] = model(arguments["draft"])
-        session = Session({}, [])
-        for what, found, expected in getattr(oracles, given.trial)(model(0), **arguments):
-            if fault := oracles.fault_in(what, found, expected):
-                session.faults.setdefault(what, fault)
-            if what == "reply":
-                session.replies.append([[t, row[t].item(), row[1].item()] for t, row in found])
-        return session
+        return _session_of(getattr(oracles, given.trial)(model(0), **arguments))
+
+
+def _session_of(pairs: oracles.Pairs) -> Session:
+    session = Session({}, [])
+    for what, found, expected in pairs:
+        if fault := oracles.fault_in(what, found, expected):
+            session.faults.setdefault(what, fault)
+        if what == "reply":
+            session.replies.append([[t, row[t].item(), row[1].item()] for t, row in found])
+    return session
+
+
+def _loading(given: Given) -> oracles.Pairs:
+    try:
+        config = spellings.changed(usual_config(given.arch), given.switches)
+        if given.trial == "respelled":
+            config, saved = spellings.with_rope(given.arch, config, given.rope)
+        else:
+            config = spellings.changed(config, spellings.rope_keys(given.arch, given.rope))
+        built = build(given.arch, config)
+        right = decode(loaded(config, built), _tokens(4), 2)
+    except Exception as error:
+        raise NotApplicable(f"{given.arch} does not load so: {error}") from error
+    if given.trial == "respelled":
+        yield from oracles.respelled(built, config, saved)
+        return
+    mx.eval(built.parameters())
+    yield "reply", decode(on_another_thread(lambda: loaded(config, built)), _tokens(4), 2), right
 
 
 class _Watched:
@@ -226,7 +262,8 @@ MODEL = Workload(
         "arch": _ARCHITECTURES,
         "switches": [{}],
         "layout": [None, *LAYOUTS],  # Of the folder that it is loaded from.
-        "trial": [*_OF_TRIAL],
+        "trial": [*_OF_TRIAL, *_OF_LOADING],
+        "rope": [*spellings.ROPES],
         "thread": THREADS,
         **_SIZES,
         **_CACHE_OPTIONS,

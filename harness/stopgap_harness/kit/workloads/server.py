@@ -74,6 +74,7 @@ def _delivered(session: Session) -> dict[str, int]:
 def _varied(given: Given) -> Dimensions:
     has_a_use = {
         **dict.fromkeys(["argument", "damage", "parser"], "CALL" in given.said),
+        "history": "chat" in given.route,
         "choice_at": given.choice != "none",
         "fails_at": given.failure in sessions.ERRORS,
         **dict.fromkeys(["before", "has_bias"], bool(given.penalty)),
@@ -87,12 +88,14 @@ SERVER = Workload(
         "path": [*PATHS, "quantized"],
         "route": sorted(sessions.ROUTE),
         "cache": [None, "window", "recurrent", "nested"],
+        "precision": ["float32", "float16"],
         "flag": [None, *server_setups.FLAGS],
         "tokenizer": [*server_setups.TOKENIZERS],
         "parser": [*server_replies.MARKERS],
         "thread": ["main", IMPORTED_ELSEWHERE],
         # The prompt.
         "prompt": [*sessions.PROMPTS],
+        "history": [None, *sessions.HISTORIES],
         "before": ["", "pp", "qpp", "pp........", sessions.AT_THE_EDGE],
         "turn": [*sessions.TURNS],
         "repeats": [1, 2, 4],
@@ -161,6 +164,12 @@ def says_what_the_model_said(given: Given, session: Session) -> None:
         for reply in session.replies:
             found = _as_read(reply) if isinstance(reply, Answer) else str(reply)
             expect(found, tuple(session.right), "content, reasoning, calls and finish reason")
+
+
+@SERVER.rule
+def sends_one_kind_of_packet(given: Given, session: Session) -> None:
+    if (reply := _reply_of(session)) and len(reply.kinds) != 1:
+        violation(f"the events of one stream are of the kinds {sorted(map(str, reply.kinds))}")
 
 
 @SERVER.rule

@@ -14,7 +14,7 @@ _STANDS_FOR = {_NAN: float("nan"), _INF: float("inf"), _SURROGATE: "\ud800"}
 _TOKENS = len(IDS)
 _WRONG_TYPES: list[Any] = [None, "x", "", [], [1], {}, True, _NAN]
 _PENALTIES = ("repetition", "presence", "frequency")
-_PROMPTS: list[Any] = [7, [[1]], ["a", "b"], _SURROGATE]
+_PROMPTS: list[Any] = [7, ["a", "b"], _SURROGATE]
 # By field: values that must be served, and values that may be served or refused.
 _VALUES: dict[str, tuple[list[Any], list[Any]]] = {
     "temperature": ([0, 1e-3, 1, 2.0], [-1, -1e-9, 1e-320, 1e39, 10**400, _INF]),
@@ -22,17 +22,19 @@ _VALUES: dict[str, tuple[list[Any], list[Any]]] = {
     "min_p": ([0, 0.5, 1], [-0.1, 1.01, _INF]),
     "top_k": ([0, 1, _TOKENS - 1], [-1, _TOKENS, _TOKENS + 1, 2**31, 2**64, 1.5]),
     "max_tokens": ([1, 2**31], [0, -1, -2, 2**63, 1.0]),
-    "max_completion_tokens": ([1, None], [0, -1, 1.0]),
+    "max_completion_tokens": ([1], [0, -1, 1.0]),
     "num_draft_tokens": ([1], [0, -1, 1.5]),
-    "seed": ([0, 2**32, 2**64 - 1, None], [-1, 2**64, 1.5]),
-    "top_logprobs": ([1, 10], [0, -1, -2, 11, 12, _TOKENS + 1]),
-    "logprobs": ([False, True], [1]),
-    "stop": ([None, [], "z", ["z", "zz"]], [5, [""], ["z", None], [["z"]], _SURROGATE, {"z": 1}]),
+    "seed": ([0, 2**32, 2**64 - 1, -1], [-(2**64), 2**64, 1.5]),
+    "top_logprobs": ([1, 10, 20], [0, -1, -2, 21, _TOKENS + 1]),
+    "logprobs": ([False, True, 0, 1], [-1]),
+    "stream": ([True], []),
+    "stop": ([[], "z", ["z", "zz"]], [5, [""], ["z", None], [["z"]], _SURROGATE, {"z": 1}]),
     "logit_bias": (
-        [None, {}, {"0": 1}, {str(_TOKENS - 1): -100}],
+        [{}, {"0": 1}, {str(_TOKENS - 1): -100}],
         [{"x": 1}, {"1": None}, {"1": "x"}, {"1": [1]}, {"1": _INF}, {"-1": 1}, {str(2**64): 1}],
     ),
-    **{f"{kind}_penalty": ([0, 1.1], [-1, 1e39, 10**400, _INF]) for kind in _PENALTIES},
+    "repetition_penalty": ([0, 1.1], [-1, 1e39, 10**400, _INF]),
+    **{f"{kind}_penalty": ([0, 1.1, -1], [-3, 1e39, 10**400, _INF]) for kind in _PENALTIES[1:]},
     **{f"{kind}_context_size": ([0, 1], [-1, 2**31, 2**64, 1.5]) for kind in _PENALTIES},
     **{field: ([None], [7, [7], {"a": 7}]) for field in ("tools", "chat_template_kwargs")},
     "role_mapping": ([None], [7]),
@@ -40,8 +42,11 @@ _VALUES: dict[str, tuple[list[Any], list[Any]]] = {
     "model": (["default_model"], [7]),
     "draft_model": (["default_model"], [7]),
     "stream_options": ([{"include_usage": True}], [False, 0, {"other": 1}]),
-    "prompt": ([], _PROMPTS),
-    "messages": ([], [*_PROMPTS, [{}], [{"role": "user"}], [{"role": "user", "content": [7]}]]),
+    "prompt": ([["a"], [1], [[1]]], [*_PROMPTS, [-1], [_TOKENS]]),
+    "messages": (
+        [],
+        [*_PROMPTS, [[1]], [{}], [{"role": "user"}], [{"role": "user", "content": [7]}]],
+    ),
     "xtc_probability": ([0, 0.0, 1e-9, 1, 1.0], [-1e-9, -1, 1 + 1e-9, 2, 1e300, _INF]),
     "xtc_threshold": ([0, 1e-9, 0.5], [-1e-9, -1, 0.5 + 1e-9, 0.75, 1, 1.0, 2, 1e300, _INF]),
 }
@@ -68,6 +73,8 @@ XTC_FIELDS = [*_fields(is_xtc=True)]
 
 
 def must_be_served(field: Field) -> bool:
+    if field[1] is None:  # It stands for the default.
+        return field[0] not in ("prompt", "messages")
     # As text, since Python takes 1, 1.0 and True for equal.
     return repr(field[1]) in map(repr, _VALUES[field[0]][0])
 

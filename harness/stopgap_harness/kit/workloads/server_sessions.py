@@ -34,6 +34,7 @@ SAMPLING: dict[str, Json] = {
     "warm": {"temperature": 1},
     "XTC": _XTC,
     "XTC and top_k": _XTC | {"top_k": 5, "top_p": 0.99},
+    "nearly greedy": {"temperature": 1e-5},
 }
 # By the messages before the last, each a role and its text.
 PROMPTS: dict[str, list[tuple[str, str]]] = {
@@ -43,6 +44,26 @@ PROMPTS: dict[str, list[tuple[str, str]]] = {
     **{f"{role} mentions <think>": [(role, f"Is {THINK}")] for role in ("user", "system", "tool")},
     "user mentions other markers": [("user", "</think> <tool_call> </tool_call>")],
     "after a mention and a turn": [("user", THINK), ("assistant", "a")],
+}
+
+
+def _called(arguments: Any) -> Json:
+    call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": arguments}}
+    return {"role": "assistant", "content": None, "tool_calls": [call]}
+
+
+# A first message, in the forms that the OpenAI API takes or its clients send.
+HISTORIES: dict[str, Json] = {
+    "a call": _called('{"v": "a"}'),
+    "a call with no arguments": _called(""),
+    "a call with null arguments": _called(None),
+    "a call with an object": _called({"v": "a"}),
+    "a call that broke off": _called('{"v": "a'),
+    "null fields": {"role": "assistant", "content": "a", "tool_calls": None, "refusal": None},
+    "no calls": {"role": "assistant", "content": "a", "tool_calls": []},
+    "parts": {"role": "system", "content": [{"type": "text", "text": "a"}]},
+    "a refusal": {"role": "assistant", "content": [{"type": "refusal", "refusal": "a"}]},
+    "a developer": {"role": "developer", "content": "a"},
 }
 # What an earlier turn has said of the reply, and whether it had a seed.
 TURNS: dict[str, tuple[str, bool | None]] = {
@@ -170,6 +191,7 @@ def _body(given: Given, route: Route, prompt: str) -> Json:
     body: Json = route.body(prompt) | {"stream": route.stream}
     if "messages" in body:
         earlier = [{"role": role, "content": text} for role, text in PROMPTS[given.prompt]]
+        earlier[:0] = [HISTORIES[given.history]] if given.history else []
         body["messages"] = earlier + body["messages"]
         body |= {} if given.tools == "absent" else {"tools": [] if given.tools == "[]" else TOOLS}
         body |= {"tool_choice": given.tools} if given.tools in ("auto", "none") else {}

@@ -76,6 +76,7 @@ def server_for(given: Given) -> Reciter:
         sys.modules["mlx_lm.chat_templates.stopgap_headers"] = _WITH_HEADERS  # type: ignore[assignment]
         settings["chat_template_type"] = "stopgap_headers"
     config = {"second_cache": given.cache, "vocab_size": len(IDS) + PADDING * is_padded(given)}
+    config["precision"] = given.precision
     path = "speculative" if given.path == "speculative" else "batched"  # A seed is in the request.
     tokenizer = TOKENIZERS[given.tokenizer]
     return reciter(path, *options, config=config, tokenizer=tokenizer, tokenizer_config=settings)

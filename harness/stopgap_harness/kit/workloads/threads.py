@@ -12,12 +12,17 @@ T = TypeVar("T")
 
 THREADS = ["main", "other", IMPORTED_ELSEWHERE]
 
-_other = ThreadPoolExecutor(1)
+_other, _third = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
 
 
 def on_thread(thread: str, work: Callable[[], T]) -> T:
     """The worker itself sees to it that MLX was imported elsewhere."""
     return _other.submit(work).result() if thread == "other" else work()
+
+
+def on_another_thread(work: Callable[[], T]) -> T:
+    """On one that no session runs on. It lives on afterwards, as a server's would."""
+    return _third.submit(work).result()
 
 
 def require_generation_here() -> None:

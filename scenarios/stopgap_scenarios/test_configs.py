@@ -1,0 +1,169 @@
+"""A model is the one that its configuration describes, however transformers spells that."""
+
+import inspect
+import json
+import math
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import mlx.core as mx
+import pytest
+from mlx_lm import utils
+from mlx_lm.models.rope_utils import initialize_rope
+
+from stopgap_harness.kit import Inputs, control, expect, expect_same, inputs, scenario, violation
+from stopgap_harness.kit.greedy import Steps, decode, difference
+from stopgap_harness.kit.http.reciter import IDS, reciter
+from stopgap_harness.kit.models.folders import loaded
+from stopgap_harness.kit.models.small import usual_config
+from stopgap_harness.kit.models.weights import build
+from stopgap_harness.kit.trials.spellings import ROPES
+from stopgap_harness.served_model.folder import write_model
+from stopgap_harness.served_model.script import END, OTHER_END
+
+pytestmark = pytest.mark.usefixtures("uncompiled")
+
+RULE = "gives_the_plain_reply"
+RESPELLED = {"trial": "respelled", "arch": "llama"}
+THETA = {"rope_theta": 500000.0}
+YARN = {"rope_type": "yarn", "factor": 64.0, "original_max_position_embeddings": 128}
+DIMS, BASE, LONGEST = 32, 10000.0, 8192
+
+
+@scenario(
+    "config-rope-parameters",
+    faulty_in=">=0.30.7",
+    links=[
+        "https://github.com/ml-explore/mlx-lm/issues/1563",
+        "https://github.com/ml-explore/mlx-lm/issues/953",
+    ],
+)
+@inputs("model", RULE, RESPELLED | {"rope": "llama3"})
+def test_rope_parameters_are_read() -> None:
+    """A llama whose rope_theta is inside rope_parameters, as transformers 5 saves it, uses it."""
+    flat = reply_with(**THETA)
+    control(bool(difference(flat, reply_with())), "a flat rope_theta changes the reply")
+    nested = {"rope_type": "default", "rope_theta": 500000.0}
+    found = reply_with(rope_parameters=nested)
+    if not difference(found, reply_with(rope_theta=10000.0)):
+        violation(f"with rope_parameters {json.dumps(nested)}, llama runs with rope_theta 10000")
+    expect_same(found, flat, "with rope_theta in rope_parameters")
+    found = reply_with(rope_parameters=THETA | (ROPES["llama3"] or {}))
+    expect_same(found, reply_with(**THETA, rope_scaling=ROPES["llama3"]), "with Llama 3's scaling")
+
+
+@scenario("config-rope-forms", faulty_in=">=0.30.7")
+@inputs(
+    "model",
+    RULE,
+    RESPELLED | {"arch": "gemma3", "rope": "linear"},
+    RESPELLED | {"arch": "qwen2", "rope": "yarn"},
+    *({"trial": "respelled", "arch": arch} for arch in ("phi", "gpt_neox", "olmo3")),
+)
+def test_every_form_of_rope_parameters_is_read(named: Inputs, tmp_path: Path) -> None:
+    """So are settings in a text_config, by type of layer or under other names. The caller's win."""
+    named.expect({})
+    config = usual_config("llama") | {"rope_parameters": THETA}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    model, _ = utils.load_model(tmp_path, strict=False, model_config={"rope_theta": 50.0})
+    expect(model.args.rope_theta, 50.0, "rope_theta, as model_config gives it")
+
+
+def reply_with(**keys: Any) -> Steps:
+    config = usual_config("llama")
+    return decode(loaded(config | keys, build("llama", config)), list(range(1, 21)), 2)
+
+
+@scenario(
+    "config-yarn-attention-factor",
+    faulty_in=">=0.30.7",
+    links=["https://github.com/ml-explore/mlx-lm/issues/1507"],
+)
+@inputs("model", RULE, RESPELLED | {"rope": "yarn"})
+def test_attention_factor_is_obeyed() -> None:
+    """With YaRN's factor 64 and attention_factor 1.0, a vector keeps its length."""
+    control(growth_under(YARN) == 1.416, "without that key, it grows as YaRN says")
+    expect(growth_under(YARN | {"attention_factor": 1.0}), 1.0, "the growth of a vector")
+
+
+def growth_under(scaling: dict[str, Any]) -> float:
+    config = usual_config("llama") | {"rope_scaling": scaling}
+    rope = loaded(config, build("llama", config)).layers[0].self_attn.rope
+    turned = rope(mx.ones((1, 1, 1, rope.dims)), offset=3)
+    return round(float(mx.linalg.norm(turned).item()) / math.sqrt(rope.dims), 3)
+
+
+@scenario("config-yarn-keys", faulty_in=">=0.30.7")
+@inputs("model", RULE, RESPELLED | {"rope": "yarn", "arch": "gpt_oss"})
+def test_yarn_means_what_transformers_says() -> None:
+    """YaRN obeys truncate, which gpt-oss turns off, and has transformers' defaults and nulls."""
+    control(is_turned_as(YARN), "plain YaRN agrees with its definition")
+    cases: list[tuple[dict[str, Any], dict[str, Any]]] = [
+        ({"truncate": False}, {"rounds": False}),
+        ({"attention_factor": 0.5, "mscale": 2, "mscale_all_dim": 1}, {"growth": 0.5}),
+        ({"attention_factor": 2.0, "factor": 1.0}, {"growth": 2.0, "factor": 1.0}),
+        ({"mscale": 2}, {}),
+        ({"mscale_all_dim": 1}, {}),
+        ({"factor": None, "attention_factor": None}, {}),
+        ({"beta_fast": None, "beta_slow": 0}, {}),
+    ]
+    for keys, meaning in cases:
+        expect(is_turned_as(YARN | keys, **meaning), True, f"with {keys}, YaRN is as defined")
+    bare = {"rope_type": "yarn", "factor": 64.0}
+    expect(is_turned_as(bare, length=LONGEST), True, "with no original length, YaRN is as defined")
+
+
+def is_turned_as(
+    scaling: dict[str, Any],
+    factor: float = 64,
+    length: int = 128,
+    growth: float = 1 + math.log(64) / 10,
+    rounds: bool = True,
+) -> bool:
+    """Whether mlx-lm turns each pair of dimensions as YaRN does with these numbers."""
+    fast, slow = (DIMS / 2 * math.log(length / math.tau / turns, BASE) for turns in (32, 1))
+    fast, slow = (math.floor(fast), math.ceil(slow)) if rounds else (fast, slow)
+    fast, position, angles = max(fast, 0), 50, []
+    for pair in range(DIMS // 2):
+        share = min(max((pair - fast) / (slow - fast), 0), 1)
+        angles.append(position * BASE ** (-2 * pair / DIMS) * (1 - share + share / factor))
+    right = [growth * part(angle) for part in (math.cos, math.sin) for angle in angles]
+    try:
+        rope = initialize_rope(DIMS, BASE, False, scaling, LONGEST)
+    except (TypeError, ZeroDivisionError):  # From a null or a 0.
+        return False
+    found = rope(mx.array([[[[1.0] * (DIMS // 2) + [0.0] * (DIMS // 2)]]]), offset=position)
+    return bool(mx.allclose(found.flatten(), mx.array(right), atol=1e-3))
+
+
+@scenario(
+    "config-end-tokens",
+    faulty_in=">=0.30.7",
+    links=["https://github.com/Blaizzy/mlx-vlm/issues/1496"],
+)
+def test_the_end_tokens_of_both_files_count() -> None:
+    """An end token that config.json names ends a reply, though generation_config.json omits it."""
+    said = ["a", OTHER_END, "b"]
+    control(reciter().say(said).text == "a", "it ends a reply if both files name it")
+    server = reciter(generation_config={"eos_token_id": [IDS[END]]})
+    expect(server.say(said).text, "a", "the reply")
+
+
+@scenario(
+    "model-file-consent",
+    faulty_in=">=0.30.7,<0.32.0",
+    links=["https://github.com/ml-explore/mlx-lm/issues/1385"],
+)
+def test_a_models_own_code_needs_consent(tmp_path: Path) -> None:
+    """The Python file that config.json names as model_file runs only if the caller trusts it."""
+    folder, trace = write_model(tmp_path, model_file="own.py"), tmp_path / "ran"
+    code = f"from mlx_lm.models.llama import Model, ModelArgs\nopen({str(trace)!r}, 'w').close()\n"
+    (folder / "own.py").write_text(code, "utf-8")
+    asks = "trust_remote_code" in inspect.signature(utils.load_model).parameters
+    utils.load_model(folder, **({"trust_remote_code": True} if asks else {}))
+    control(trace.exists(), "the file runs if it is trusted")
+    trace.unlink()
+    with suppress(ValueError):
+        utils.load_model(folder)
+    expect(trace.exists(), False, "the file runs unasked")

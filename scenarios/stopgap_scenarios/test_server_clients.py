@@ -1,0 +1,135 @@
+"""What the OpenAI API takes, and what its clients send, is served."""
+
+from typing import Any
+
+from stopgap_harness.kit import Inputs, control, expect, inputs, scenario, violation
+from stopgap_harness.kit.http.failures import NoReply, Refused, ServerDown
+from stopgap_harness.kit.http.reciter import Reciter, reciter
+from stopgap_harness.kit.http.routes import CHAT
+from stopgap_harness.kit.workloads.server_sessions import HISTORIES
+
+SERVED = "answers_as_it_should"
+NULLABLE = ("max_tokens", "temperature", "top_p", "stream", "logprobs", "top_logprobs")
+USAGE = {"field": ["stream_options", {"include_usage": True}]}
+# As strict as published templates are: about roles, nulls, empty lists and a tool's optional keys.
+STRICT = (
+    "{% for tool in tools or [] %}{{ '# ' + tool.function.description }}{% endfor %}"
+    "{% for message in messages if message.role in ['system', 'user', 'assistant'] %}"
+    "{% if 'tool_calls' in message %}{% set call = message.tool_calls[0].function %}"
+    "{% if not call.arguments %}{{ call.arguments.items() | list }}{% endif %}"
+    "{% endif %}{{ message.content }}{% endfor %}"
+)
+
+
+@scenario(
+    "server-null-fields",
+    faulty_in=">=0.30.7",
+    links=["https://github.com/containers/ramalama/issues/2465"],
+)
+@inputs(
+    "server",
+    SERVED,
+    *({"field": [name, None]} for name in (*NULLABLE, "presence_penalty", "frequency_penalty")),
+)
+def test_null_stands_for_the_default(named: Inputs) -> None:
+    """A request with null for max_tokens, temperature, stream or the like gets a reply."""
+    named.expect()
+    expect(reciter().say("ab", **dict.fromkeys(NULLABLE)).text, "ab", "the reply")
+
+
+@scenario(
+    "server-tiny-temperature",
+    faulty_in=">=0.30.7",
+    links=["https://github.com/microsoft/aici/issues/19"],
+)
+@inputs(
+    "server",
+    "says_what_the_model_said",
+    {"precision": "float16", "sampling": "nearly greedy"},
+    {"precision": "float16", "sampling": "nearly greedy", "path": "seeded"},
+)
+def test_a_tiny_temperature_is_greedy(named: Inputs) -> None:
+    """With a float16 model, a temperature of 1e-5 gives the greedy reply."""
+    named.expect({"precision": "float16"})
+
+
+@scenario(
+    "server-usage-chunk",
+    faulty_in=">=0.30.7",
+    links=["https://github.com/ml-explore/mlx-examples/issues/913"],
+)
+@inputs(
+    "server",
+    "sends_one_kind_of_packet",
+    USAGE | {"route": "chat/completions, streamed"},
+    USAGE | {"route": "completions, streamed"},
+)
+def test_the_usage_is_a_chunk(named: Inputs) -> None:
+    """With include_usage, every event of a chat's stream is a chat.completion.chunk."""
+    named.expect({"route": "chat/completions, streamed"})
+
+
+@scenario("server-api-values", faulty_in=">=0.30.7")
+@inputs(
+    "server",
+    SERVED,
+    {"field": ["top_logprobs", 20]},
+    {"field": ["logprobs", 1]},
+    {"field": ["presence_penalty", -1]},
+    {"field": ["seed", -1]},
+    {"field": ["prompt", [1]]},
+)
+def test_the_apis_whole_range_is_served(named: Inputs) -> None:
+    """20 top_logprobs, a number for logprobs, a negative seed and a prompt of tokens are served."""
+    named.expect()
+    server = reciter()
+    text = server.prompt("ab")
+    for prompt in ([text], list(text.encode()), [list(text.encode())]):
+        expect(server.complete("", prompt=prompt).text, "ab", "the reply to a prompt in a list")
+
+
+@scenario("server-api-history", faulty_in=">=0.30.7")
+@inputs("server", SERVED, {"route": "chat/completions", "history": "a refusal"})
+def test_a_clients_history_is_served() -> None:
+    """A history may have nulls, empty or broken arguments, refusals and a developer's message."""
+    server = reciter(tokenizer_config={"chat_template": STRICT})
+    control(reply_after(server, HISTORIES["a call"]) == "ok", "a plain history is served")
+    for name, message in HISTORIES.items():
+        expect(reply_after(server, message), "ok", f"the reply after {name}")
+    tools = [{"type": "function", "function": {"name": "f"}}]
+    found = reply_after(server, HISTORIES["a call"], tools=tools)
+    expect(found, "ok", "the reply if a tool has no description")
+    # The model finds its cue only if the developer's message reaches it.
+    cue = {"role": "developer", "content": server.prompt("ok")}
+    found = server.complete("", CHAT, messages=[cue, {"role": "user", "content": ""}]).text
+    expect(found, "ok", "the reply that a developer's message asks for")
+
+
+def reply_after(server: Reciter, message: dict[str, Any], **fields: Any) -> str:
+    messages = [message, {"role": "user", "content": server.prompt("ok")}]
+    try:
+        return server.complete("", CHAT, messages=messages, **fields).text
+    except (NoReply, Refused, ServerDown) as failure:
+        return str(failure)
+
+
+@scenario(
+    "server-default-template",
+    faulty_in=">=0.30.7",
+    links=["https://github.com/ml-explore/mlx-lm/issues/1716"],
+)
+def test_the_default_template_can_be_asked_for() -> None:
+    """With --use-default-chat-template, a model that has no template gives a reply."""
+    bare = {"chat_template": None}
+    answer = reciter(tokenizer_config=bare).say("o" * 99, CHAT, max_tokens=1)
+    control(answer.text == "o", "without that flag, it gives a reply")
+    try:
+        server = reciter("batched", "--use-default-chat-template", tokenizer_config=bare)
+        answer = server.say("o" * 99, CHAT, max_tokens=1)
+    except (NoReply, Refused, ServerDown) as failure:
+        violation(f"the request gets no reply: {failure}")
+    except RuntimeError as error:
+        if "default_chat_template" not in str(error):
+            raise
+        violation(str(error))
+    expect(answer.text, "o", "the reply")
