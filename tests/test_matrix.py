@@ -42,6 +42,9 @@ VERDICTS = {
     "server-flag-limits": [N] * 7,
     "recurrent-graph-growth": [N] * 7,
     "gemma2-batch-mask": [N] * 7,
+    "config-rope": [N] * 7,
+    "thread-lazy-arrays": [D, D, D, N, N, N, N],
+    "server-client-requests": [N] * 7,
 }
 OPEN_ON_THE_NEWEST = {
     *("afm7-batch-offset", "phi3small-causal-mask", "phi3small-batch", "plamo3-window"),
@@ -50,6 +53,9 @@ OPEN_ON_THE_NEWEST = {
     *("kv-bits-sliding-window", "kv-bits-nested", "kv-bits-latent-attention"),
     *("kv-bits-own-attention", "server-call-id-round-trip", "server-deepseek-second-turn"),
     *("server-marker-in-argument", "server-think-mention"),
+    *("thread-finished-cache", "config-end-tokens", "server-default-template"),
+    *("batch-window-saved-cache", "fuse-small-update", "speculative-penalty-context"),
+    *("tool-argument-bare-key", "config-renamed-keys"),
 }
 
 
@@ -102,7 +108,11 @@ def test_all_patches_together_leave_only_the_open_faults(matrix):
     on_the_newest = {id for release, id in unmended if release == RELEASES[-1]}
     assert OPEN_ON_THE_NEWEST - patched <= on_the_newest
     fixed_since = {"quantized-batch-mask", "chunked-cache-live-tokens", "checkpoint-own-reply"}
-    fixed_since |= {"server-call-in-reasoning-missed", "server-call-retokenized"}
+    fixed_since |= {
+        "server-call-in-reasoning-missed",
+        "server-call-retokenized",
+        "model-file-consent",
+    }
     anywhere = {id for _, id in unmended}
     assert fixed_since - patched <= anywhere - on_the_newest
     declared = {each["id"] for each in matrix.document["scenarios"] if each["faulty_in"]}
@@ -163,6 +173,20 @@ def test_reasoning_tokens_and_throughput(matrix, release):
         ("0.32.2", "kv-bits-nested", "the caches are ['KVCache'"),
         ("0.32.2", "server-call-id-round-trip", "an id must have 9 characters"),
         ("0.32.2", "server-deepseek-second-turn", "the JSON object must be str"),
+        ("0.32.2", "config-rope-parameters", "llama runs with rope_theta 10000"),
+        ("0.32.2", "config-yarn-attention-factor", "expected 1.0, observed 1.416"),
+        ("0.32.2", "thread-lazy-rope", "There is no Stream"),
+        ("0.32.2", "thread-finished-cache", "There is no Stream"),
+        ("0.31.3", "model-file-consent", "the file runs unasked"),
+        ("0.32.2", "config-end-tokens", "observed 'a<|other_end|>b'"),
+        ("0.32.2", "server-null-fields", "max_tokens must be of type int"),
+        ("0.32.2", "server-tiny-temperature", "expected ('ab'"),
+        ("0.32.2", "server-usage-chunk", "['chat.completion', 'chat.completion.chunk']"),
+        ("0.32.2", "server-default-template", "no default_chat_template"),
+        ("0.32.2", "batch-window-saved-cache", "no attribute '_lengths'"),
+        ("0.32.2", "fuse-small-update", "most of the update is left, where"),
+        ("0.32.2", "speculative-penalty-context", "expected 'qpp', observed 'pqp'"),
+        ("0.32.2", "tool-argument-bare-key", "JSONDecodeError"),
     ],
 )
 def test_faults_show_for_their_reason(matrix, release, scenario, symptom):

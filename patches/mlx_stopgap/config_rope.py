@@ -81,9 +81,7 @@ def _flat(config: Config, fields: Collection[str]) -> Config:
 def _flat_by_layer(config: Config, fields: Collection[str]) -> Config:
     by_type = {kind: each or {} for kind, each in config["rope_parameters"].items()}
     full, sliding = by_type.get("full_attention", {}), by_type.get("sliding_attention", {})
-    flat = _renamed(full, config) | {
-        "rope_scaling": config.get("rope_scaling") or _scaling_in(full)
-    }
+    flat = _renamed(full, config) | {"rope_scaling": _scaling_in(full)}
     if "rope_theta" in sliding:
         flat |= dict.fromkeys(_SLIDING_THETAS, sliding["rope_theta"])
     if "partial_rotary_factors" in fields and config.get("layer_types"):  # It takes lists.
@@ -91,7 +89,8 @@ def _flat_by_layer(config: Config, fields: Collection[str]) -> Config:
         flat["rope_theta"] = [each.get("rope_theta") for each in layers]
         flat["partial_rotary_factors"] = [each.get("partial_rotary_factor", 1.0) for each in layers]
         flat["yarn_only_types"] = [kind for kind in by_type if _scaling_in(by_type[kind])]
-    return flat
+    # Beside a flat key that it does not know, transformers saves only its own default here.
+    return {key: value for key, value in flat.items() if config.get(key) is None}
 
 
 def _renamed(settings: Config, config: Config) -> Config:
@@ -162,14 +161,12 @@ def _obey_the_caller(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     wanted = call.arguments.get("model_config") or {}
     if "rope_parameters" not in wanted and wanted.keys() & {*_NAMES, "rope_scaling"}:
         stored = utils.load_config(call.arguments["model_path"]).get("rope_parameters")
-        if isinstance(stored, dict):
+        if isinstance(stored, dict) and not _is_by_layer(stored):
             call.arguments["model_config"] = wanted | {"rope_parameters": _with(wanted, stored)}
     return original(*call.args, **call.kwargs)
 
 
 def _with(wanted: Config, stored: Config) -> Config:
-    if _is_by_layer(stored):
-        return stored | {"full_attention": _with(wanted, stored.get("full_attention") or {})}
     if "rope_scaling" in wanted and not wanted["rope_scaling"]:
         stored = stored | {"rope_type": "default", "type": "default"}
     return stored | {key: wanted[key] for key in _NAMES if key in wanted}

@@ -70,6 +70,13 @@ def test_every_form_of_rope_parameters_is_read(named: Inputs, tmp_path: Path) ->
     expect(model.args.rope_theta, 50.0, "rope_theta, as model_config gives it")
 
 
+@scenario("config-renamed-keys", faulty_in=">=0.30.7")
+@inputs("model", RULE, *({"trial": "respelled", "arch": a} for a in ("qwen3_moe", "qwen3_next")))
+def test_the_keys_that_transformers_saves_are_read(named: Inputs) -> None:
+    """qwen3_moe loads with num_local_experts, and qwen3_next with layer_types for its interval."""
+    named.expect({})
+
+
 def reply_with(**keys: Any) -> Steps:
     config = usual_config("llama")
     return decode(loaded(config | keys, build("llama", config)), list(range(1, 21)), 2)

@@ -1,6 +1,9 @@
 """What the OpenAI API takes, and what its clients send, is served."""
 
+import threading
 from typing import Any
+
+import pytest
 
 from stopgap_harness.kit import Inputs, control, expect, inputs, scenario, violation
 from stopgap_harness.kit.http.failures import NoReply, Refused, ServerDown
@@ -118,18 +121,21 @@ def reply_after(server: Reciter, message: dict[str, Any], **fields: Any) -> str:
     faulty_in=">=0.30.7",
     links=["https://github.com/ml-explore/mlx-lm/issues/1716"],
 )
-def test_the_default_template_can_be_asked_for() -> None:
+def test_the_default_template_can_be_asked_for(
+    caplog: pytest.LogCaptureFixture, monkeypatch: pytest.MonkeyPatch
+) -> None:
     """With --use-default-chat-template, a model that has no template gives a reply."""
     bare = {"chat_template": None}
     answer = reciter(tokenizer_config=bare).say("o" * 99, CHAT, max_tokens=1)
     control(answer.text == "o", "without that flag, it gives a reply")
+    deaths: list[Any] = []
+    monkeypatch.setattr(threading, "excepthook", lambda death: deaths.append(death.exc_value))
     try:
         server = reciter("batched", "--use-default-chat-template", tokenizer_config=bare)
         answer = server.say("o" * 99, CHAT, max_tokens=1)
-    except (NoReply, Refused, ServerDown) as failure:
-        violation(f"the request gets no reply: {failure}")
-    except RuntimeError as error:
-        if "default_chat_template" not in str(error):
+    except (NoReply, Refused, ServerDown, RuntimeError) as failure:
+        # By release, loading fails at the start, or ends the generation thread.
+        if "default_chat_template" not in f"{failure} {deaths} {caplog.text}":
             raise
-        violation(str(error))
+        violation("the request gets no reply: the tokenizer has no default_chat_template")
     expect(answer.text, "o", "the reply")

@@ -189,7 +189,7 @@ def warm_and_cold(model: Any, cache: Any, reply: Steps) -> tuple[Steps, Steps]:
     return decode(model, [9], 2, prompt_cache=cache), cold
 
 
-@scenario("speculative-penalty-context", faulty_in=">=0.30.7")
+@scenario("speculative-penalty-context", faulty_in=">=0.31.2")
 def test_a_penalty_sees_the_prompt_with_a_draft_too() -> None:
     """With a draft model, a repetition penalty counts the prompt's tokens, as it does without."""
     model = reciting.Model(reciting.ModelArgs(vocab_size=256, eos_token_id=[0]))

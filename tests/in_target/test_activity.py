@@ -57,7 +57,9 @@ def test_every_patch_has_a_count_or_none():
     ("patch", "fields"),
     [
         ("server-bad-requests", {"prompt": ""}),
-        ("server-bad-requests", {"seed": -1}),
+        ("server-bad-requests", {"seed": 2**64}),
+        ("server-client-requests", {"temperature": None}),
+        ("server-client-requests", {"top_logprobs": 20}),
         ("server-bad-requests", {"top_k": 10**6, "temperature": 1.0}),
         ("server-bad-requests", {"stream": True, "stream_options": {}}),
         ("server-xtc-validation", {"xtc_threshold": 0.7}),

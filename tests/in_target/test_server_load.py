@@ -40,7 +40,7 @@ BAD = [{field: value} for field in NUMBERS.split() for value in NONSENSE] + [
     {"temperature": 1e-320},
     {"max_tokens": 0},
     {"max_completion_tokens": -1},
-    {"seed": -1},
+    {"seed": -(2**64)},
     {"stop": [1]},
     {"stop": "x" * 20_000},
     {"stop": "\ud800"},
@@ -54,7 +54,7 @@ BAD = [{field: value} for field in NUMBERS.split() for value in NONSENSE] + [
     {"draft_model": {}},
     {"adapters": 7},
 ]
-BAD_PROMPTS = ["", None, 7, [], [[1]], {"a": 1}, "\ud800"]
+BAD_PROMPTS = ["", None, 7, [], [[-1]], {"a": 1}, "\ud800"]
 BAD_CHATS = [{"messages": each} for each in [*BAD_PROMPTS, [{}], [{"content": [{"type": 1}]}]]] + [
     {"chat_template_kwargs": {"tokenize": False}},
     {"chat_template_kwargs": {"return_tensors": "np"}},

@@ -35,6 +35,11 @@ _LATENT = (
     *("bailing_hybrid", "bailing_moe_v3", "deepseek_v3", "glm4_moe_lite", "mistral4"),
     *("kimi_k25", "kimi_k3", "kimi_linear", "kimi_vl"),
 )
+# transformers saves some key of these under another name, or only as a list of layers.
+_RENAMED_KEYS = (
+    *("bailing_hybrid", "cohere2", "gemma4", "gemma4_text", "mellum", "step3p5"),
+    *("qwen3_5", "qwen3_5_moe", "qwen3_moe", "qwen3_next", "qwen3_vl_moe"),
+)
 _OWN_ATTENTION = ("afm7", "gemma2", "phi", "phi3small", "phixtral", "plamo", "plamo2", "stablelm")
 
 # These count only if apply() mends the finding.
@@ -64,6 +69,12 @@ _UNPATCHED = (
     _Signature("recurrent-gemma-late-arrival", ["churn"], _WRONG, ["recurrent_gemma"]),
     _Signature(
         "kv-bits-sliding-window", _QUANTIZED, ["NotImplementedError"], cache="RotatingKVCache"
+    ),
+    _Signature(
+        "config-renamed-keys",
+        ["respelled"],
+        ["IndexError", "TypeError", "ValueError"],
+        _RENAMED_KEYS,
     ),
     _Signature("kv-bits-nested", _QUANTIZED, ["layers"]),
     _Signature("kv-bits-latent-attention", _QUANTIZED, ["AttributeError"], _LATENT),

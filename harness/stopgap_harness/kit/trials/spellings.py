@@ -4,10 +4,12 @@ import copy
 import dataclasses
 import json
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from stopgap_harness.kit.greedy import decode
+from stopgap_harness.kit.models.config_values import size_for
 from stopgap_harness.kit.models.configs import Config, fields_of
 from stopgap_harness.kit.models.folders import loaded
 from stopgap_harness.kit.models.small import Unfit
@@ -49,25 +51,45 @@ def rope_keys(arch: str, rope: str) -> Config:
 
 
 def with_rope(arch: str, config: Config, rope: str) -> Pair:
-    if ROPES[rope] and "rope_scaling" not in _text_fields(arch):
+    """Raises `Unfit` where transformers would take the settings for another model's."""
+    fields, text = _text_fields(arch), text_of(config)
+    if ROPES[rope] and ("rope_scaling" not in fields or text.get("rope_parameters")):
         raise Unfit("it has no rope_scaling")
-    config, saved = both(arch, changed(config, rope_keys(arch, rope)))
-    given, kept = text_of(config), text_of(saved).get("rope_parameters") or {}
-    if not (given.get("rope_scaling") or given.get("rope_parameters")) and "factor" in kept:
+    config = changed(config, rope_keys(arch, rope))
+    scaling = text_of(config).get("rope_scaling")
+    if scaling and not scaling.keys() & {"type", "rope_type"}:
+        raise Unfit("its rope_scaling names no type")
+    theirs = text_of(saved_again(config)).get("rope_parameters") or {}
+    if "rope_parameters" in fields and "rope_theta" not in fields:
+        config = changed(config, {"rope_parameters": theirs or text.get("rope_parameters")})
+    elif "factor" in theirs and not (scaling or text.get("rope_parameters")):
         raise Unfit("transformers gives it a scaling of its own")
-    return config, saved
+    return both(arch, config)
 
 
 def both(arch: str, config: Config) -> Pair:
     """Raises `Unfit` unless mlx-lm runs the first spelling, and transformers takes it."""
-    added = text_of(saved_again(config)).keys() - text_of(config).keys() - {"rope_parameters"}
+    given, theirs = text_of(config), text_of(saved_again(config))
+    if given.get("hidden_size") not in (None, theirs.get("hidden_size", given.get("hidden_size"))):
+        raise Unfit("transformers looks for its sizes in a text_config")
+    # A published file spells these out. Left open, each library would take its own default.
+    ours = _values_taken(arch, config, theirs.keys() - given.keys() - {"rope_parameters"})
+    for key, value in ours.items():
+        # transformers checks types, so it may refuse mlx-lm's null.
+        if type(value) is not type(theirs[key]) and not _is_taken(changed(config, {key: value})):
+            ours[key] = size_for(key) or theirs[key]
+    config = changed(config, ours)
     try:
-        # A published file spells these out. Left open, each library would take its own default.
-        config = changed(config, _values_taken(arch, config, added))
         decode(loaded(config, build(arch, config)), [1, 2], 1)
     except Exception as error:
         raise Unfit(f"mlx-lm does not load its small configuration: {_gist(error)}") from error
     return config, saved_again(config)
+
+
+def _is_taken(config: Config) -> bool:
+    with suppress(Unfit):
+        return bool(saved_again(config))
+    return False
 
 
 def saved_again(config: Config) -> Config:
@@ -78,7 +100,8 @@ def saved_again(config: Config) -> Config:
         raise Unfit("transformers does not know this model type")
     config = copy.deepcopy(config)
     # A derived configuration repeats the outer type there, where transformers has another.
-    if config.get("text_config", {}).get("model_type") == config["model_type"]:
+    has_text = "text_config" in transformers.CONFIG_MAPPING[config["model_type"]].sub_configs
+    if has_text and config.get("text_config", {}).get("model_type") == config["model_type"]:
         del config["text_config"]["model_type"]
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, "config.json")).write_text(json.dumps(config))
@@ -97,7 +120,11 @@ def _text_fields(arch: str) -> dict[str, Any]:
 
 def _values_taken(arch: str, config: Config, keys: set[str]) -> Config:
     """What mlx-lm takes for these keys, which the configuration lacks."""
-    held = (each for layer in build(arch, config).modules() for each in vars(layer).values())
+    try:
+        layers = build(arch, config).modules()
+    except Exception as error:
+        raise Unfit(f"mlx-lm does not build its small configuration: {_gist(error)}") from error
+    held = (each for layer in layers for each in vars(layer).values())
     values = {key: field.default for key, field in _text_fields(arch).items()}
     for args in filter(dataclasses.is_dataclass, held):
         if vars(args).keys() >= values.keys():

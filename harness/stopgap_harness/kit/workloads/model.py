@@ -150,8 +150,8 @@ def switches_of(arch: str) -> list[dict[str, Any]]:
 
 def _varied(given: Given) -> Dimensions:
     if given.trial in _OF_LOADING:
-        loading = {"rope": [*spellings.ROPES], "switches": switches_of(given.arch)}
-        return {"arch": list(dict.fromkeys(_ARCHITECTURES + _EVERY_ARCHITECTURE)), **loading}
+        loading = {name: MODEL.dimensions[name] for name in ("any_arch", "rope")}
+        return loading | {"switches": switches_of(given.any_arch or given.arch)}
     sizes = {name: _SIZES[name] for name in _OF_TRIAL[given.trial].split()}
     usual = {name: MODEL.dimensions[name] for name in ("arch", "layout", "trial", "thread")}
     options = _CACHE_OPTIONS if given.trial == "speculation" else {}
@@ -214,16 +214,17 @@ def _session_of(pairs: oracles.Pairs) -> Session:
 
 
 def _loading(given: Given) -> oracles.Pairs:
+    arch = given.any_arch or given.arch
     try:
-        config = spellings.changed(usual_config(given.arch), given.switches)
+        config = spellings.changed(usual_config(arch), given.switches)
         if given.trial == "respelled":
-            config, saved = spellings.with_rope(given.arch, config, given.rope)
+            config, saved = spellings.with_rope(arch, config, given.rope)
         else:
-            config = spellings.changed(config, spellings.rope_keys(given.arch, given.rope))
-        built = build(given.arch, config)
+            config = spellings.changed(config, spellings.rope_keys(arch, given.rope))
+        built = build(arch, config)
         right = decode(loaded(config, built), _tokens(4), 2)
     except Exception as error:
-        raise NotApplicable(f"{given.arch} does not load so: {error}") from error
+        raise NotApplicable(f"{arch} does not load so: {error}") from error
     if given.trial == "respelled":
         yield from oracles.respelled(built, config, saved)
         return
@@ -264,6 +265,7 @@ MODEL = Workload(
         "layout": [None, *LAYOUTS],  # Of the folder that it is loaded from.
         "trial": [*_OF_TRIAL, *_OF_LOADING],
         "rope": [*spellings.ROPES],
+        "any_arch": [None, *_EVERY_ARCHITECTURE],  # For a trial of loading, in place of `arch`.
         "thread": THREADS,
         **_SIZES,
         **_CACHE_OPTIONS,
