@@ -62,6 +62,9 @@ def test_given_only_architectures_it_finds_their_faults_and_knows_them(newest):
             f"{arch}-speculation-continued": "speculative-cache-length"
             for arch in ("llama4", "gemma3_text", "llama")
         },
+        "llama4-respelled-TypeError": "config-rope-parameters",
+        "gemma3_text-respelled-reply": "config-rope-parameters",
+        "llama-respelled-reply": "config-rope-parameters",
     }
     for each in newest.document["findings"]:
         assert (each["confirmed"], each["mended"]) == (True, each["oracle"] != "quantized")
@@ -228,6 +231,24 @@ def test_a_real_configuration_is_shrunk_and_keeps_its_kinds_of_layer(tmp_path):
     assert (small["hidden_size"], small["num_hidden_layers"], small["sliding_window"]) == (32, 4, 8)
     assert (small["rope_scaling"], small["query_pre_attn_scalar"]) == (text["rope_scaling"], 168)
     assert finding["caches"] == ["KVCache", "RotatingKVCache"]
+
+
+def test_a_real_configurations_unread_keys_are_named(tmp_path):
+    sizes = ["hidden_size", "intermediate_size", "vocab_size"]
+    config = dict.fromkeys(sizes, 4096) | {"num_attention_heads": 32, "num_hidden_layers": 32}
+    config |= {"model_type": "llama", "rms_norm_eps": 1e-5, "hidden_act": "gelu", "mine": 1}
+    config["rope_parameters"] = {"rope_type": "default", "rope_theta": 500000}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    options = "--model", ".", "--oracle", "config"
+    hunts = [start_hunt(tmp_path, "0.32.2", [], *options, *more) for more in ([], ["--patched"])]
+    unread = [Report.of(each).document["unread_keys"] for each in hunts]
+    assert unread == [["hidden_act", "rope_parameters"], ["hidden_act"]]
+
+
+def test_a_type_that_transformers_does_not_know_is_not_compared(tmp_path):
+    report = hunt(tmp_path, "0.32.2", ["plamo"], "--oracle", "config")
+    assert (report.status, report.document["checked"]) == (3, [])
+    assert "transformers does not know" in report.document["refused"][0]["why"]
 
 
 @pytest.mark.parametrize(

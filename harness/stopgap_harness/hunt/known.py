@@ -37,8 +37,8 @@ _LATENT = (
 )
 # transformers saves some key of these under another name, or only as a list of layers.
 _RENAMED_KEYS = (
-    *("bailing_hybrid", "cohere2", "gemma4", "gemma4_text", "mellum", "step3p5"),
-    *("qwen3_5", "qwen3_5_moe", "qwen3_moe", "qwen3_next", "qwen3_vl_moe"),
+    *("bailing_hybrid", "cohere2", "exaone", "gemma4", "gemma4_text", "mellum", "minimax_m3_vl"),
+    *("qwen3_5", "qwen3_5_moe", "qwen3_moe", "qwen3_next", "qwen3_vl_moe", "step3p5"),
 )
 _OWN_ATTENTION = ("afm7", "gemma2", "phi", "phi3small", "phixtral", "plamo", "plamo2", "stablelm")
 
