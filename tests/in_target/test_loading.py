@@ -12,6 +12,7 @@ from stopgap_harness.kit.trials.spellings import ROPES, changed
 
 pytestmark = [pytest.mark.on("==0.32.2"), pytest.mark.usefixtures("uncompiled")]
 THETA, YARN = {"rope_theta": 50.0}, ROPES["yarn"]
+WHOLE = {"partial_rotary_factor": 1.0}
 DEEPSEEK = YARN | {"mscale": 0.707, "mscale_all_dim": 0.707}
 
 
@@ -48,12 +49,8 @@ def test_what_is_read_rightly_stays_bit_for_bit_and_is_not_logged(arch, keys):
         ("llama", {"rope_theta": 7.0, "rope_parameters": THETA}, THETA),
         ("llama", {"rope_scaling": YARN, "rope_parameters": THETA}, THETA | {"rope_scaling": YARN}),
         ("llama", {"rope_scaling": YARN | THETA}, THETA | {"rope_scaling": YARN}),
-        ("qwen3_5", THETA, {"rope_parameters": THETA}),
-        (
-            "qwen3_next",
-            {"rope_parameters": {"partial_rotary_factor": 1.0}},
-            {"partial_rotary_factor": 1.0},
-        ),
+        ("qwen3_5", THETA | WHOLE, {"rope_parameters": THETA | WHOLE}),
+        ("qwen3_next", {"rope_parameters": WHOLE}, WHOLE),
         (
             "deepseek_v2",
             {"rope_scaling": YARN | {"attention_factor": 1.0}},
