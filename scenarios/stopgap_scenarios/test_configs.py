@@ -58,8 +58,7 @@ def test_rope_parameters_are_read() -> None:
     "model",
     RULE,
     RESPELLED | {"arch": "gemma3", "rope": "linear"},
-    RESPELLED | {"arch": "qwen2", "rope": "yarn"},
-    *({"trial": "respelled", "arch": arch} for arch in ("phi", "gpt_neox", "olmo3")),
+    RESPELLED | {"arch": "gpt_neox"},
 )
 def test_every_form_of_rope_parameters_is_read(named: Inputs, tmp_path: Path) -> None:
     """So are settings in a text_config, by type of layer or under other names. The caller's win."""

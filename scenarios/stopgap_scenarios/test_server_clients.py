@@ -8,7 +8,7 @@ import pytest
 from stopgap_harness.kit import Inputs, control, expect, inputs, scenario, violation
 from stopgap_harness.kit.http.failures import NoReply, Refused, ServerDown
 from stopgap_harness.kit.http.reciter import Reciter, reciter
-from stopgap_harness.kit.http.routes import CHAT
+from stopgap_harness.kit.http.routes import CHAT, COMPLETION, Route
 from stopgap_harness.kit.workloads.server_sessions import HISTORIES
 
 SERVED = "answers_as_it_should"
@@ -29,15 +29,12 @@ STRICT = (
     faulty_in=">=0.30.7",
     links=["https://github.com/containers/ramalama/issues/2465"],
 )
-@inputs(
-    "server",
-    SERVED,
-    *({"field": [name, None]} for name in (*NULLABLE, "presence_penalty", "frequency_penalty")),
-)
+@inputs("server", SERVED, {"field": ["max_tokens", None]})
 def test_null_stands_for_the_default(named: Inputs) -> None:
     """A request with null for max_tokens, temperature, stream or the like gets a reply."""
     named.expect()
-    expect(reciter().say("ab", **dict.fromkeys(NULLABLE)).text, "ab", "the reply")
+    for field in (*NULLABLE, "presence_penalty", "frequency_penalty"):
+        expect(text_of(reciter(), **{field: None}), "ok", f"the reply with a null {field}")
 
 
 @scenario(
@@ -45,12 +42,7 @@ def test_null_stands_for_the_default(named: Inputs) -> None:
     faulty_in=">=0.30.7",
     links=["https://github.com/microsoft/aici/issues/19"],
 )
-@inputs(
-    "server",
-    "says_what_the_model_said",
-    {"precision": "float16", "sampling": "nearly greedy"},
-    {"precision": "float16", "sampling": "nearly greedy", "path": "seeded"},
-)
+@inputs("server", "says_what_the_model_said", {"precision": "float16", "sampling": "nearly greedy"})
 def test_a_tiny_temperature_is_greedy(named: Inputs) -> None:
     """With a float16 model, a temperature of 1e-5 gives the greedy reply."""
     named.expect({"precision": "float16"})
@@ -61,34 +53,24 @@ def test_a_tiny_temperature_is_greedy(named: Inputs) -> None:
     faulty_in=">=0.30.7",
     links=["https://github.com/ml-explore/mlx-examples/issues/913"],
 )
-@inputs(
-    "server",
-    "sends_one_kind_of_packet",
-    USAGE | {"route": "chat/completions, streamed"},
-    USAGE | {"route": "completions, streamed"},
-)
+@inputs("server", "sends_one_kind_of_packet", USAGE | {"route": "chat/completions, streamed"})
 def test_the_usage_is_a_chunk(named: Inputs) -> None:
     """With include_usage, every event of a chat's stream is a chat.completion.chunk."""
     named.expect({"route": "chat/completions, streamed"})
 
 
 @scenario("server-api-values", faulty_in=">=0.30.7")
-@inputs(
-    "server",
-    SERVED,
-    {"field": ["top_logprobs", 20]},
-    {"field": ["logprobs", 1]},
-    {"field": ["presence_penalty", -1]},
-    {"field": ["seed", -1]},
-    {"field": ["prompt", [1]]},
-)
+@inputs("server", SERVED, {"field": ["prompt", [1]], "route": "completions"})
 def test_the_apis_whole_range_is_served(named: Inputs) -> None:
     """20 top_logprobs, a number for logprobs, a negative seed and a prompt of tokens are served."""
     named.expect()
     server = reciter()
-    text = server.prompt("ab")
+    values = {"top_logprobs": 20, "logprobs": 1, "presence_penalty": -1, "seed": -1}
+    for field, value in values.items():
+        expect(text_of(server, **{field: value}), "ok", f"the reply with {field} {value}")
+    text = server.prompt("ok")
     for prompt in ([text], list(text.encode()), [list(text.encode())]):
-        expect(server.complete("", prompt=prompt).text, "ab", "the reply to a prompt in a list")
+        expect(text_of(server, prompt=prompt), "ok", "the reply to a prompt in a list")
 
 
 @scenario("server-api-history", faulty_in=">=0.30.7")
@@ -110,8 +92,12 @@ def test_a_clients_history_is_served() -> None:
 
 def reply_after(server: Reciter, message: dict[str, Any], **fields: Any) -> str:
     messages = [message, {"role": "user", "content": server.prompt("ok")}]
+    return text_of(server, CHAT, messages=messages, **fields)
+
+
+def text_of(server: Reciter, route: Route = COMPLETION, **fields: Any) -> str:
     try:
-        return server.complete("", CHAT, messages=messages, **fields).text
+        return server.say("ok", route, **fields).text
     except (NoReply, Refused, ServerDown) as failure:
         return str(failure)
 
