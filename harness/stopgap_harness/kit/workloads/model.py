@@ -138,7 +138,7 @@ def switches_of(arch: str) -> list[dict[str, Any]]:
         with uncompiled_on_cpu():
             config = usual_config(arch)
         args = importlib.import_module(f"mlx_lm.models.{arch}").ModelArgs
-    except Exception:
+    except (Exception, SystemExit):
         return [{}]
     values = {each.name: each.default for each in dataclasses.fields(args)}
     values |= config.get("text_config", config)
@@ -223,7 +223,7 @@ def _loading(given: Given) -> oracles.Pairs:
             config = spellings.changed(config, spellings.rope_keys(arch, given.rope))
         built = build(arch, config)
         right = decode(loaded(config, built), _tokens(4), 2)
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # A model's module may exit when it is imported.
         raise NotApplicable(f"{arch} does not load so: {error}") from error
     if given.trial == "respelled":
         yield from oracles.respelled(built, config, saved)
