@@ -12,13 +12,11 @@ import pytest
 from mlx_lm import utils
 from mlx_lm.models.rope_utils import initialize_rope
 
-from stopgap_harness.kit import Inputs, control, expect, expect_same, inputs, scenario, violation
-from stopgap_harness.kit.greedy import Steps, decode, difference
+from stopgap_harness.kit import Inputs, control, expect, inputs, scenario, violation
 from stopgap_harness.kit.http.reciter import IDS, reciter
 from stopgap_harness.kit.models.folders import loaded
 from stopgap_harness.kit.models.small import usual_config
 from stopgap_harness.kit.models.weights import build
-from stopgap_harness.kit.trials.spellings import ROPES
 from stopgap_harness.served_model.folder import write_model
 from stopgap_harness.served_model.script import END, OTHER_END
 
@@ -34,23 +32,30 @@ DIMS, BASE, LONGEST = 32, 10000.0, 8192
 @scenario(
     "config-rope-parameters",
     faulty_in=">=0.30.7",
-    links=[
-        "https://github.com/ml-explore/mlx-lm/issues/1563",
-        "https://github.com/ml-explore/mlx-lm/issues/953",
-    ],
+    links=["https://github.com/ml-explore/mlx-lm/issues/953"],
 )
 @inputs("model", RULE, RESPELLED | {"rope": "llama3"})
-def test_rope_parameters_are_read() -> None:
-    """A llama whose rope_theta is inside rope_parameters, as transformers 5 saves it, uses it."""
-    flat = reply_with(**THETA)
-    control(bool(difference(flat, reply_with())), "a flat rope_theta changes the reply")
-    nested = {"rope_type": "default", "rope_theta": 500000.0}
-    found = reply_with(rope_parameters=nested)
-    if not difference(found, reply_with(rope_theta=10000.0)):
-        violation(f"with rope_parameters {json.dumps(nested)}, llama runs with rope_theta 10000")
-    expect_same(found, flat, "with rope_theta in rope_parameters")
-    found = reply_with(rope_parameters=THETA | (ROPES["llama3"] or {}))
-    expect_same(found, reply_with(**THETA, rope_scaling=ROPES["llama3"]), "with Llama 3's scaling")
+def test_rope_parameters_are_read(tmp_path: Path) -> None:
+    """A llama reads rope_theta and scaling from rope_parameters, where transformers 5 puts them."""
+    config = {"model_type": "llama", "num_hidden_layers": 1, "num_attention_heads": 2}
+    config |= {"hidden_size": 32, "intermediate_size": 32, "vocab_size": 32, "rms_norm_eps": 1e-5}
+
+    def logits(**keys: Any) -> Any:
+        (tmp_path / "config.json").write_text(json.dumps(config | keys))
+        mx.random.seed(0)  # With no stored weights, the model keeps its random ones.
+        model, _ = utils.load_model(tmp_path, strict=False)
+        return model(mx.arange(32)[None]).tolist()
+
+    theta = {"rope_theta": 500000.0}
+    control(logits(**theta) == logits(**theta) != logits(), "a flat rope_theta changes the logits")
+    # ModelArgs.from_dict drops rope_parameters, for which llama.ModelArgs has no field.
+    nested = logits(rope_parameters={"rope_type": "default"} | theta)
+    if nested == logits(rope_theta=10000.0):
+        violation("with rope_theta 500000 in rope_parameters, llama runs with rope_theta 10000")
+    expect(nested == logits(**theta), True, "the logits are those of the flat form")
+    scaling = {"rope_type": "llama3", "factor": 8.0, "original_max_position_embeddings": 16}
+    is_same = logits(rope_parameters=scaling | theta) == logits(rope_scaling=scaling, **theta)
+    expect(is_same, True, "with Llama 3's scaling, the logits are those of the flat form")
 
 
 @scenario("config-rope-forms", faulty_in=">=0.30.7")
@@ -76,16 +81,7 @@ def test_the_keys_that_transformers_saves_are_read(named: Inputs) -> None:
     named.expect({})
 
 
-def reply_with(**keys: Any) -> Steps:
-    config = usual_config("llama")
-    return decode(loaded(config | keys, build("llama", config)), list(range(1, 21)), 2)
-
-
-@scenario(
-    "config-yarn-attention-factor",
-    faulty_in=">=0.30.7",
-    links=["https://github.com/ml-explore/mlx-lm/issues/1507"],
-)
+@scenario("config-yarn-attention-factor", faulty_in=">=0.30.7")
 @inputs("model", RULE, RESPELLED | {"rope": "yarn"})
 def test_attention_factor_is_obeyed() -> None:
     """With YaRN's factor 64 and attention_factor 1.0, a vector keeps its length."""
