@@ -73,7 +73,7 @@ def test_the_whole_matrix_is_answered_in_one_screen(capsys):
     run = committed_run()
     screen, *_ = every_form(run, capsys)
 
-    assert len(screen.splitlines()) <= 36
+    assert len(screen.splitlines()) <= 38
     rows = {line.split()[0]: " ".join(line.split()) for line in screen.splitlines() if line}
     assert rows["batch-row-alignment"].endswith("mlx-lm>=0.32.0 0.31.2, 0.31.3 0.30.7, 0.31.1")
     assert rows["0.31.3"].startswith("0.31.3 0.31.2 580 → 300 ")

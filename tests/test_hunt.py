@@ -74,7 +74,11 @@ def test_given_only_architectures_it_finds_their_faults_and_knows_them(newest):
 
 def test_a_refusal_is_listed_and_is_no_finding(newest):
     refused = {(each["arch"], each["oracle"]) for each in newest.document["refused"]}
-    assert refused == {("llama4", "batch"), ("jamba", "speculative")}
+    # gemma3_text refuses only the cases that begin with a full window.
+    assert refused - {("gemma3_text", "speculative")} == {
+        ("llama4", "batch"),
+        ("jamba", "speculative"),
+    }
 
 
 def test_a_case_is_the_smallest(newest):

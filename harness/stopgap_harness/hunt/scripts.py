@@ -118,7 +118,7 @@ def _identifier(case: Case) -> str:
 def _title(case: Case) -> str:
     (function,) = ast.parse(_statements()[case.trial]).body
     assert isinstance(function, ast.FunctionDef)
-    claim = str(ast.get_docstring(function))
+    claim = str(ast.get_docstring(function)).splitlines()[0]
     return f"With {case.arch}, this should hold: {claim[0].lower()}{claim[1:]}"
 
 

@@ -126,7 +126,9 @@ def arguments_of(given: Given) -> Arguments:
 
 def hunted(trial: str) -> st.SearchStrategy[Arguments]:
     """For a hunt, which draws every size of a trial at once."""
-    sizes = {name: st.sampled_from(_SIZES[name]) for name in _OF_TRIAL[trial].split()}
+    # Hypothesis shrinks towards the first value, and a finding should be the smallest.
+    values = {**_SIZES, **{name: sorted(_SIZES[name]) for name in ("prompt", "length", "beside")}}
+    sizes = {name: st.sampled_from(values[name]) for name in _OF_TRIAL[trial].split()}
     inputs = st.fixed_dictionaries(sizes | {"trial": st.just(trial)})
     return inputs.map(lambda input: arguments_of(MODEL.given(input)))
 
