@@ -180,7 +180,7 @@ def _without_nulls(fields: Json) -> Json:
 def _plain_message(message: Json) -> Json:
     plain = _without_nulls(message) | {"content": message.get("content")}
     if _are_objects(plain["content"]):
-        plain["content"] = [*map(_plain_part, plain["content"])]
+        plain["content"] = [*map(_plain_part, message["content"])]
     if _are_objects(plain.get("tool_calls")) and (calls := plain.pop("tool_calls")):
         plain["tool_calls"] = [*map(_plain_call, calls)]
     return plain

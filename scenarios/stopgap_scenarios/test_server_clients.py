@@ -95,7 +95,7 @@ def reply_after(server: Reciter, message: dict[str, Any], **fields: Any) -> str:
     return text_of(server, CHAT, messages=messages, **fields)
 
 
-def text_of(server: Reciter, route: Route = COMPLETION, **fields: Any) -> str:
+def text_of(server: Reciter, route: Route = COMPLETION, /, **fields: Any) -> str:
     try:
         return server.say("ok", route, **fields).text
     except (NoReply, Refused, ServerDown) as failure:

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import importlib
 import json
 import tempfile
 from contextlib import suppress
@@ -93,7 +94,7 @@ def _is_taken(config: Config) -> bool:
 
 
 def saved_again(config: Config) -> Config:
-    import transformers
+    transformers = importlib.import_module("transformers")
 
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     if config["model_type"] not in transformers.CONFIG_MAPPING:

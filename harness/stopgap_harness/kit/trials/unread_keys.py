@@ -3,6 +3,7 @@
 transformers' models need torch, so both libraries' files are read as text.
 """
 
+import importlib
 import inspect
 import re
 import sys
@@ -44,7 +45,7 @@ def unread_keys(arch: str, real: Config, small: Config) -> list[str]:
 
 
 def _source_in_transformers(model_type: str) -> str:
-    import transformers
+    transformers = importlib.import_module("transformers")
 
     if model_type not in transformers.CONFIG_MAPPING:
         return ""

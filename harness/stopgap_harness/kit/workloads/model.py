@@ -127,8 +127,11 @@ def arguments_of(given: Given) -> Arguments:
 def hunted(trial: str) -> st.SearchStrategy[Arguments]:
     """For a hunt, which draws every size of a trial at once."""
     # Hypothesis shrinks towards the first value, and a finding should be the smallest.
-    values = {**_SIZES, **{name: sorted(_SIZES[name]) for name in ("prompt", "length", "beside")}}
+    values = {**_SIZES, **{name: sorted(_SIZES[name]) for name in ("prompt", "length")}}
     sizes = {name: st.sampled_from(values[name]) for name in _OF_TRIAL[trial].split()}
+    if "beside" in sizes:
+        short = st.sampled_from([size for size in values["prompt"] if size < 99])
+        sizes["beside"] = st.lists(short, min_size=1, max_size=3)
     inputs = st.fixed_dictionaries(sizes | {"trial": st.just(trial)})
     return inputs.map(lambda input: arguments_of(MODEL.given(input)))
 
