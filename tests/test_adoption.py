@@ -69,12 +69,12 @@ def judged(tmp_path_factory):
     [
         ("filter", "needed", "droppable", NEW),
         ("by-hand", "needed", "inconclusive", None),
-        ("installed", "needed", "needed", None),
-        ("mocked", "droppable", "droppable", None),
+        ("installed", "needed", "inconclusive", None),
+        ("mocked", "needed", "droppable", NEW),
         ("slots", "needed", "droppable", NEW),
         ("model", "needed", "needed", None),
         ("top-k", "harmful", "harmful", None),
-        ("skips", "needed", "inconclusive", None),
+        ("skips", "inconclusive", "inconclusive", None),
         ("unmet", "inconclusive", "inconclusive", None),
     ],
 )
@@ -93,7 +93,7 @@ def test_what_went_wrong_is_named(judged):
     said = [each["reason"] for each in judged.document["verdicts"]]
     said += [each["message"] for each in judged.document["notes"]]
     for words in (
-        ["test_installed fails on every target", "assert <function GenerationBatch.filter"],
+        ["test_skips_if_there_is_nothing_to_patch shows only that the patch is installed"],
         ["No module named 'accelerator'", "`requirements`"],
         ["test_skips_if_there_is_nothing_to_patch shows nothing", "nothing to patch"],
     ):

@@ -105,7 +105,7 @@ def test_a_patch_is_not_offered_without_a_clean_later_verdict(later):
 
 
 def test_junit_fails_where_action_is_needed_and_not_on_a_known_fault():
-    run = made_up_run({"1.0": NEEDED, "2.0": (True, "holds", "holds", "holds")}, faulty_in="<2")
+    run = made_up_run({"0.32.1": NEEDED, "0.32.2": (True, "holds", "holds", "holds")}, "<0.32.2")
     suites = ElementTree.fromstring(to_junit(assess(run)))
     assert [(each.get("tests"), each.get("failures")) for each in suites] == [
         ("2", "0"),
