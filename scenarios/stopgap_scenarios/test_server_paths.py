@@ -26,7 +26,7 @@ def test_the_cached_part_of_a_prompt_is_penalised(named: Inputs) -> None:
 )
 def test_each_penalty_on_each_path(named: Inputs) -> None:
     """Repetition, presence and frequency penalties see the prompt, with a seed or a draft too."""
-    named.expect(PENALISED)
+    named.expect(PENALISED | {"before": ""})  # Up to 0.31.1, a cached prompt escapes a batch too.
 
 
 @scenario("server-limit-cache-bytes", faulty_in=">=0.31.0")

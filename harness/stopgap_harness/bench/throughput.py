@@ -72,7 +72,7 @@ async def _time(
     share = replace(settings, rounds=settings.rounds // settings.processes, processes=1)
     # An even number keeps the two arms of a target together.
     turns = Turns(pool, contenders, share, copies_that_fit(pool) // 2 * 2 or 1)
-    pace = pool.progress.pace("timing the targets in turns: processes a side")
+    pace = pool.progress.pace("timing the targets in turns")
     for done in range(1, settings.processes + 1):
         await turns.add_process()
         pace(done, settings.processes)

@@ -58,7 +58,7 @@ class Stopwatch:
             settings = replace(settings, config=self.config)
         contenders = [Contender(target, STOCK, {}) for target in targets]
         turns = Turns(pool, contenders, settings, max(1, copies_that_fit(pool)))
-        pace = pool.progress.pace(f"timing {self.subject.name}: processes a side")
+        pace = pool.progress.pace(f"timing {self.subject.name}")
         for count in range(1, self.looks[-1] + 1):
             await turns.add_process()
             for target, timing in zip(targets, turns.timings, strict=True):

@@ -116,7 +116,8 @@ def _stocks_reading(session: tuple[Given, str | None]) -> dict[str, int]:
     given, read = session
     if given.damage is None and given.schema in _LOOSE_SCHEMAS:
         is_right = given.value == "\nx\n" and given.schema != "or a string" and "'x'" in str(read)
-        is_right |= isinstance(given.value, list) and given.schema == "or a string"
+        is_list = isinstance(given.value, list) and repr(given.value) in str(read)
+        is_right |= is_list and given.schema == "or a string"
     else:
         is_right = given.value == "a" or (given.value == "null" and ": None" in str(read))
     return {read: 0} if read and is_right and not _has_one_reading(given) else {}
