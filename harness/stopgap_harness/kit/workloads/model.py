@@ -78,6 +78,8 @@ _OF_LOADING = ("respelled", "handed over")
 _EVERY_ARCHITECTURE = [each.name for each in pkgutil.iter_modules(models.__path__)]
 # Long enough that a graph which is evaluated now and then has had its largest size.
 _STRETCH = 20
+# A patch of one model gets the loaded one, and must leave its checkpoint alone.
+_build_to_store = inspect.unwrap(build)
 
 
 class Session(NamedTuple):
@@ -169,8 +171,8 @@ def _model(arch: str, switches: str, layout: str, is_wide: bool, blur: float, th
     try:
         config = spellings.changed(usual_config(arch), json.loads(switches))
         config = widened(arch, config) if is_wide else config
-        if layout:  # A patch of one model gets the loaded one, and leaves the checkpoint alone.
-            model = loaded(config, inspect.unwrap(build)(arch, config, 0, blur), layout)
+        if layout:
+            model = loaded(config, _build_to_store(arch, config, 0, blur), layout)
         else:
             model = build(arch, config, 0, blur)
         mx.eval(model(mx.array([[1]])))
@@ -226,7 +228,7 @@ def _loading(given: Given) -> oracles.Pairs:
             config, saved = spellings.with_rope(arch, config, given.rope)
         else:
             config = spellings.changed(config, spellings.rope_keys(arch, given.rope))
-        built = build(arch, config)
+        built = _build_to_store(arch, config)
         right = decode(loaded(config, built), _tokens(4), 2)
     except (Exception, SystemExit) as error:  # A model's module may exit when it is imported.
         raise NotApplicable(f"{arch} does not load so: {error}") from error
