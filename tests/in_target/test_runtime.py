@@ -7,6 +7,7 @@ import random
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import mlx.core as mx
@@ -263,7 +264,11 @@ def test_rounds_of_apply_and_revert_leave_no_wrapper_in_any_order():
         for id in chance.sample(ids, len(ids)):
             revert(id)
         assert snapshot() == stock
-    assert wrappers_alive() == before
+    # An earlier test's idle server may be inside a wrapper, where it waits for a request.
+    deadline = time.monotonic() + 10
+    while wrappers_alive() > before and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert wrappers_alive() <= before
 
 
 def test_each_upstream_method_is_wrapped_once_however_many_patches_use_it():

@@ -34,17 +34,15 @@ def legend(run: Run) -> list[str]:
         own = sorted({patch for each in timed for patch in each.own_patches})
         work = "sampling" if timed[0].variant == "server" else "decoding"
         is_one_run = timed[0].timed_in and len({each.timed_in for each in timed}) == 1
-        sides = "all targets, stock and patched," if is_one_run else "stock and patched"
+        sides = "all targets" if is_one_run else "stock and patched"
         lines.append(
             f"Tokens/s: {work} a batch of {timed[0].batch}, the median of {timed[0].rounds} "
             f"rounds in which {sides} take turns{speeds.shared_by(timed[0].processes)} "
             f"({RUN_CONFIDENCE:.0%} interval)."
             + ("" if is_one_run else " Compare within a row only.")
         )
-        lines += [
-            short(f"{_SLOWER.strip()} {id} is slower than {step.against}: {step_ratio(step)}.")
-            for id, step in slower_steps(run).items()
-        ]
+        if slower_steps(run):
+            lines.append(f"{_SLOWER.strip()}: slower than the one above.")
         if own:
             lines.append(f"Patched is with our patches and your {', '.join(own)}.")
     skipped = {each.skipped for each in run.throughput_comparisons if each.skipped}

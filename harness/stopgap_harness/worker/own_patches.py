@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from stopgap_harness.kit.checks import ControlFailed
 from stopgap_harness.wire.events import Events
 
 _MAKERS_OF_MODELS = (
@@ -53,6 +52,8 @@ def _for_each_generator(call: Callable[[object], None]) -> None:
 
 def _for_each_model(call: Callable[[object], None]) -> None:
     """Before anything has imported these functions by name."""
+    # The kit needs pytest, which a user's interpreter gets only after this module is imported.
+    from stopgap_harness.kit.checks import ControlFailed
 
     def make_and_call(make: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         made = make(*args, **kwargs)
