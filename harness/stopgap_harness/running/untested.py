@@ -5,12 +5,11 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations, count, starmap
-from typing import Any
 
 from stopgap_harness.records.comparisons import InputComparison, Pair, agree
 from stopgap_harness.records.runs import PatchInfo
 from stopgap_harness.running.comparing import Comparison
-from stopgap_harness.running.observing import Observed, Side, observe
+from stopgap_harness.running.observing import Side, observe, pairs_of
 from stopgap_harness.running.own_tests import can_install
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.searches import Wanted
@@ -35,7 +34,6 @@ class Tried:
     is_thorough: bool
     differing: list[Pair] = field(default_factory=list)
     reached: Reached = field(default_factory=dict)
-    configs: dict[str, Any] = field(default_factory=dict)
 
 
 async def try_each(pool: Pool, target: Testable, patches: Sequence[PatchInfo]) -> list[Tried]:
@@ -67,18 +65,13 @@ async def _try_on_and_off(
     on = await observe(pool, target, Side(patch, is_on=True), task)
     comparison.task = replace(comparison.task, configs=on.configs)
     off = await observe(pool, target, Side(patch), comparison.task.running(on.inputs))
-    pairs = [] if off.failure else _pairs(off, on)
+    pairs = [Pair(*each, knows_no_fault=True) for each in pairs_of(off, on)]
     found = pairs + await comparison.among_ours_where_spoiled(pairs)
     differences = await comparison.differences(found)
     record = comparison.record(pairs, differences, began, on.failure or off.failure)
     is_real = {each.kind for each in differences} & {"mended", "undecided"}
     differing = [p for p in found if is_real and p.kind(patch.refuses) in ("mended", "undecided")]
-    return Tried(target, comparison, record, names, is_thorough, differing, on.reached, on.configs)
-
-
-def _pairs(off: Observed, on: Observed) -> list[Pair]:
-    rows = zip(on.inputs, off.observations, on.observations, strict=True)
-    return [Pair(*row, knows_no_fault=True) for row in rows]
+    return Tried(target, comparison, record, names, is_thorough, differing, on.reached)
 
 
 async def across_targets(pool: Pool, tried: Sequence[Tried]) -> list[InputComparison]:
@@ -118,7 +111,7 @@ async def _against_earlier(
 ) -> InputComparison:
     """Whether stock now does by itself what the patch did there."""
     patch, left = now.comparison.wanted.patch, list[Pair]()
-    task = replace(now.comparison.task, configs=earlier.configs)
+    task = replace(now.comparison.task, configs=earlier.comparison.task.configs)
     spoiled = list[Pair]()  # Perhaps by another fault, so they run again with ours mended.
     for among_ours in (False, True):
         before = [pair for pair in earlier.differing if pair.among_ours == among_ours] + spoiled
