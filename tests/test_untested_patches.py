@@ -9,7 +9,7 @@ pytestmark = pytest.mark.xdist_group("untested")
 PATCHES = """
 import mlx.core as mx
 from mlx_lm.generate import GenerationBatch, PromptProcessingBatch
-from mlx_lm.models import lfm2_moe, llama
+from mlx_lm.models import base, lfm2_moe, llama
 
 
 def realign(batch):
@@ -84,6 +84,45 @@ def never_adopted():
     llama.MLP.__call__ = lambda self, x: original(self, x) * 0.5
 
 
+def twice():
+    on_the_class()
+    original = GenerationBatch.extend
+
+    def extend(self, batch):
+        realign(self)
+        original(self, batch)
+
+    GenerationBatch.extend = extend
+
+
+def padding_mask():
+    original = base.quantized_scaled_dot_product_attention
+
+    def attend(queries, keys, values, scale, mask, **options):
+        is_grouped = queries.shape[1] > keys[0].shape[1]
+        if is_grouped and getattr(mask, "ndim", 0) == 4:
+            mask = mask[:, None]
+        return original(queries, keys, values, scale=scale, mask=mask, **options)
+
+    base.quantized_scaled_dot_product_attention = attend
+
+
+def lacks_a_package():
+    def call(self, x):
+        import no_such_package
+
+    llama.MLP.__call__ = call
+
+
+def add_spare():
+    llama.MLP.spare = 1
+
+
+def counts_on_itself():
+    add_spare()
+    assert llama.MLP.spare
+
+
 def unreached():
     def shard(self, group=None):
         return None
@@ -119,6 +158,12 @@ ENTRIES = {
     "slot-guard": 'install = "mine:slot_guard"',
     "one-more-weight": 'install = "mine:one_more_weight"\ntakes = "model"',
     "never-adopted": 'install = "mine:never_adopted"',
+    "covered": f'install = "mine:twice"\n{FILTER}',
+    "covering": 'install = "mine:twice"\nreplaces = "mlx_lm.generate:GenerationBatch.extend"',
+    "padding-mask": 'install = "mine:padding_mask"',
+    "lacks-a-package": 'install = "mine:lacks_a_package"',
+    "counts-on-itself": 'install = "mine:counts_on_itself"\n'
+    'replaces = "mlx_lm.models.llama:MLP.spare"',
     "unreached": 'install = "mine:unreached"',
     "stub": f'install = "mine:on_the_class"\n{FILTER}\n'
     'tests = "test_mine.py::test_on_a_copy_of_the_old_code"',
@@ -153,6 +198,7 @@ def report(folder):
         ("slot-guard", "droppable", "stock now does so too"),
         ("a-little-more", "inconclusive", "Nothing reached mine.py:"),
         ("never-adopted", "needed", "differ"),
+        ("padding-mask", "harmful", "own batch, quantized"),
         ("stub", "inconclusive", "runs a stand-in"),
         ("installed", "droppable", "only that the patch is installed"),
     ],
@@ -167,6 +213,22 @@ def test_a_patch_that_nothing_reaches_is_inconclusive(report):
     rows = [row for row in report.document["verdicts"] if row["patch"] == "unreached"]
     assert [row["verdict"] for row in rows] == ["inconclusive"] * 2
     assert "Nothing reached mine.py:" in rows[1]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("patch", "cause"),
+    [("lacks-a-package", "Add its package"), ("counts-on-itself", "with it off")],
+)
+def test_what_keeps_a_patch_from_being_tried_is_no_harm(report, patch, cause):
+    rows = [row for row in report.document["verdicts"] if row["patch"] == patch]
+    assert [(row["verdict"], cause in row["reason"]) for row in rows] == [
+        ("inconclusive", True)
+    ] * 2
+
+
+def test_a_patch_is_needed_though_another_of_its_installer_covers_for_it(report):
+    old, _ = (row for row in report.document["verdicts"] if row["patch"] == "covered")
+    assert old["verdict"] == "needed" and "the rest of its installer off" in old["reason"]
 
 
 def test_a_patch_of_one_model_leaves_its_checkpoint_alone(report):

@@ -59,10 +59,19 @@ def installer_of(function: Function | None, source: Source, sources: Sequence[So
     takes, needed = _takes(function), _needed(function)
     product = [each for each in sources if not _PROGRAMS.search(each.module)]
     calls = [each for each in uses_of(name, source, product) if isinstance(each, ast.Call)]
+    calls = [each for each in calls if each not in _self_checks(source)]
     for arguments in [*(_literals(call, function) for call in calls), {}]:
         if arguments.keys() >= set(needed):
             return Installer(f"{source.module}:{name}", takes, arguments)
     return Installer(why_not=f"{name} needs {', '.join(needed)}")
+
+
+def _self_checks(source: Source) -> list[ast.AST]:
+    """What runs only if the module is started as a script."""
+    tests = (each for each in source.tree.body if isinstance(each, ast.If))
+    return [
+        node for each in tests if "__main__" in ast.unparse(each.test) for node in ast.walk(each)
+    ]
 
 
 def _takes(function: Function) -> str | None:

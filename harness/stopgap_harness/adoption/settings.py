@@ -6,7 +6,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from packaging.utils import canonicalize_name
+from packaging.requirements import Requirement
+from packaging.utils import NormalizedName, canonicalize_name
 from packaging.version import Version
 
 from stopgap_harness.project import requirements
@@ -41,14 +42,24 @@ def own_mlx(root: Path, release: str) -> dict[str, list[str]]:
     )
 
 
-def for_imports(root: Path, packages: Collection[str]) -> dict[str, Any]:
-    """The settings that add these packages to the targets, if those lack any."""
-    locked = re.findall(r"^[\w.-]+", locks.nearest_lock(NEWEST), re.MULTILINE)
-    foreign = {canonicalize_name(each) for each in packages if each not in sys.stdlib_module_names}
-    missing = foreign - {*map(canonicalize_name, locked)}
+def for_imports(
+    root: Path, packages: Collection[str], later: Collection[str] = ()
+) -> dict[str, Any]:
+    """The settings that add these packages to the targets, if those lack any.
+
+    Those that are imported only `later` may be optional, so they count if the project lists them.
+    """
+    missing, listed = _lacking(packages), requirements.from_dependencies(root)
+    missing |= _lacking(later) & {canonicalize_name(Requirement(each).name) for each in listed}
     # The index's, in the URL's place.
     from_urls = sorted(missing.intersection(requirements.from_urls(root)))
     settings: dict[str, Any] = {"requirements": from_urls} if from_urls else {}
-    if missing - {*from_urls} and requirements.from_dependencies(root):
+    if missing - {*from_urls} and listed:
         settings["project_requirements"] = True
     return settings
+
+
+def _lacking(packages: Collection[str]) -> set[NormalizedName]:
+    locked = re.findall(r"^[\w.-]+", locks.nearest_lock(NEWEST), re.MULTILINE)
+    foreign = {canonicalize_name(each) for each in packages if each not in sys.stdlib_module_names}
+    return foreign - {*map(canonicalize_name, locked)}

@@ -19,6 +19,7 @@ from stopgap_harness.audit.values import Use
 ANY_MODEL = "mlx_lm.models"
 
 _ORIGINAL = re.compile(r"(^|_)(orig|original|stock|saved|previous)(_|$)", re.IGNORECASE)
+_OTHER_MODELS = re.compile(rb"(from|import) mlx_(audio|vlm|whisper|embeddings)\b")
 _UNDOES = re.compile(r"(^|_)(uninstall|unpatch|revert|restore|undo)_|^_*(uninstall|unpatch|revert)")
 
 
@@ -144,7 +145,10 @@ def _beyond_the_audit(
         kind = kind or next(map(objects.kind_of_parameter, function.args.args), None)
     if kind == objects.MODEL:
         is_swapped = store.attribute == "__class__" or objects.is_own_object(store.value, source)
-        return ANY_MODEL if (is_code or is_swapped) and b"mlx" in source.content else None
+        # Models of mlx-audio and the like are patched in files that know only those.
+        is_of_mlx_lm = b"mlx_lm" in source.content or not _OTHER_MODELS.search(source.content)
+        is_patch = (is_code or is_swapped) and b"mlx" in source.content and is_of_mlx_lm
+        return ANY_MODEL if is_patch else None
     if kind and is_code:
         found = api.find(f"mlx_lm.generate.{kind}.{store.attribute}")
         if isinstance(found.node, Function) if found else b"mlx" in source.content:

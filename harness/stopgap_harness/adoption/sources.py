@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -121,10 +121,15 @@ def last_name(node: ast.AST | None) -> str:
     return ""
 
 
-def imported_packages(module: str, sources: Sequence[Source]) -> set[str]:
-    """The packages from elsewhere that an import of this module imports."""
+def imported_later(modules: Collection[str], sources: Sequence[Source]) -> list[str]:
+    """The dotted names that these modules import anywhere, in their functions too."""
+    return [name for each in sources if each.module in modules for name in each.imported.values()]
+
+
+def imported_packages(modules: Collection[str], sources: Sequence[Source]) -> set[str]:
+    """The packages from elsewhere that an import of these modules imports."""
     by_module = {each.module: each for each in sources}
-    waiting, seen = [module], set()
+    waiting, seen = [*modules], set()
     while waiting:
         if (name := waiting.pop()) in seen or not name:
             continue

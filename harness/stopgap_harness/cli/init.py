@@ -12,7 +12,7 @@ from stopgap_harness.adoption import settings
 from stopgap_harness.adoption.discovery import Discovery, discover
 from stopgap_harness.adoption.patches import NotInstalled
 from stopgap_harness.adoption.reading import Found, find_patches
-from stopgap_harness.adoption.sources import imported_packages, read_sources
+from stopgap_harness.adoption.sources import imported_later, imported_packages, read_sources
 from stopgap_harness.audit.api import Api
 from stopgap_harness.cli import options, output, steps, values
 from stopgap_harness.errors import Exit, NoAnswer, UsageError
@@ -82,8 +82,8 @@ def _read(arguments: Namespace, config: Path, project: Project, outcome: _Outcom
         sources = read_sources(project.root, project.pythonpath, unread)
         found = find_patches(project, sources, Api(target.code()), unread)
     modules = {(each.installer.install or "").partition(":")[0] for each in found}
-    packages = {name for module in modules for name in imported_packages(module, sources)}
-    needs = settings.for_imports(project.root, packages)
+    later = imported_packages(imported_later(modules, sources), sources)
+    needs = settings.for_imports(project.root, imported_packages(modules, sources), later)
     _write(arguments, config, outcome, needs, [*map(_table, found)])
     for each in found:
         if why := each.installer.why_not:

@@ -52,15 +52,20 @@ def is_unproven(run: Run, patch_id: str) -> bool:
 
 def _about_changes(run: Run, target: Target) -> Iterator[Note]:
     own, changed = {patch.id for patch in run.patches if patch.is_own}, run.changes_on(target)
-    # A patch of one object changes no class.
-    for id in (patch.id for patch in run.patches if patch.is_own and not patch.takes):
-        if (changes := changed.get(id)) is None:
+    for patch in run.patches:
+        changes = changed.get(patch.id)
+        # A patch of one object changes no class, and `replaces` says what a patch is to set.
+        if not (changes and patch.is_own) or patch.takes or changes.replaced:
             continue
-        if not (changes.replaced or changes.added):
-            yield Note("changed_nothing", id, target.id, f"{id} changed nothing in mlx-lm")
-        elif not changes.replaced:
-            message = f"{id} replaced nothing in mlx-lm, and only added {', '.join(changes.added)}"
-            yield Note("replaced_nothing", id, target.id, message)
+        if not changes.added:
+            yield Note(
+                "changed_nothing", patch.id, target.id, f"{patch.id} changed nothing in mlx-lm"
+            )
+        elif not patch.replaces:
+            message = (
+                f"{patch.id} replaced nothing in mlx-lm, and only added {', '.join(changes.added)}"
+            )
+            yield Note("replaced_nothing", patch.id, target.id, message)
     for one, other in combinations(sorted(changed), 2):
         shared = sorted({*changed[one].replaced} & {*changed[other].replaced})
         if shared and own & {one, other}:

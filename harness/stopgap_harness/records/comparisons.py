@@ -33,6 +33,7 @@ class Difference:
     stock: str
     patched: str
     among_ours: bool = False  # Both sides had our other patches.
+    without_siblings: bool = False  # Neither had the other patches of its installer.
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class InputComparison:
     def describe(self, kind: Kind) -> str | None:
         for each in (each for each in self.differences if each.kind == kind):
             others = ", with our other patches on both sides" if each.among_ours else ""
+            others += ", with the rest of its installer off" if each.without_siblings else ""
             return (
                 f"on {each.count} of {self.inputs} generated inputs {_MEANINGS[kind]}{others}. The "
                 f"smallest, of {each.family}, is {json.dumps(each.input)}. Stock: {each.stock}. "
@@ -77,7 +79,10 @@ class Pair:
 
     @property
     def applies(self) -> bool:
-        return any(each.kind != "not_applicable" for each in (self.stock, self.patched) if each)
+        sides = [self.stock, self.patched or self.stock]
+        return any(each.kind != "not_applicable" for each in sides) or not agree(
+            *(each.answer for each in sides)
+        )
 
     @property
     def is_all_right(self) -> bool:
@@ -98,6 +103,8 @@ class Pair:
             if self.knows_no_fault and not (is_better or is_alike):
                 return "undecided"
             return "mended" if is_better else "spoiled"
+        if self.knows_no_fault and patched.remark == "close":
+            return "undecided"  # It may trade precision for memory or speed, on purpose.
         if stock.kind == "right" and (patched.kind != "right" or self._withheld()):
             return "harmed"
         if _is_refusal(patched) and stock.kind == "right" and not _is_refusal(stock):
@@ -148,4 +155,4 @@ def _words(observation: Observation | None) -> str:
             else shorten(json.dumps(observation.answer), 100).strip('"')
         )
     words = next(iter(observation.broken.values()), observation.detail or observation.kind)
-    return " ".join(words.split())
+    return shorten(words, 240)

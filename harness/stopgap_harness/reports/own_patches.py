@@ -12,6 +12,10 @@ from stopgap_harness.reports.grids import Grid
 from stopgap_harness.system.text import short
 
 _FEW = 3
+_MOST_TELLING_FIRST = (
+    *("droppable", "harmful", "ineffective", "needed", "feature"),
+    *("not_applicable", "inconclusive"),
+)
 # With no answer from a run, nothing here may say that the patch can go.
 _WITHOUT_EVIDENCE = {
     "unchanged": "keep it",
@@ -31,9 +35,12 @@ class Row(NamedTuple):
 
 
 def rows(assessment: Assessment) -> list[Row]:
+    def place(patch: PatchInfo) -> int:
+        return _MOST_TELLING_FIRST.index(assessment.verdicts[patch.id][-1].verdict)
+
     return [
         Row(p.id, _upstream(assessment, p), [*_evidence(assessment, p)], _to_do(assessment, p))
-        for p in assessment.run.patches
+        for p in sorted(assessment.run.patches, key=place)
         if p.is_own
     ]
 
@@ -72,9 +79,14 @@ def _evidence(assessment: Assessment, patch: PatchInfo) -> Iterator[str]:
 
 def _to_do(assessment: Assessment, patch: PatchInfo) -> str:
     last = assessment.verdicts[patch.id][-1]
-    change = assessment.run.targets_by_release()[-1].upstream.get(patch.id)
+    newest = assessment.run.targets_by_release()[-1]
     if last.verdict == "inconclusive" and not assessment.drop_when(patch.id):
-        return f"no answer on {short(last.target)}; {_without_evidence(change)}."
+        needed = [v.target for v in assessment.verdicts[patch.id] if v.verdict == "needed"]
+        before = f"needed on {sentences.stretches(assessment.run, needed)}; " if needed else ""
+        if patch.id in newest.install_errors:
+            return f"{before}no answer on {short(last.target)}; keep it, and make it install there."
+        to_do = _without_evidence(newest.upstream.get(patch.id))
+        return f"{before}no answer on {short(last.target)}; {to_do}."
     advice = sentences.advice(assessment, patch.id).removeprefix(f"{patch.id}: ")
     if last.verdict in ("harmful", "ineffective") and not assessment.drop_when(patch.id):
         return f"{advice.removesuffix('.')}; mend it, or switch it off there."

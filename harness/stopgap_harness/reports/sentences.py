@@ -140,6 +140,9 @@ def findings(assessment: Assessment) -> list[str]:
             v for v in assessment.verdicts[comparison.patch] if v.target == comparison.target
         )
         is_told = any(verdict.reason in action.message for action in assessment.actions)
+        is_told |= any(
+            each.is_own and each.id == verdict.patch for each in run.patches
+        )  # In its row.
         if (
             verdict.reason in (comparison.describe("mended"), comparison.describe("harmed"))
             and not is_told

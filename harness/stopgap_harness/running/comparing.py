@@ -61,34 +61,49 @@ class Comparison:
     pool: Pool
     target: Testable
     wanted: Wanted
+    kept_off: Sequence[str] = ()  # On both sides.
 
     def __post_init__(self) -> None:
         self._patch, self.task = self.wanted.patch, task_for(self.pool, [self.wanted])
 
+    def side(self, is_on: bool, among_ours: bool = False) -> Side:
+        return Side(self._patch, is_on, among_ours, self.kept_off)
+
     async def run(self) -> InputComparison | None:
         """None if no scenario of the patch names an input."""
         began = time.monotonic()
-        off = await observe(self.pool, self.target, Side(self._patch), self.task)
+        off = await observe(self.pool, self.target, self.side(False), self.task)
         if not (off.inputs or off.failure):
             return None
         task = replace(self.task.running(off.inputs), traced=self.wanted.traced)
-        on = await observe(self.pool, self.target, Side(self._patch, is_on=True), task)
-        pairs = [Pair(*each) for each in pairs_of(off, on)]
+        on = await observe(self.pool, self.target, self.side(True), task)
+        pairs = await self.without_faults_beyond([Pair(*each) for each in pairs_of(off, on)])
         among_ours = await self.among_ours_where_spoiled(pairs)
         found = pairs + among_ours + await self._unmended(among_ours)
         record = self.record(pairs, await self.differences(found), began, off.failure)
         return replace(record, uninstalled=on.failure, unreached=self._unreached(on))
 
+    async def without_faults_beyond(self, pairs: Sequence[Pair]) -> list[Pair]:
+        """A request that only the patch lets in may then meet a fault that others of ours mend."""
+        let_in = [p.drawn for p in self.of_kind(pairs, "harmed") if p.stock.remark == "turned away"]
+        seen = await observe(
+            self.pool, self.target, self.side(True, True), self.task.running(let_in)
+        )
+        cleared = [
+            d for d, each in zip(let_in, seen.observations, strict=False) if each.kind == "right"
+        ]
+        return [pair for pair in pairs if pair.drawn not in cleared]
+
     async def among_ours_where_spoiled(self, pairs: Sequence[Pair]) -> list[Pair]:
         """Another fault may hide what the patch does. Before it goes, look again without those."""
-        if not self.wanted.may_go or self._of_kind(pairs, "mended"):
+        if not self.wanted.may_go or self.of_kind(pairs, "mended"):
             return []
-        spoiled = [pair.drawn for pair in self._of_kind(pairs, "spoiled")]
-        return await self._pairs(spoiled, among_ours=True)
+        spoiled = [pair.drawn for pair in self.of_kind(pairs, "spoiled")]
+        return await self.pairs(spoiled, among_ours=True)
 
     async def blame_for(self, harmed: Sequence[Drawn]) -> tuple[Difference, ...]:
-        pairs = await self._pairs(harmed) + await self._pairs(harmed, among_ours=True)
-        return await self.differences(self._of_kind(pairs, "harmed"))
+        pairs = await self.pairs(harmed) + await self.pairs(harmed, among_ours=True)
+        return await self.differences(self.of_kind(pairs, "harmed"))
 
     def record(
         self, pairs: Sequence[Pair], found: Sequence[Difference], began: float, error: str | None
@@ -104,14 +119,14 @@ class Comparison:
             seed=self.task.seed,
         )
 
-    def _of_kind(self, pairs: Sequence[Pair], kind: str) -> list[Pair]:
+    def of_kind(self, pairs: Sequence[Pair], kind: str) -> list[Pair]:
         return [pair for pair in pairs if pair.kind(self._patch.refuses) == kind]
 
-    async def _pairs(
+    async def pairs(
         self, inputs: Sequence[Drawn], among_ours: bool = False, target: Testable | None = None
     ) -> list[Pair]:
         task, target = self.task.running(inputs), target or self.target
-        sides = (Side(self._patch, is_on, among_ours) for is_on in (False, True))
+        sides = (self.side(is_on, among_ours) for is_on in (False, True))
         off, on = await asyncio.gather(*(observe(self.pool, target, s, task) for s in sides))
         return [
             Pair(*each, among_ours, knows_no_fault=bool(self.wanted.searches))
@@ -120,12 +135,12 @@ class Comparison:
 
     async def _unmended(self, pairs: Sequence[Pair]) -> list[Pair]:
         """Inputs that stay wrong here, though the patch mends them on a pinned release."""
-        left = [p for p in self._of_kind(pairs, "spoiled") if p.drawn.rule in p.stock.broken]
+        left = [p for p in self.of_kind(pairs, "spoiled") if p.drawn.rule in p.stock.broken]
         release = _release_that_needs(self._patch, self.pool.describe(self.target))
         if not (left and release) or self.pool.prepare([reference := Environment(release)]):
             return []
-        there = await self._pairs([pair.drawn for pair in left], True, reference)
-        mended = [pair.drawn for pair in self._of_kind(there, "mended") if pair.is_all_right]
+        there = await self.pairs([pair.drawn for pair in left], True, reference)
+        mended = [pair.drawn for pair in self.of_kind(there, "mended") if pair.is_all_right]
         return [replace(pair, is_this_fault=True) for pair in left if pair.drawn in mended]
 
     async def differences(self, pairs: Sequence[Pair]) -> tuple[Difference, ...]:
@@ -140,26 +155,25 @@ class Comparison:
             if kind in deciding:
                 example = await self._shrunk(alike, kind)
             # What does not repeat depends on timing or on earlier inputs. It still bars a drop.
-            differences.append(
-                (example or alike[0]).summary(kind if example else "unchecked", len(alike))
-            )
+            summary = (example or alike[0]).summary(kind if example else "unchecked", len(alike))
+            differences.append(replace(summary, without_siblings=bool(self.kept_off)))
         return tuple(differences)
 
     async def _shrunk(self, alike: Sequence[Pair], kind: Kind) -> Pair | None:
         """None if no such difference shows again in new workers."""
         among_ours = alike[0].among_ours
-        again = await self._pairs([pair.drawn for pair in alike[:_MOST_REPEATED]], among_ours)
-        smallest = next(iter(self._of_kind(again, kind)), None)
+        again = await self.pairs([pair.drawn for pair in alike[:_MOST_REPEATED]], among_ours)
+        smallest = next(iter(self.of_kind(again, kind)), None)
         # A whole project's patches must be judged within minutes.
         for _ in range(0 if self.wanted.searches else _MOST_SHRINKS):
             if not (smallest and smallest.drawn.input):
                 break
             task = replace(self.task, searches=(), to_simplify=smallest.drawn)
-            off = await observe(self.pool, self.target, Side(self._patch, False, among_ours), task)
-            side = Side(self._patch, True, among_ours)
+            off = await observe(self.pool, self.target, self.side(False, among_ours), task)
+            side = self.side(True, among_ours)
             on = await observe(self.pool, self.target, side, self.task.running(off.inputs))
             steps = [Pair(*each, among_ours=among_ours) for each in pairs_of(off, on)]
-            if not (simpler := self._of_kind(steps, kind)):
+            if not (simpler := self.of_kind(steps, kind)):
                 break
             smallest = simpler[0]
         return smallest

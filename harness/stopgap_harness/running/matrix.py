@@ -83,7 +83,8 @@ async def run_matrix(
             countdown.start(target.id)
             tested[target.id] = await _test(pool, target, cause, len(targets))
         countdown.finish(target.id, _tally(tested[target.id]))
-        if place == 0 and len(tested) < len(targets):
+        # A patch with no test has no verdict until all targets are done.
+        if place == 0 and len(tested) < len(targets) and not tested[target.id].untested:
             on_first(_record(pool, [target], [tested[target.id]]))
 
     await asyncio.gather(*starmap(test, enumerate(in_running_order(targets))))

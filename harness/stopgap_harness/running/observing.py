@@ -21,12 +21,13 @@ class Side:
     patch: PatchInfo | None = None
     is_on: bool = False
     among_ours: bool = False
+    kept_off: Sequence[str] = ()  # What its installer's other patches replace.
 
     @property
     def arm(self) -> Arm:
         if self.patch is None:
             return GATED if self.among_ours else STOCK
-        if self.is_on:
+        if self.is_on and not self.kept_off:
             return Arm("forced", self.patch.id)
         return Arm("off", self.patch.id) if self.among_ours else self.patch.baseline
 
@@ -36,7 +37,8 @@ class Side:
         if (patch := self.patch) and patch.install:
             is_installed = self.is_on or patch.baseline != STOCK
             work["installers"] = {patch.id: patch.install} if is_installed else {}
-            work["followed"] = patch.replaced_names if is_installed and not self.is_on else ()
+            own = patch.replaced_names if is_installed and not self.is_on else ()
+            work["followed"] = [*own, *self.kept_off]
         return work
 
 
@@ -81,5 +83,7 @@ def _take_in(seen: Observed, worker: Worker) -> None:
 
 def pairs_of(one: Observed, other: Observed) -> Sequence[tuple[Drawn, Observation, Any]]:
     """The second observation is None if that side could not be run."""
+    if one.failure:
+        return []
     theirs = [None] * len(one.inputs) if other.failure else other.observations
     return list(zip(one.inputs, one.observations, theirs, strict=True))

@@ -9,7 +9,7 @@ from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.wire.jobs import Observing, Search
 
 # Up to so many, there is time to look for harm on each target, and to try each patch by itself.
-_FEW_TARGETS, _FEW_PATCHES = 2, 4
+_FEW_TARGETS, FEW_PATCHES = 2, 4
 EXAMPLES = 30
 
 
@@ -45,7 +45,7 @@ def wanted_on(
         is_on = patch.id in target.gates_on or not patch.feature
         if not (is_on and (options.compare or (has_time and not options.scenarios))):
             return None
-    is_small_run = targets <= _FEW_TARGETS and len(pool.plan.selection.patches) <= _FEW_PATCHES
+    is_small_run = targets <= _FEW_TARGETS and len(pool.plan.selection.patches) <= FEW_PATCHES
     # What our own patches do on the pinned releases is known, and `--compare` checks it anew.
     is_unknown = may_go and (patch.is_own or not is_pinned)
     is_thorough = options.compare or is_small_run or is_unknown

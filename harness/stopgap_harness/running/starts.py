@@ -15,7 +15,7 @@ _ENGINE: list[Input] = [
     {"setting": "processor", "neighbours": 2, "they_arrive": "a step before", "prompt": 9},
 ]
 _SERVER: list[Input] = [
-    {"said": "a<think>b</think>c.", "turn": "second", "neighbours": "one"},
+    {"said": "a<think>b</think>c.", "turn": "first", "neighbours": "one"},
     {"said": "aCALLb.", "tools": "offered", "route": "chat/completions, streamed"},
 ]
 _SAMPLING: list[Input] = [{"shape": [3]}, {"use": "draws", "sampler": "temperature"}]
@@ -23,6 +23,8 @@ _TRIALS: list[Input] = [
     {"trial": "cached", "switches": {}, "prompt": 12, "layout": None},
     {"trial": "churn", "prompt": 9},
 ]
+_OWN_BATCH: Input = {"trial": "own batch", "beside": []}
+_QUANTIZED: list[Input] = [{"trial": "quantized"}, {"trial": "own batch, quantized"}]
 # Between them, each kind of cache.
 _KINDS_OF_CACHE = ["qwen3", "gemma3_text", "llama4", "lfm2", "falcon_h1"]
 _BATCHING = re.compile(r"Batch|Stop|Sequence")
@@ -45,7 +47,7 @@ def _starts(name: str, package: Path) -> Iterator[Drawn]:
     top, module, inner, *_ = [*name.split("."), "", ""]
     if top == "mlx_lm" and module == "models" and inner and inner not in ("cache", "base"):
         for arch in _architectures_using(inner, package / "models"):
-            yield from (Drawn("model", each | {"arch": arch}) for each in _TRIALS)
+            yield from (Drawn("model", each | {"arch": arch}) for each in [*_TRIALS, _OWN_BATCH])
     elif module == "tool_parsers":
         yield Drawn("calls", {"parser": inner})
     elif module == "sample_utils":
@@ -54,13 +56,17 @@ def _starts(name: str, package: Path) -> Iterator[Drawn]:
     elif module in ("server", "tokenizer_utils", "chat_templates"):
         yield from (Drawn("server", each) for each in _SERVER)
     else:
-        is_batching = bool(_BATCHING.search(inner))
-        yield from (Drawn("engine", each) for each in _ENGINE if is_batching)
-        trials = _TRIALS[1:] if is_batching else [*_TRIALS, {"trial": "speculation"}]
-        for at, arch in enumerate(_KINDS_OF_CACHE if module == "models" else _KINDS_OF_CACHE[:2]):
-            yield from (
-                Drawn("model", each | {"arch": arch}) for each in trials[: 1 if at else None]
-            )
+        yield from _of_shared_code(module, inner)
+
+
+def _of_shared_code(module: str, inner: str) -> Iterator[Drawn]:
+    if _BATCHING.search(inner):
+        yield from (Drawn("engine", each) for each in _ENGINE)
+        trials = [_TRIALS[1] | {"is_wide": True}]
+    else:
+        trials = [*_TRIALS, {"trial": "speculation"}, *_QUANTIZED]
+    for at, arch in enumerate(_KINDS_OF_CACHE if module == "models" else _KINDS_OF_CACHE[:2]):
+        yield from (Drawn("model", each | {"arch": arch}) for each in trials[: 1 if at else None])
 
 
 def _architectures_using(module: str, models: Path) -> list[str]:

@@ -4,40 +4,39 @@ import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import combinations, count, starmap
+from itertools import count, starmap
 
 from stopgap_harness.records.comparisons import InputComparison, Pair, agree
-from stopgap_harness.records.runs import PatchInfo
+from stopgap_harness.records.runs import STOCK, PatchInfo
 from stopgap_harness.running.comparing import Comparison
-from stopgap_harness.running.observing import Side, observe, pairs_of
+from stopgap_harness.running.observing import Observed, Side, observe, pairs_of
 from stopgap_harness.running.own_tests import can_install
 from stopgap_harness.running.pool import Pool
-from stopgap_harness.running.searches import Wanted
+from stopgap_harness.running.searches import FEW_PATCHES, Wanted
 from stopgap_harness.running.slots import PLACE
 from stopgap_harness.running.starts import searches_for, upstream_files
 from stopgap_harness.running.unreached import Reached, joined, unreached_lines
 from stopgap_harness.targets.environments import Testable
 from stopgap_harness.wire.observations import Observation
 
-# More than these get a short search first, so that a whole project is judged within minutes.
-_FEW_PATCHES = 4
-
 
 @dataclass
 class Tried:
     """A patch on one target, with what a later target will ask of it."""
 
-    target: Testable
     comparison: Comparison
     record: InputComparison
     names: Sequence[str]
-    is_thorough: bool
     differing: list[Pair] = field(default_factory=list)
     reached: Reached = field(default_factory=dict)
 
+    @property
+    def target(self) -> Testable:
+        return self.comparison.target
+
 
 async def try_each(pool: Pool, target: Testable, patches: Sequence[PatchInfo]) -> list[Tried]:
-    done, is_thorough = count(1), pool.plan.options.compare or len(patches) <= _FEW_PATCHES
+    done, is_thorough = count(1), pool.plan.options.compare or len(patches) <= FEW_PATCHES
 
     async def try_in_turn(at: int, patch: PatchInfo) -> Tried | None:
         PLACE.set(PLACE.get() + at / len(patches))  # So that they finish one after another.
@@ -59,25 +58,62 @@ async def _try_on_and_off(
     began = time.monotonic()
     names = patch.replaced_names or pool.describe(target).changes[patch.id].in_force
     searches = searches_for(patch, names, target.code() / "mlx_lm", is_thorough)
-    comparison = Comparison(pool, target, Wanted(patch, may_go=True, searches=searches))
+    comparison = Comparison(pool, target, Wanted(patch, True, is_thorough, searches=searches))
     # The patch draws the inputs, since it may bring the architecture that they are for.
     task = replace(comparison.task, traced=[*map(str, pool.plan.project.pythonpath)], patched=names)
-    on = await observe(pool, target, Side(patch, is_on=True), task)
+    on = await observe(pool, target, comparison.side(True), task)
     comparison.task = replace(comparison.task, configs=on.configs)
-    off = await observe(pool, target, Side(patch), comparison.task.running(on.inputs))
+    off = await observe(pool, target, comparison.side(False), comparison.task.running(on.inputs))
     pairs = [Pair(*each, knows_no_fault=True) for each in pairs_of(off, on)]
+    pairs = await comparison.without_faults_beyond(pairs)
     found = pairs + await comparison.among_ours_where_spoiled(pairs)
     differences = await comparison.differences(found)
-    record = comparison.record(pairs, differences, began, on.failure or off.failure)
+    if not differences and (alone := await _mended_alone(comparison, on)):
+        comparison, found = alone
+        differences = await comparison.differences(found)
+    failure = on.failure or (off.failure and f"with it off, {off.failure}")
+    record = comparison.record(pairs, differences, began, failure)
     is_real = {each.kind for each in differences} & {"mended", "undecided"}
     differing = [p for p in found if is_real and p.kind(patch.refuses) in ("mended", "undecided")]
-    return Tried(target, comparison, record, names, is_thorough, differing, on.reached)
+    return Tried(comparison, record, names, differing, on.reached)
+
+
+async def _mended_alone(
+    comparison: Comparison, on: Observed
+) -> tuple[Comparison, list[Pair]] | None:
+    """Two patches of one installer may mend the same fault, so that neither is missed when off."""
+    pool, target, patch = comparison.pool, comparison.target, comparison.wanted.patch
+    others = [p for p in pool.plan.project.catalog.patches if p.install == patch.install]
+    # Upstream's own code cannot miss a module that only the project has.
+    theirs = [name for each in others for name in each.replaces if ":" in name]
+    names = [name.replace(":", ".") for name in theirs if name not in patch.replaces]
+    has_run = any(each["lines"] for each in on.reached.values())
+    if not (names and has_run) or patch.baseline == STOCK:
+        return None
+    stock = await observe(pool, target, Side(), comparison.task.running(on.inputs))
+    covered = [
+        pair.drawn for pair in comparison.of_kind([*starmap(Pair, pairs_of(stock, on))], "mended")
+    ]
+    alone = replace(comparison, kept_off=names)
+    alone.task = comparison.task
+    mended = alone.of_kind(await alone.pairs(covered), "mended")
+    return (alone, mended) if mended else None
 
 
 async def across_targets(pool: Pool, tried: Sequence[Tried]) -> list[InputComparison]:
     """Takes one patch on each target, the oldest first."""
-    if any(a.differing and not b.record.differences for a, b in combinations(tried, 2)):
-        tried = await asyncio.gather(*(_searched_thoroughly(pool, each) for each in tried))
+    records = await _with_earlier_targets(pool, tried)
+    # A short search can show that a patch is needed, and never that it can go.
+    may_go = any(each.earlier and not each.differences for each in records)
+    if not may_go or tried[0].comparison.wanted.is_thorough:
+        return records
+    patch = tried[0].comparison.wanted.patch
+    pool.progress.doing(f"a wider search, since {patch.id} may go")
+    again = (_try_on_and_off(pool, each.target, patch, is_thorough=True) for each in tried)
+    return await _with_earlier_targets(pool, [*filter(None, await asyncio.gather(*again))])
+
+
+async def _with_earlier_targets(pool: Pool, tried: Sequence[Tried]) -> list[InputComparison]:
     # A line that mends a fault runs only where the fault is, so all targets count.
     theirs = [
         f for each in tried for f in upstream_files(each.names, each.target.code() / "mlx_lm")
@@ -95,28 +131,17 @@ async def across_targets(pool: Pool, tried: Sequence[Tried]) -> list[InputCompar
     return await asyncio.gather(*(finished(at, each) for at, each in enumerate(tried)))
 
 
-async def _searched_thoroughly(pool: Pool, tried: Tried) -> Tried:
-    """A short search can show that a patch is needed, and never that it can go."""
-    if tried.is_thorough:
-        return tried
-    patch = tried.comparison.wanted.patch
-    pool.progress.doing(f"{tried.target.id}: a wider search, since {patch.id} may go")
-    again = await _try_on_and_off(pool, tried.target, patch, is_thorough=True)
-    assert again, "it was installed before"
-    return again
-
-
 async def _against_earlier(
     pool: Pool, now: Tried, earlier: Tried, record: InputComparison
 ) -> InputComparison:
     """Whether stock now does by itself what the patch did there."""
-    patch, left = now.comparison.wanted.patch, list[Pair]()
+    left = list[Pair]()
     task = replace(now.comparison.task, configs=earlier.comparison.task.configs)
     spoiled = list[Pair]()  # Perhaps by another fault, so they run again with ours mended.
     for among_ours in (False, True):
         before = [pair for pair in earlier.differing if pair.among_ours == among_ours] + spoiled
         inputs = task.running([pair.drawn for pair in before])
-        stock = await observe(pool, now.target, Side(patch, False, among_ours), inputs)
+        stock = await observe(pool, now.target, earlier.comparison.side(False, among_ours), inputs)
         if stock.failure:
             return replace(record, error=stock.failure)
         for pair, seen in zip(before, stock.observations, strict=True):

@@ -17,6 +17,7 @@ from stopgap_harness.kit.workloads.workload import workload
 from stopgap_harness.wire.events import Events
 from stopgap_harness.wire.jobs import Observing, Search
 from stopgap_harness.wire.observations import Drawn, Observation
+from stopgap_harness.worker.own_patches import cause_of
 
 _CHEAP_FACTOR = 10
 
@@ -85,5 +86,5 @@ def _observation(drawn: Drawn) -> Observation:
         observation = workload(drawn.workload).observe(drawn.input)
         json.dumps(observation.answer)
     except Exception as error:
-        return Observation("error", detail=f"{type(error).__name__}: {error}")
+        return Observation("error", detail=cause_of(error))
     return observation

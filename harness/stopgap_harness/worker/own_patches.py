@@ -10,7 +10,7 @@ from typing import Any
 from stopgap_harness.wire.events import Events
 
 _MAKERS_OF_MODELS = (
-    "stopgap_harness.kit.models.weights:build",
+    "stopgap_harness.kit.models.small:build_to_run",
     "stopgap_harness.kit.models.scripted:scripted_model",
     "mlx_lm.utils:load_model",
 )

@@ -3,7 +3,7 @@
 from typing import Any
 
 from stopgap_harness.kit.models.scripted import Model
-from stopgap_harness.kit.models.weights import build
+from stopgap_harness.kit.models.small import build_to_run
 
 _SMALL = {
     "vocab_size": 64,
@@ -26,4 +26,4 @@ def random_model(model_type: str = "qwen3", seed: int = 0, **settings: Any) -> M
     The weights are drawn outside MLX and by name, so that they are the same in every release.
     """
     config = _SMALL | {"model_type": model_type} | settings
-    return Model(f"random {model_type}", build(model_type, config, seed))
+    return Model(f"random {model_type}", build_to_run(model_type, config, seed))

@@ -28,7 +28,12 @@ def small_model(model_type: str, seed: int = 0, blur: float = 0, **settings: Any
     """Any architecture, as `stopgap hunt` builds it. `settings` replace keys of its config."""
     config = copy.deepcopy(usual_config(model_type))
     config.get("text_config", config).update(settings)
-    return build(model_type, config, seed, blur)
+    return build_to_run(model_type, config, seed, blur)
+
+
+def build_to_run(arch: str, config: Config, seed: int = 0, blur: float = 0) -> Any:
+    """A patch that takes a model gets this one, and none that is only stored or measured."""
+    return build(arch, config, seed, blur)
 
 
 def usual_config(arch: str) -> Config:

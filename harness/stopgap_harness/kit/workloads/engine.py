@@ -5,9 +5,11 @@ from functools import cache, partial
 from typing import Any
 
 from stopgap_harness.kit import batch_api
-from stopgap_harness.kit.batching.counter import Counter
+from stopgap_harness.kit.batching.counter import COUNTING
 from stopgap_harness.kit.batching.requests import Request
 from stopgap_harness.kit.checks import expect, require
+from stopgap_harness.kit.models.config_widths import GROUP
+from stopgap_harness.kit.models.scripted import scripted_model
 from stopgap_harness.kit.processors import Grammar, always
 from stopgap_harness.kit.workloads.threads import THREADS, require_generation_here
 from stopgap_harness.kit.workloads.workload import Given, Workload
@@ -25,7 +27,11 @@ _STOPS = [
     *([[5], [4, 5]], [[4, 5], [5]], [[5], [3, 4, 5], [4, 5]], [[3, 4, 5, 9], [4, 5]], [[9], [8]]),
 ]
 
-_counter = cache(Counter.scripted)
+
+@cache
+def _counter() -> Any:
+    """Its head is wide enough for a patch that quantizes the cache."""
+    return scripted_model(COUNTING, head_size=GROUP).module
 
 
 @dataclass
@@ -79,7 +85,7 @@ def _run(given: Given) -> list[Row]:
     rows, shared = _rows(given), _shared_stops(given)
     if given.stops:
         batch_api.require_stop_sequences()
-    generator = batch_api.new_generator(_counter().model.module, None, shared, **given.limits)
+    generator = batch_api.new_generator(_counter(), None, shared, **given.limits)
     live: dict[int, Row] = {}
     for tick in range(_MOST_STEPS):
         if arriving := [row for row in reversed(rows) if row.arrives == tick]:

@@ -2,8 +2,6 @@
 
 import dataclasses
 import importlib
-import inspect
-import io
 import json
 import pkgutil
 import threading
@@ -16,13 +14,13 @@ from mlx_lm import models
 
 from stopgap_harness.kit.checks import ControlFailed, NotApplicable, expect, require
 from stopgap_harness.kit.greedy import decode
-from stopgap_harness.kit.greedy_batches import decode_together, has_checkpoints
+from stopgap_harness.kit.greedy_batches import has_checkpoints
 from stopgap_harness.kit.models.config_values import VOCABULARY
 from stopgap_harness.kit.models.config_widths import widened
 from stopgap_harness.kit.models.folders import LAYOUTS, loaded
-from stopgap_harness.kit.models.small import usual_config
+from stopgap_harness.kit.models.small import build_to_run, usual_config
 from stopgap_harness.kit.models.weights import build
-from stopgap_harness.kit.trials import oracles, spellings
+from stopgap_harness.kit.trials import batches, oracles, spellings
 from stopgap_harness.kit.uncompiled import uncompiled_on_cpu
 from stopgap_harness.kit.workloads.threads import (
     THREADS,
@@ -72,19 +70,19 @@ _OF_TRIAL = {
     "speculation": "prompt length draft drafts spare warm",
     "quantized": "prompt length start",
     "long batch": "prompt beside",
+    "own batch": "prompt beside",
+    "own batch, quantized": "prompt beside",
 }
+_REPLIES = ("reply", "resumed", "continued")  # Of what a trial compares.
 # Trials of loading. Each model file does its own, so these take every architecture.
 _OF_LOADING = ("respelled", "handed over")
 _EVERY_ARCHITECTURE = [each.name for each in pkgutil.iter_modules(models.__path__)]
-# Long enough that a graph which is evaluated now and then has had its largest size.
-_STRETCH = 20
-# A patch of one model gets the loaded one, and must leave its checkpoint alone.
-_build_to_store = inspect.unwrap(build)
 
 
 class Session(NamedTuple):
     faults: dict[str, str]  # By what was compared.
     replies: list[Any]
+    is_close: bool = False  # Each fault is no larger than what an 8-bit cache would cause.
 
 
 def _tokens(count: int, row: int = 0) -> list[int]:
@@ -172,9 +170,9 @@ def _model(arch: str, switches: str, layout: str, is_wide: bool, blur: float, th
         config = spellings.changed(usual_config(arch), json.loads(switches))
         config = widened(arch, config) if is_wide else config
         if layout:
-            model = loaded(config, _build_to_store(arch, config, 0, blur), layout)
+            model = loaded(config, build(arch, config, 0, blur), layout)
         else:
-            model = build(arch, config, 0, blur)
+            model = build_to_run(arch, config, 0, blur)
         mx.eval(model(mx.array([[1]])))
     except ControlFailed:
         raise
@@ -190,34 +188,37 @@ def _run(given: Given) -> Session:
             return _session_of(_loading(given))
     require(given.trial != "checkpoint" or has_checkpoints(), "checkpoints", since="0.31.0")
     arguments = arguments_of(given)
-    is_wide = given.trial == "quantized" or "quantized_from" in arguments
+    is_quantized = given.trial.endswith("quantized") or "quantized_from" in arguments
 
     def model(blur: float) -> Any:
         return _model(
             given.arch,
             json.dumps(given.switches),
             given.layout,
-            is_wide,
+            given.is_wide or is_quantized,
             blur,
             threading.get_ident(),
         )
 
     with uncompiled_on_cpu():
         if given.trial == "long batch":
-            return _long_batch(model(0), **arguments)
+            return Session({"graph": batches.growth_of_graph(model(0), **arguments)}, [])
+        if given.trial.startswith("own batch"):
+            return _session_of(batches.own_batch(model(0), arguments["prompts"], is_quantized))
         if "draft" in arguments:
             arguments["draft"] = model(arguments["draft"])
         return _session_of(getattr(oracles, given.trial)(model(0), **arguments))
 
 
 def _session_of(pairs: oracles.Pairs) -> Session:
-    session = Session({}, [])
+    faults, replies, is_close = dict[str, str](), [], True
     for what, found, expected in pairs:
         if fault := oracles.fault_in(what, found, expected):
-            session.faults.setdefault(what, fault)
-        if what == "reply":
-            session.replies.append([[t, row[t].item(), row[1].item()] for t, row in found])
-    return session
+            faults.setdefault(what, fault)
+            is_close &= what in _REPLIES and not oracles.fault_in("rounded", found, expected)
+        if what in ("reply", "rounded"):
+            replies.append([[t, row[t].item(), row[1].item()] for t, row in found])
+    return Session(faults, replies, is_close)
 
 
 def _loading(given: Given) -> oracles.Pairs:
@@ -228,7 +229,7 @@ def _loading(given: Given) -> oracles.Pairs:
             config, saved = spellings.with_rope(arch, config, given.rope)
         else:
             config = spellings.changed(config, spellings.rope_keys(arch, given.rope))
-        built = _build_to_store(arch, config)
+        built = build(arch, config)
         right = decode(loaded(config, built), _tokens(4), 2)
     except (Exception, SystemExit) as error:  # A model's module may exit when it is imported.
         raise NotApplicable(f"{arch} does not load so: {error}") from error
@@ -239,37 +240,13 @@ def _loading(given: Given) -> oracles.Pairs:
     yield "reply", decode(on_another_thread(lambda: loaded(config, built)), _tokens(4), 2), right
 
 
-class _Watched:
-    """A model that notes, before each pass, the size of the graph behind its cache's counters."""
-
-    def __init__(self, model: Any) -> None:
-        self._model, self.sizes = model, list[int]()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._model, name)
-
-    def __call__(self, inputs: Any, cache: list[Any]) -> Any:
-        parts = [part for layer in cache for part in getattr(layer, "caches", [layer])]
-        arrays = [each for part in parts for each in vars(part).values()]
-        counters = [each for each in arrays if isinstance(each, mx.array) and each.ndim < 2]
-        mx.export_to_dot(graph := io.StringIO(), counters)
-        self.sizes.append(graph.getvalue().count("->"))
-        return self._model(inputs, cache=cache)
-
-
-def _long_batch(model: Any, prompts: list[list[int]]) -> Session:
-    decode_together(watched := _Watched(model), prompts, 2 * _STRETCH + 4)
-    gain = max(watched.sizes[-_STRETCH:]) - max(watched.sizes[:-_STRETCH])
-    fault = f"the graph gains {gain} edges in {_STRETCH} more steps"
-    return Session({"graph": fault} if gain > 0 else {}, [])
-
-
 MODEL = Workload(
     "model",
     {
         "arch": _ARCHITECTURES,
         "switches": [{}],
         "layout": [None, *LAYOUTS],  # Of the folder that it is loaded from.
+        "is_wide": [False, True],  # With heads that can be quantized.
         "trial": [*_OF_TRIAL, *_OF_LOADING],
         "rope": [*spellings.ROPES],
         "any_arch": [None, *_EVERY_ARCHITECTURE],  # For a trial of loading, in place of `arch`.
@@ -280,6 +257,7 @@ MODEL = Workload(
     _run,
     answer=lambda session: session.replies,
     varied=_varied,
+    remark=lambda session: "close" if session.faults and session.is_close else None,
 )
 
 

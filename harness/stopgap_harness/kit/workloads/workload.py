@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from stopgap_harness.kit.checks import NotApplicable, Violation
 from stopgap_harness.kit.workloads.threads import on_thread
-from stopgap_harness.wire.observations import Input, Observation
+from stopgap_harness.wire.observations import Input, Observation, Remark
 
 Session = TypeVar("Session")
 Dimensions = Mapping[str, Sequence[Any]]  # The values of each, the simplest first.
@@ -32,6 +32,7 @@ class Workload(Generic[Session]):
     varied: Callable[[Given], Dimensions] | None = None
     is_cheap: bool = False  # An input takes under a millisecond, so every value is always tried.
     rules: dict[str, Callable[[Given, Session], None]] = field(default_factory=dict)
+    remark: Callable[[Session], Remark | None] = lambda session: None
 
     def __post_init__(self) -> None:
         _BY_NAME[self.name] = self
@@ -57,9 +58,13 @@ class Workload(Generic[Session]):
         try:
             session = on_thread(getattr(given, "thread", "main"), lambda: self.run(given))
         except NotApplicable as absence:
-            return Observation("not_applicable", detail=str(absence))
+            # A model that mlx-lm lacks ends otherwise than one that we cannot make small.
+            is_lacking = _lacks_a_module_of_mlx_lm(absence.__cause__)
+            return Observation(
+                "not_applicable", "no such module" if is_lacking else None, str(absence)
+            )
         except Exception as error:
-            if not _is_from_mlx_lm(error):
+            if _lacks_a_package(error) or not _is_from_mlx_lm(error):
                 raise
             cause = f"{type(error).__name__}: {error}"
             return Observation("wrong", broken=dict.fromkeys(self.rules or ["runs"], cause))
@@ -70,7 +75,9 @@ class Workload(Generic[Session]):
             except Violation as violation:
                 broken[name] = str(violation)
         answer, delivered = self.answer(session), self.delivered(session)
-        return Observation("wrong" if broken else "right", answer, "", delivered, broken)
+        return Observation(
+            "wrong" if broken else "right", answer, "", delivered, broken, self.remark(session)
+        )
 
 
 def workload(name: str) -> Workload[Any]:
@@ -78,6 +85,15 @@ def workload(name: str) -> Workload[Any]:
     if name not in _BY_NAME:
         importlib.import_module(f"{__package__}.{name}")
     return _BY_NAME[name]
+
+
+def _lacks_a_module_of_mlx_lm(error: BaseException | None) -> bool:
+    return isinstance(error, ModuleNotFoundError) and str(error.name).startswith("mlx_lm")
+
+
+def _lacks_a_package(error: Exception) -> bool:
+    """That is a fault of the environment, and not of a patch that imports it late."""
+    return isinstance(error, ModuleNotFoundError) and not _lacks_a_module_of_mlx_lm(error)
 
 
 def _is_from_mlx_lm(error: Exception) -> bool:
