@@ -140,6 +140,17 @@ def test_harm_that_no_scenario_shows_is_found(project):
     assert report.status == 1
 
 
+def test_a_fault_that_a_newly_served_request_meets_is_no_harm(project):
+    # Stock refuses this history, and so never gets to the failure.
+    named = '"history": "a refusal"'
+    project.edit(
+        "stopgap_scenarios/test_server_clients.py", named, f'{named}, "failure": "MemoryError"'
+    )
+    project.edit("stopgap_harness/running/searches.py", "each.is_thorough)", "False)")
+    report = project.run("-t", "0.32.2", "-p", "server-client-requests", "--examples=1")
+    assert report.verdict("0.32.2", "server-client-requests") == ("needed", True)
+
+
 def test_without_a_compiler_a_fault_of_compiled_code_gives_no_answer(project):
     report = project.run("-t", "0.31.3", "-p", "seed-frozen", PATH=project.folder)
     assert report.verdict("0.31.3", "seed-frozen")[0] == "inconclusive"
@@ -182,6 +193,13 @@ REFUSED = Observation("right", refusal_of("top_k"))
 )
 def test_what_a_difference_means(stock, patched, refuses, kind):
     assert Pair(Drawn("workload", {}), stock, patched).kind(refuses) == kind
+
+
+@pytest.mark.parametrize(("remark", "kind"), [("close", "undecided"), (None, "harmed")])
+def test_a_patch_with_no_test_may_cost_as_much_precision_as_quantizing(remark, kind):
+    patched = replace(WRONG, remark=remark)
+    assert Pair(Drawn("model", {}), RIGHT, patched, knows_no_fault=True).kind([]) == kind
+    assert Pair(Drawn("model", {}), RIGHT, patched).kind([]) == "harmed"
 
 
 @pytest.mark.parametrize(("inputs", "verdict"), [(0, "inconclusive"), (1, "droppable")])

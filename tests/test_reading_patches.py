@@ -86,6 +86,36 @@ def test_init_reads_each_kind_of_patch_and_adds_nothing_twice(tmp_path, capsys):
     assert main(["init", "--config", str(config)]) == 0 and config.read_text() == written
 
 
+LATE = """
+import mlx.core as mx
+
+def install(model, kind):
+    import jsonschema, optional_extra
+    model.__call__ = lambda *inputs: mx.zeros(1)
+
+if __name__ == "__main__":
+    install(object(), "for a self-check")
+"""
+SPEECH = "import mlx_audio\ndef install(model):\n    model.sample = lambda logits: 0\n"
+
+
+def test_init_takes_no_arguments_from_a_self_check_and_no_model_of_another_library(tmp_path):
+    config = project_with(tmp_path, '[project]\ndependencies = ["mlx-lm==0.31.3"]\n')
+    (tmp_path / "late.py").write_text(LATE)
+    (tmp_path / "speech.py").write_text(SPEECH)
+    assert main(["init", "--config", str(config)]) == 0
+    (patch,) = load_project(config).catalog.own().patches
+    assert (patch.install, patch.symptom) == (None, "In late.py:install.")
+
+
+@pytest.mark.parametrize(("listed", "added"), [("jsonschema", ("jsonschema",)), ("six", ())])
+def test_init_adds_the_dependencies_for_one_that_is_imported_late(tmp_path, listed, added):
+    config = project_with(tmp_path, f'[project]\ndependencies = ["mlx-lm==0.31.3", "{listed}"]\n')
+    (tmp_path / "late.py").write_text(LATE.replace("kind)", "kind=None)"))
+    assert main(["init", "--config", str(config)]) == 0
+    assert load_project(config).requirements == added
+
+
 def test_the_projects_own_mlx_is_used_where_it_rules_out_ours(tmp_path):
     project_with(tmp_path, '[project]\ndependencies = ["mlx-lm>=0.31.3,<0.32", "mlx>=0.32.1"]\n')
     assert current_releases(tmp_path) == [OLD]

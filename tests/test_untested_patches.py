@@ -150,7 +150,6 @@ def test_on_a_copy_of_the_old_code(monkeypatch):
 """
 FILTER = 'replaces = "mlx_lm.generate:GenerationBatch.filter"'
 ENTRIES = {
-    "on-the-class": f'install = "mine:on_the_class"\n{FILTER}',
     "on-one-generator": 'install = "mine:on_one_generator"\ntakes = "generator"\n'
     "arguments = { checked = true }",
     "a-little-more": 'install = "mine:a_little_more"',
@@ -167,7 +166,7 @@ ENTRIES = {
     "unreached": 'install = "mine:unreached"',
     "stub": f'install = "mine:on_the_class"\n{FILTER}\n'
     'tests = "test_mine.py::test_on_a_copy_of_the_old_code"',
-    "installed": f'install = "mine:on_the_class"\n{FILTER}\n'
+    "on-the-class": f'install = "mine:on_the_class"\n{FILTER}\n'
     'tests = "test_mine.py::test_it_is_installed"',
 }
 
@@ -185,7 +184,8 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def report(folder):
-    return Report.of(start_stopgap(folder, "run", "--json", *(f"-p{id}" for id in ENTRIES)))
+    chosen = [f"-p{id}" for id in ENTRIES if id != "covering"]
+    return Report.of(start_stopgap(folder, "run", "--json", *chosen))
 
 
 @pytest.mark.parametrize(
@@ -200,7 +200,7 @@ def report(folder):
         ("never-adopted", "needed", "differ"),
         ("padding-mask", "harmful", "own batch, quantized"),
         ("stub", "inconclusive", "runs a stand-in"),
-        ("installed", "droppable", "only that the patch is installed"),
+        ("on-the-class", "droppable", "only that the patch is installed"),
     ],
 )
 def test_a_patch_can_go_once_stock_does_all_that_it_did(report, patch, verdict, reason):

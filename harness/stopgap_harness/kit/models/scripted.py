@@ -22,13 +22,11 @@ class Model:
 
 
 def scripted_model(
-    successors: Mapping[int, Mapping[int, float]],
-    end_tokens: tuple[int, ...] = (),
-    head_size: int = 8,
+    successors: Mapping[int, Mapping[int, float]], end_tokens: tuple[int, ...] = ()
 ) -> Model:
     """Build a real llama in which `successors[last token]` is the next token's distribution."""
     size = 1 + max(max(last, *following) for last, following in successors.items())
-    config, weights = scripted_llama(successors, size, head_size, otherwise={})
+    config, weights = scripted_llama(successors, size, head_size=8, otherwise={})
     module = llama.Model(llama.ModelArgs.from_dict(config))
     module.load_weights(
         [(name, mx.array(np.reshape(values, shape))) for name, (shape, values) in weights.items()]

@@ -1,24 +1,26 @@
 """Requests come and go in one `BatchGenerator`, each with a reply that is known in advance."""
 
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
+import mlx.core as mx
+from mlx_lm.models import llama
+
 from stopgap_harness.kit import batch_api
-from stopgap_harness.kit.batching.counter import COUNTING
 from stopgap_harness.kit.batching.requests import Request
 from stopgap_harness.kit.checks import expect, require
 from stopgap_harness.kit.models.config_widths import GROUP
-from stopgap_harness.kit.models.scripted import scripted_model
 from stopgap_harness.kit.processors import Grammar, always
 from stopgap_harness.kit.workloads.threads import THREADS, require_generation_here
-from stopgap_harness.kit.workloads.workload import Given, Workload
+from stopgap_harness.kit.workloads.workload import Dimensions, Given, Workload
 
 Tokens = tuple[int, ...]
 
 _SETTINGS = ["none", "processor", "sampler", "both", "two processors"]
 _SUBJECT_ARRIVES = 6  # By then an earlier request has left.
 _MOST_STEPS = 200
+_LLAMA = llama.ModelArgs("llama", GROUP, 1, 8, 1, rms_norm_eps=1e-5, vocab_size=32)
 # When the requests beside the subject arrive, in steps after it.
 _BESIDE = {"long before": -6, "a step before": -1, "together": 0, "a step later": 1, "later": 3}
 # The subject counts on from its prompt, so with the usual one it says 3, 4, 5 and so on.
@@ -28,10 +30,14 @@ _STOPS = [
 ]
 
 
-@cache
-def _counter() -> Any:
-    """Its head is wide enough for a patch that quantizes the cache."""
-    return scripted_model(COUNTING, head_size=GROUP).module
+class _Counting(llama.Model):  # type: ignore[misc]
+    """Says the number after the last. Its layer would take most of an input's time, so it idles."""
+
+    def __call__(self, inputs: Any, cache: list[Any], **_: Any) -> Any:
+        # Wide enough for a patch that quantizes the cache.
+        keys = mx.zeros((len(inputs), 1, inputs.shape[1], GROUP))
+        cache[0].update_and_fetch(keys, keys)
+        return (mx.arange(_LLAMA.vocab_size) == inputs[..., None] + 1) * 40.0
 
 
 @dataclass
@@ -85,7 +91,7 @@ def _run(given: Given) -> list[Row]:
     rows, shared = _rows(given), _shared_stops(given)
     if given.stops:
         batch_api.require_stop_sequences()
-    generator = batch_api.new_generator(_counter(), None, shared, **given.limits)
+    generator = batch_api.new_generator(_Counting(_LLAMA), None, shared, **given.limits)
     live: dict[int, Row] = {}
     for tick in range(_MOST_STEPS):
         if arriving := [row for row in reversed(rows) if row.arrives == tick]:
@@ -131,6 +137,17 @@ def _as_read(response: Any) -> list[Any]:
     return [*read, getattr(response, "all_tokens", None)]
 
 
+def _varied(given: Given) -> Dimensions:
+    theirs = ["they_arrive", "their_prompt", "their_length", "their_setting"]
+    has_a_use = {
+        **dict.fromkeys(theirs, given.neighbours > 0),
+        "steps_apart": given.neighbours > 1,
+        "its_setting": given.earlier != "none",
+        "stops_of": bool(given.stops),
+    }
+    return {name: values for name, values in ENGINE.dimensions.items() if has_a_use.get(name, True)}
+
+
 ENGINE = Workload(
     "engine",
     {
@@ -157,6 +174,7 @@ ENGINE = Workload(
     },
     _run,
     answer=lambda rows: [[*map(_as_read, row.responses)] for row in rows],
+    varied=_varied,
 )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeGuard, TypeVar
 
 from stopgap_harness.kit.checks import NotApplicable, Violation
 from stopgap_harness.kit.workloads.threads import on_thread
@@ -58,16 +58,16 @@ class Workload(Generic[Session]):
         try:
             session = on_thread(getattr(given, "thread", "main"), lambda: self.run(given))
         except NotApplicable as absence:
+            if _lacks_a_package(cause := absence.__cause__):
+                raise cause from None
             # A model that mlx-lm lacks ends otherwise than one that we cannot make small.
-            is_lacking = _lacks_a_module_of_mlx_lm(absence.__cause__)
-            return Observation(
-                "not_applicable", "no such module" if is_lacking else None, str(absence)
-            )
+            answer = "no such module" if _is_missing_from_mlx_lm(cause) else None
+            return Observation("not_applicable", answer, str(absence))
         except Exception as error:
-            if _lacks_a_package(error) or not _is_from_mlx_lm(error):
+            if _lacks_a_package(error) or not any(map(_is_of_mlx_lm, _files_of(error))):
                 raise
-            cause = f"{type(error).__name__}: {error}"
-            return Observation("wrong", broken=dict.fromkeys(self.rules or ["runs"], cause))
+            how = f"{type(error).__name__}: {error}"
+            return Observation("wrong", broken=dict.fromkeys(self.rules or ["runs"], how))
         broken = {}
         for name, check in self.rules.items():
             try:
@@ -87,16 +87,22 @@ def workload(name: str) -> Workload[Any]:
     return _BY_NAME[name]
 
 
-def _lacks_a_module_of_mlx_lm(error: BaseException | None) -> bool:
+def _is_missing_from_mlx_lm(error: BaseException | None) -> bool:
     return isinstance(error, ModuleNotFoundError) and str(error.name).startswith("mlx_lm")
 
 
-def _lacks_a_package(error: Exception) -> bool:
-    """That is a fault of the environment, and not of a patch that imports it late."""
-    return isinstance(error, ModuleNotFoundError) and not _lacks_a_module_of_mlx_lm(error)
+def _lacks_a_package(error: BaseException | None) -> TypeGuard[ModuleNotFoundError]:
+    """Whether a project's code imports one late. That is a fault of the environment."""
+    if not isinstance(error, ModuleNotFoundError) or _is_missing_from_mlx_lm(error):
+        return False
+    importer = _files_of(error)[-1]
+    return not (_is_of_mlx_lm(importer) or "site-packages" in importer.parts)
 
 
-def _is_from_mlx_lm(error: Exception) -> bool:
-    home = Path(str(importlib.import_module("mlx_lm").__file__)).parent
+def _files_of(error: BaseException) -> list[Path]:
     frames = traceback.extract_tb(error.__traceback__)
-    return any(Path(frame.filename).is_relative_to(home) for frame in frames)
+    return [Path(frame.filename) for frame in frames if "importlib" not in frame.filename]
+
+
+def _is_of_mlx_lm(file: Path) -> bool:
+    return file.is_relative_to(Path(str(importlib.import_module("mlx_lm").__file__)).parent)
