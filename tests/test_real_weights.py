@@ -1,16 +1,25 @@
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def test_one_scenario_of_each_family_on_real_weights(project):
-    scenarios = ["thinking-budget-order", "xtc-survivor-shared", "stop-match-sequence"]
-    report = project.run(
-        *("-t", "0.31.3", "--model", MODEL, "--budget", "2", "--jobs", "2"),
-        *(f"--scenario={scenario}" for scenario in scenarios),
-    )
+def run_on_real_weights(project, release, *scenarios):
+    """Give faults of this release: for one that is gone, its patch's other scenarios run too."""
+    options = "-t", release, "--model", MODEL, "--budget", "2", "--jobs", "2"
+    report = project.run(*options, *(f"--scenario={scenario}" for scenario in scenarios))
     assert report.status == 0
-    assert [report.result(id)["outcome"] for id in scenarios] == ["violated", "violated", "holds"]
-    assert {report.result(id)["metrics"]["model"] for id in scenarios} == {MODEL}
+    for id in scenarios:
+        outcomes = [report.result(id, arm)["outcome"] for arm in ("stock", "gated")]
+        assert (outcomes, report.result(id)["metrics"]["model"]) == (["violated", "holds"], MODEL)
+    return report
+
+
+def test_the_budget_and_xtc_on_real_weights(project):
+    report = run_on_real_weights(project, "0.31.3", "thinking-budget-order", "xtc-survivor-shared")
     assert report.result("thinking-budget-order", "gated")["metrics"]["reasoning_tokens"] == 2
+
+
+def test_stops_on_real_weights(project):
+    report = run_on_real_weights(project, "0.32.2", "stop-match-sequence")
+    assert "no such field" in report.result("stop-match-sequence")["detail"]
 
 
 def test_a_name_that_is_neither_a_folder_nor_an_id_is_refused(project):

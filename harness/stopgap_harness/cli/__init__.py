@@ -38,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    parser = _parser()
+    parser = _parser(*(sys.argv[1:] if argv is None else argv)[:1])
     arguments, rest = parser.parse_known_args(argv)
     # argparse ends a list of words at the first option, but more may follow that.
     if "words" in arguments and not any(word.startswith("-") for word in rest):
@@ -91,11 +91,13 @@ class _Parser(argparse.ArgumentParser):
         super().error(without_credentials(message))
 
 
-def _parser() -> argparse.ArgumentParser:
-    names = [name for group in _COMMANDS.values() for name in group]
+def _parser(chosen: str = "") -> argparse.ArgumentParser:
+    """For the `chosen` command alone, if it is one. To import all takes longer than some run."""
+    groups = {"": [chosen]} if any(chosen in each for each in _COMMANDS.values()) else _COMMANDS
+    names = [name for group in groups.values() for name in group]
     commands = {name: importlib.import_module(f"{__name__}.{name}") for name in names}
     lines = ["Which patches does mlx-lm still need?"]
-    for heading, group in _COMMANDS.items():
+    for heading, group in groups.items():
         lines += ["", f"{heading}:", *(f"  {name:9}{commands[name].__doc__}" for name in group)]
     parser = _Parser(
         prog="stopgap",
