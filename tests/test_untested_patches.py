@@ -1,8 +1,11 @@
 """A project's patches with no test, or with tests that prove nothing, judged by the workloads."""
 
+import shutil
+
 import pytest
 
 from helpers import Report, start_stopgap
+from stopgap_harness.targets import sources
 
 pytestmark = pytest.mark.xdist_group("untested")
 
@@ -129,6 +132,27 @@ def unreached():
 
     llama.Model.shard = shard
 """
+EAGER = """
+import mine
+
+mine.on_the_class()
+
+
+def install(generator):
+    original = generator.next
+    generator.next = lambda: original()
+"""
+# As a project does that brought an architecture before upstream had it.
+VENDORING = """
+import importlib.util, sys
+
+
+def register():
+    name = "mlx_lm.models.gptj"
+    spec = importlib.util.spec_from_file_location(name, __file__.replace("vendoring", "copied"))
+    sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[name])
+"""
 TESTS = """
 from mlx_lm.generate import GenerationBatch
 
@@ -163,6 +187,8 @@ ENTRIES = {
     "lacks-a-package": 'install = "mine:lacks_a_package"',
     "counts-on-itself": 'install = "mine:counts_on_itself"\n'
     'replaces = "mlx_lm.models.llama:MLP.spare"',
+    "beside-another": 'install = "eager:install"\ntakes = "generator"',
+    "vendored": 'install = "vendoring:register"\nreplaces = "mlx_lm.models.gptj"',
     "unreached": 'install = "mine:unreached"',
     "stub": f'install = "mine:on_the_class"\n{FILTER}\n'
     'tests = "test_mine.py::test_on_a_copy_of_the_old_code"',
@@ -175,6 +201,9 @@ ENTRIES = {
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
     (folder / "mine.py").write_text(PATCHES)
+    (folder / "eager.py").write_text(EAGER)
+    (folder / "vendoring.py").write_text(VENDORING)
+    shutil.copy(sources.of_release("0.32.2") / "mlx_lm/models/gptj.py", folder / "copied.py")
     (folder / "test_mine.py").write_text(TESTS)
     entries = (f'[[tool.stopgap.patch]]\nid = "{id}"\n{keys}\n' for id, keys in ENTRIES.items())
     settings = '[tool.stopgap]\ntargets = ["0.31.3", "0.32.2"]\n'
@@ -193,6 +222,7 @@ def report(folder):
     [
         ("on-the-class", "droppable", "stock now does so too"),
         ("on-one-generator", "droppable", "stock now does so too"),
+        ("vendored", "droppable", "stock now does so too"),
         ("routing", "droppable", "stock now does so too"),
         # Another fault of 0.32.2 spoils some of the inputs that this one mends.
         ("slot-guard", "droppable", "stock now does so too"),
@@ -231,8 +261,10 @@ def test_a_patch_is_needed_though_another_of_its_installer_covers_for_it(report)
     assert old["verdict"] == "needed" and "the rest of its installer off" in old["reason"]
 
 
-def test_a_patch_of_one_model_leaves_its_checkpoint_alone(report):
-    rows = [row for row in report.document["verdicts"] if row["patch"] == "one-more-weight"]
+@pytest.mark.parametrize("patch", ["one-more-weight", "beside-another"])
+def test_a_patch_of_one_object_is_credited_with_nothing_else(report, patch):
+    """Neither with a change of the model's checkpoint, nor with what its module's import mends."""
+    rows = [row for row in report.document["verdicts"] if row["patch"] == patch]
     assert [row["verdict"] for row in rows] == ["inconclusive"] * 2
 
 

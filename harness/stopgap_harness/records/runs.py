@@ -128,7 +128,7 @@ class PatchInfo:
     @property
     def baseline(self) -> Arm:
         """What it is judged against: stock, or its installer with this part of it off."""
-        return Arm("off", self.id) if self.replaces and not self.takes else STOCK
+        return Arm("off", self.id) if self.replaces or self.takes else STOCK
 
     @property
     def replaced_names(self) -> list[str]:

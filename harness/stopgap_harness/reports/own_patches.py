@@ -87,7 +87,8 @@ def _to_do(assessment: Assessment, patch: PatchInfo) -> str:
             return f"{before}no answer on {short(last.target)}; keep it, and make it install there."
         to_do = _without_evidence(newest.upstream.get(patch.id))
         return f"{before}no answer on {short(last.target)}; {to_do}."
-    advice = sentences.advice(assessment, patch.id).removeprefix(f"{patch.id}: ")
+    advice = sentences.advice(assessment, patch.id, gives_reasons=False)
+    advice = advice.removeprefix(f"{patch.id}: ")
     if last.verdict in ("harmful", "ineffective") and not assessment.drop_when(patch.id):
         return f"{advice.removesuffix('.')}; mend it, or switch it off there."
     return advice

@@ -59,7 +59,7 @@ def moment(started: str) -> str:
     return f"{started[:19].replace('T', ' ')} UTC"
 
 
-def advice(assessment: Assessment, patch: str) -> str:
+def advice(assessment: Assessment, patch: str, gives_reasons: bool = True) -> str:
     """One sentence that answers "can I drop this patch?"."""
     verdicts = assessment.verdicts[patch]
 
@@ -92,7 +92,10 @@ def advice(assessment: Assessment, patch: str) -> str:
         clauses.append(f"not affected on {on(NOT_AFFECTED)}, as the fault came later")
     if on("feature"):
         clauses.append(f"a feature, with no harm seen on {on('feature')}")
-    clauses += _unanswered(verdicts)
+    if on("inconclusive"):
+        clauses += (
+            _unanswered(verdicts) if gives_reasons else [f"no answer on {on('inconclusive')}"]
+        )
     clauses = clauses or [f"does not apply to {on('not_applicable')}"]
     return f"{patch}: {'; '.join(clauses)}."
 

@@ -20,7 +20,7 @@ from stopgap_harness.wire.observations import Drawn
 
 # Each costs two workers.
 _MOST_SHRINKS = 6
-_MOST_REPEATED = 30
+_FIRST_REPEATED, _MOST_REPEATED = 3, 30
 
 
 async def compare_patches(
@@ -162,8 +162,10 @@ class Comparison:
     async def _shrunk(self, alike: Sequence[Pair], kind: Kind) -> Pair | None:
         """None if no such difference shows again in new workers."""
         among_ours = alike[0].among_ours
-        again = await self.pairs([pair.drawn for pair in alike[:_MOST_REPEATED]], among_ours)
-        smallest = next(iter(self.of_kind(again, kind)), None)
+        for some in (alike[:_FIRST_REPEATED], alike[_FIRST_REPEATED:_MOST_REPEATED]):
+            again = await self.pairs([pair.drawn for pair in some], among_ours)
+            if smallest := next(iter(self.of_kind(again, kind)), None):
+                break
         # A whole project's patches must be judged within minutes.
         for _ in range(0 if self.wanted.searches else _MOST_SHRINKS):
             if not (smallest and smallest.drawn.input):

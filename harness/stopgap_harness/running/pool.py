@@ -95,7 +95,10 @@ class Pool:
         packages, pythonpath = project.catalog.gated_packages(), [*map(str, project.pythonpath)]
         setup, installed = target.setup(), work.get("installers", ())
         own = (each for each in project.catalog.patches if each.id in installed)
-        work["calling"] = {p.id: {"takes": p.takes, "arguments": p.arguments} for p in own}
+        work["calling"] = {
+            p.id: {"takes": p.takes, "arguments": p.arguments, "is_off": arm.name == "off"}
+            for p in own
+        }
         Job(arm.name, arm.patch, self.plan.device, setup, packages, pythonpath, **work).write(
             folder
         )

@@ -25,8 +25,14 @@ _TRIALS: list[Input] = [
 ]
 _OWN_BATCH: Input = {"trial": "own batch", "beside": []}
 _QUANTIZED: list[Input] = [{"trial": "quantized"}, {"trial": "own batch, quantized"}]
-# Between them, each kind of cache.
-_KINDS_OF_CACHE = ["qwen3", "gemma3_text", "llama4", "lfm2", "falcon_h1"]
+# An architecture for each kind of cache, by a word in the name of its class.
+_BY_CACHE = {
+    "Plain": "qwen3",
+    "Rotating": "gemma3_text",
+    "Chunked": "llama4",
+    "Arrays": "lfm2",
+    "List": "falcon_h1",
+}
 _BATCHING = re.compile(r"Batch|Stop|Sequence")
 _MOST_ARCHITECTURES = 3
 
@@ -65,7 +71,10 @@ def _of_shared_code(module: str, inner: str) -> Iterator[Drawn]:
         trials = [_TRIALS[1] | {"is_wide": True}]
     else:
         trials = [*_TRIALS, {"trial": "speculation"}, *_QUANTIZED]
-    for at, arch in enumerate(_KINDS_OF_CACHE if module == "models" else _KINDS_OF_CACHE[:2]):
+    if module == "models":  # Some caches can be in a batch only with one row.
+        trials.append(_TRIALS[1] | {"beside": []})
+    kinds = sorted(_BY_CACHE, key=lambda kind: kind not in inner)
+    for at, arch in enumerate(map(_BY_CACHE.get, kinds if module == "models" else kinds[:2])):
         yield from (Drawn("model", each | {"arch": arch}) for each in trials[: 1 if at else None])
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import count, starmap
 
 from stopgap_harness.records.comparisons import InputComparison, Pair, agree
-from stopgap_harness.records.runs import STOCK, PatchInfo
+from stopgap_harness.records.runs import PatchInfo
 from stopgap_harness.running.comparing import Comparison
 from stopgap_harness.running.observing import Observed, Side, observe, pairs_of
 from stopgap_harness.running.own_tests import can_install
@@ -75,6 +75,10 @@ async def _try_on_and_off(
     record = comparison.record(pairs, differences, began, failure)
     is_real = {each.kind for each in differences} & {"mended", "undecided"}
     differing = [p for p in found if is_real and p.kind(patch.refuses) in ("mended", "undecided")]
+    # An input that did not run with the patch sets no measure, unless there is no other.
+    differing = [
+        p for p in differing if p.patched and p.patched.kind != "not_applicable"
+    ] or differing
     return Tried(comparison, record, names, differing, on.reached)
 
 
@@ -88,7 +92,7 @@ async def _mended_alone(
     theirs = [name for each in others for name in each.replaces if ":" in name]
     names = [name.replace(":", ".") for name in theirs if name not in patch.replaces]
     has_run = any(each["lines"] for each in on.reached.values())
-    if not (names and has_run) or patch.baseline == STOCK:
+    if not (names and has_run) or patch.takes or not patch.replaces:
         return None
     stock = await observe(pool, target, Side(), comparison.task.running(on.inputs))
     covered = [

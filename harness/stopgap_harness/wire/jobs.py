@@ -78,7 +78,7 @@ class Job:
     packages: Sequence[str] = ()  # Whose versions to report.
     pythonpath: Sequence[str] = ()  # A project's own code.
     installers: Mapping[str, str] = field(default_factory=dict)  # Its patches for this arm, by id.
-    calling: Mapping[str, dict[str, Any]] = field(default_factory=dict)  # `takes` and `arguments`.
+    calling: Mapping[str, dict[str, Any]] = field(default_factory=dict)  # How to install each.
     watch_changes: bool = False
     on_one_core: bool = False
     among_ours: bool = False  # The arm has all our other patches too.

@@ -100,9 +100,7 @@ def main() -> None:
 def _install_own(job: Job, events: Events, reach: Reach | None, of_one_object: list[str]) -> None:
     for id, path in job.installers.items():
         with own_patches.telling(id, events):
-            if job.arm == "off" and id in of_one_object:
-                own_patches.disarm(path)
-            elif job.installs_first:
+            if job.installs_first or (job.arm == "off" and id in of_one_object):
                 around = reach.installing if reach else nullcontext
                 own_patches.install(path, **job.calling.get(id, {}), around=around)
         if reach and id in of_one_object:
@@ -137,9 +135,14 @@ def _facts(job: Job) -> dict[str, object]:
 def _set_up_arm(job: Job, events: Events) -> None:
     """Apply our patches, and set the variable by which this process's servers patch themselves."""
     has_ours = job.among_ours or (job.arm != "stock" and job.patch not in job.installers)
-    installers, off = list(job.installers.values()), job.followed if job.arm == "off" else ()
     calling = [job.calling.get(id, {}) for id in job.installers]
-    own = installers, calling, job.pythonpath, off
+    is_switched_off = job.arm == "off" and not any(each.get("takes") for each in calling)
+    own = (
+        [*job.installers.values()],
+        calling,
+        job.pythonpath,
+        job.followed if is_switched_off else (),
+    )
     settings = ServerSettings(None, None, has_ours, job.device, *own)
     os.environ |= settings.to_environment()
     # Ours first, or a probe could miss a fault that the project's patch hides.

@@ -20,9 +20,13 @@ def install(
     path: str,
     takes: str | None = None,
     arguments: Mapping[str, Any] | None = None,
+    is_off: bool = False,
     around: Callable[[], AbstractContextManager[None]] = nullcontext,
 ) -> None:
     """`module:function` is called, and `module` alone is imported."""
+    if takes and is_off:
+        _disarm(path)
+        return
     with around():
         installer: Any = (
             pkgutil.resolve_name(path) if ":" in path else importlib.import_module(path)
@@ -72,8 +76,11 @@ def _for_each_model(call: Callable[[object], None]) -> None:
 _FOR_EACH = {"generator": _for_each_generator, "model": _for_each_model}
 
 
-def disarm(path: str) -> None:
-    """Off, for a patch of one object: whoever calls its installer gets the object as it was."""
+def _disarm(path: str) -> None:
+    """Off, for a patch of one object: whoever calls its installer gets the object as it was.
+
+    Its module is imported all the same, since that may bring other patches.
+    """
     module, _, name = path.partition(":")
     setattr(importlib.import_module(module), name, lambda made, *_, **__: made)
 

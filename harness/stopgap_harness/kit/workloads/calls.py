@@ -1,7 +1,6 @@
 """A tool call as a template writes it, whole or damaged, and its schema."""
 
 import importlib
-import importlib.util
 from collections.abc import Callable
 from typing import Any
 
@@ -55,9 +54,12 @@ _ALLOWING_NULL = ("type list", "anyOf", "oneOf", "nullable")
 
 def _read(given: Given) -> str | None:
     """The calls as text, since Python takes 1, 1.0 and True for equal. None if it raises."""
-    if not importlib.util.find_spec(module := f"mlx_lm.tool_parsers.{given.parser}"):
-        raise NotApplicable(f"this mlx-lm has no parser {given.parser}")
-    parse = importlib.import_module(module).parse_tool_call
+    try:
+        parse = importlib.import_module(f"mlx_lm.tool_parsers.{given.parser}").parse_tool_call
+    except ModuleNotFoundError as error:
+        raise NotApplicable(f"this mlx-lm has no parser {given.parser}") from error
+    if given.parser not in WRITERS:
+        raise NotApplicable(f"we do not know how calls are written for {given.parser}")
     text, tools = _text(given), [{"type": "function", "function": _function(given)}]
     try:
         parsed = parse(text, tools)
