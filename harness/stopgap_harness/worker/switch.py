@@ -79,14 +79,23 @@ class Switch:
 
     def _note_upstream(self, module: ModuleType) -> None:
         for slot in self._slots:
-            if slot.name not in self._upstreams and f"{slot.name}.".startswith(
+            if slot.name in self._upstreams or not f"{slot.name}.".startswith(
                 f"{module.__name__}."
             ):
-                state = slot.read()
-                # A package does not have its submodules yet.
-                if state and (state.value is not ABSENT or not hasattr(module, "__path__")):
-                    self._upstreams[slot.name] = state
-                    self._upstreams_code.update(code_of(state.value))
+                continue
+            if (state := slot.read()) is None or self._is_put_in_early(state.value):
+                continue
+            # A package does not have its submodules yet.
+            if state.value is not ABSENT or not hasattr(module, "__path__"):
+                self._upstreams[slot.name] = state
+                self._upstreams_code.update(code_of(state.value))
+
+    def _is_put_in_early(self, value: Any) -> bool:
+        """A project can put a module into sys.modules before anything has imported mlx-lm."""
+        if not isinstance(value, ModuleType):
+            return False
+        file = getattr(value, "__file__", None)
+        return file is None or self._role_of(file, value.__name__) == "product"
 
     def _role(self, file: str, module: str) -> str | None:
         path = Path(file)
