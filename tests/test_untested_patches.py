@@ -181,7 +181,6 @@ ENTRIES = {
     "slot-guard": 'install = "mine:slot_guard"',
     "one-more-weight": 'install = "mine:one_more_weight"\ntakes = "model"',
     "never-adopted": 'install = "mine:never_adopted"',
-    "covered": f'install = "mine:twice"\n{FILTER}',
     "covering": 'install = "mine:twice"\nreplaces = "mlx_lm.generate:GenerationBatch.extend"',
     "padding-mask": 'install = "mine:padding_mask"',
     "lacks-a-package": 'install = "mine:lacks_a_package"',
@@ -190,7 +189,7 @@ ENTRIES = {
     "beside-another": 'install = "eager:install"\ntakes = "generator"',
     "vendored": 'install = "vendoring:register"\nreplaces = "mlx_lm.models.gptj"',
     "unreached": 'install = "mine:unreached"',
-    "stub": f'install = "mine:on_the_class"\n{FILTER}\n'
+    "stub": f'install = "mine:twice"\n{FILTER}\n'
     'tests = "test_mine.py::test_on_a_copy_of_the_old_code"',
     "on-the-class": f'install = "mine:on_the_class"\n{FILTER}\n'
     'tests = "test_mine.py::test_it_is_installed"',
@@ -257,7 +256,7 @@ def test_what_keeps_a_patch_from_being_tried_is_no_harm(report, patch, cause):
 
 
 def test_a_patch_is_needed_though_another_of_its_installer_covers_for_it(report):
-    old, _ = (row for row in report.document["verdicts"] if row["patch"] == "covered")
+    old, _ = (row for row in report.document["verdicts"] if row["patch"] == "stub")
     assert old["verdict"] == "needed" and "the rest of its installer off" in old["reason"]
 
 

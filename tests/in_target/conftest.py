@@ -7,8 +7,10 @@ from packaging.specifiers import SpecifierSet
 
 import mlx_stopgap
 from stopgap_harness.wire.devices import FULL_PRECISION
+from stopgap_harness.worker.cores import stay_on_one_core
 
 os.environ |= FULL_PRECISION
+stay_on_one_core()
 
 settings.register_profile(
     "seeded",

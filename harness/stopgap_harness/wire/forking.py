@@ -5,6 +5,7 @@ import json
 import os
 import select
 import socket
+import sys
 import termios
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -43,6 +44,9 @@ class Forked:
         self._connection = socket.socket(socket.AF_UNIX)
         request = {"arguments": arguments, "cwd": str(cwd), "env": env, "whole_group": whole_group}
         request["python"] = python
+        # As a child of this process would have them: see worker/cores.py.
+        if sys.platform == "linux":
+            request |= {"cores": [*os.sched_getaffinity(0)], "policy": os.sched_getscheduler(0)}
         try:
             with address_of(fork_server) as address:
                 self._connection.connect(address)

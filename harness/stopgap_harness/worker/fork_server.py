@@ -103,6 +103,10 @@ def _become(request: dict[str, Any], connection: socket.socket, output: int) -> 
     connection.close()
     os.close(output)
     os.chdir(request["cwd"])
+    if sys.platform == "linux":
+        os.sched_setaffinity(0, request["cores"])
+        with suppress(OSError):  # A real-time policy is not for everyone.
+            os.sched_setscheduler(0, request["policy"], os.sched_param(0))
     ours = os.environ["PYTHONPATH"].split(os.pathsep)
     os.environ.clear()
     os.environ.update(request["env"])
