@@ -200,6 +200,11 @@ def test_a_patched_hunt_has_the_projects_patches_too(tmp_path):
     assert (report.document["own_patches"], report.status) == (["mine"], 0)
 
 
+def test_rounding_that_tips_the_choice_of_an_expert_is_no_finding(tmp_path):
+    report = hunt(tmp_path, "0.32.2", ["granitemoe"], "--oracle=quantized")
+    assert (report.document["findings"], report.document["checked"]) == ([], ["granitemoe"])
+
+
 def test_what_the_time_budget_leaves_out_is_not_checked(tmp_path):
     report = hunt(tmp_path, "0.32.2", [], "--time-budget", "1")
     assert (report.status, report.document["checked"]) == (3, [])

@@ -75,7 +75,8 @@ class Search:
             if len(self._tried) >= limit and (json.dumps(arguments), self.seed) not in self._tried:
                 return
             # A near tie inside the model, as between two experts, is gone with other weights.
-            seeds = self.seed, self.seed + 1
+            # Rounding to 8 bits tips far more of them.
+            seeds = range(self.seed, self.seed + (5 if fault[1] == "rounded" else 2))
             if all(self._try(arguments, seed).fault == fault for seed in seeds):
                 nonlocal smallest
                 smallest = arguments  # Hypothesis ends by running its smallest again.
