@@ -111,7 +111,8 @@ def witnesses(session: nox.Session) -> None:
 def fixes(session: nox.Session) -> None:
     """Check the verdict and the gate on every partial and whole fix in tests/fixes."""
     session.env["ALL_FIXES"] = "1"
-    python(session, "pytest", "tests/test_comparisons.py", "-k", "wholly_fixed", *session.posargs)
+    selection = "tests/test_comparisons.py", "-k", "wholly_fixed"
+    pytest(session, *IN_PARALLEL, *selection, *session.posargs)
 
 
 @nox.session(name="upstream-tests", default=False)
