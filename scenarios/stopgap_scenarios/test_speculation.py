@@ -35,6 +35,7 @@ UNRELATED, SIMILAR = 100, 0.2
     "gives_the_plain_reply",
     {"trial": "speculation", "arch": "gemma3_text", "length": 10},
     {"trial": "speculation", "arch": "olmo3", "prompt": 7, "length": 6, "draft": 0.2},
+    {"trial": "speculation", "arch": "gemma3_text", "warm": 6, "prompt": 1, "length": 4},
 )
 def test_drafts_are_taken_back_from_a_full_window() -> None:
     """With gemma3's window of 8 and an unrelated draft, the reply equals plain greedy decoding."""

@@ -103,7 +103,7 @@ class Pair:
             if self.knows_no_fault and not (is_better or is_alike):
                 return "undecided"
             return "mended" if is_better else "spoiled"
-        if self.knows_no_fault and patched.remark == "close":
+        if self.knows_no_fault and patched.is_close:
             return "undecided"  # It may trade precision for memory or speed, on purpose.
         if stock.kind == "right" and (patched.kind != "right" or self._withheld()):
             return "harmed"

@@ -77,22 +77,23 @@ class Comparison:
             return None
         task = replace(self.task.running(off.inputs), traced=self.wanted.traced)
         on = await observe(self.pool, self.target, self.side(True), task)
-        pairs = await self.without_faults_beyond([Pair(*each) for each in pairs_of(off, on)])
+        pairs = await self._without_faults_beyond([Pair(*each) for each in pairs_of(off, on)])
         among_ours = await self.among_ours_where_spoiled(pairs)
         found = pairs + among_ours + await self._unmended(among_ours)
         record = self.record(pairs, await self.differences(found), began, off.failure)
         return replace(record, uninstalled=on.failure, unreached=self._unreached(on))
 
-    async def without_faults_beyond(self, pairs: Sequence[Pair]) -> list[Pair]:
-        """A request that only the patch lets in may then meet a fault that others of ours mend."""
-        let_in = [p.drawn for p in self.of_kind(pairs, "harmed") if p.stock.remark == "turned away"]
-        seen = await observe(
-            self.pool, self.target, self.side(True, True), self.task.running(let_in)
-        )
+    async def _without_faults_beyond(self, pairs: Sequence[Pair]) -> list[Pair]:
+        """One of our patches may let a request get as far as a fault that another of ours mends."""
+        harmed = [] if self._patch.is_own else self.of_kind(pairs, "harmed")
+        task = self.task.running([pair.drawn for pair in harmed])
+        seen = await observe(self.pool, self.target, self.side(True, among_ours=True), task)
         cleared = [
-            d for d, each in zip(let_in, seen.observations, strict=False) if each.kind == "right"
+            pair
+            for pair, with_all in zip(harmed, seen.observations, strict=False)
+            if replace(pair, patched=with_all).kind(self._patch.refuses) in (None, "undecided")
         ]
-        return [pair for pair in pairs if pair.drawn not in cleared]
+        return [pair for pair in pairs if pair not in cleared]
 
     async def among_ours_where_spoiled(self, pairs: Sequence[Pair]) -> list[Pair]:
         """Another fault may hide what the patch does. Before it goes, look again without those."""

@@ -65,7 +65,6 @@ async def _try_on_and_off(
     comparison.task = replace(comparison.task, configs=on.configs)
     off = await observe(pool, target, comparison.side(False), comparison.task.running(on.inputs))
     pairs = [Pair(*each, knows_no_fault=True) for each in pairs_of(off, on)]
-    pairs = await comparison.without_faults_beyond(pairs)
     found = pairs + await comparison.among_ours_where_spoiled(pairs)
     differences = await comparison.differences(found)
     if not differences and (alone := await _mended_alone(comparison, on)):

@@ -5,10 +5,6 @@ from typing import Any, Literal
 
 Input = dict[str, Any]  # By dimension.
 
-# "close": it is wrong by no more than quantizing would make it. "turned away": the request never
-# got to the model.
-Remark = Literal["close", "turned away"]
-
 # A value of the dimension `thread`. It takes a worker that is started so.
 IMPORTED_ELSEWHERE = "main, with MLX imported on another"
 
@@ -32,7 +28,7 @@ class Observation:
     detail: str = ""
     delivered: dict[str, int] = field(default_factory=dict)  # With the token at which each came.
     broken: dict[str, str] = field(default_factory=dict)  # How, by rule.
-    remark: Remark | None = None
+    is_close: bool = False  # It is wrong by no more than quantizing would make it.
 
 
 def refusal_of(field: str) -> dict[str, str]:

@@ -35,10 +35,6 @@ class Timeline:
         self._has_ended = False  # Generation has, by itself.
 
     @property
-    def has_begun(self) -> bool:
-        return self._has_begun.is_set()
-
-    @property
     def has_stopped(self) -> bool:
         """Whether generation has ended, or has been told to."""
         return self._has_ended or bool(getattr(self._context, "_should_stop", True))

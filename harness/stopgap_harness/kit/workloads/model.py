@@ -55,7 +55,7 @@ _SIZES: Dimensions = {
     "draft": [100, 0, 0.2],  # Seldom right, always, and at times.
     "drafts": [2, 1, 3, 0, 5, 9],
     "spare": [0, 3],  # With some, the caller stops early, as at a stop word.
-    "warm": [0, 1, 3, 8, 12, 20],  # Tokens that the caches hold at the start.
+    "warm": [0, 1, 3, 6, 8, 12, 20],  # Tokens that the caches hold at the start.
     "start": [0, 6],
 }
 _CACHE_OPTIONS: Dimensions = {"max_kv_size": [None, 8], "quantized_from": [None, 0, 5, 6, 9]}
@@ -218,7 +218,7 @@ def _session_of(pairs: oracles.Pairs) -> Session:
             is_close &= what in _REPLIES and not oracles.fault_in("rounded", found, expected)
         if what in ("reply", "rounded"):
             replies.append([[t, row[t].item(), row[1].item()] for t, row in found])
-    return Session(faults, replies, is_close)
+    return Session(faults, replies, is_close and bool(faults))
 
 
 def _loading(given: Given) -> oracles.Pairs:
@@ -257,7 +257,7 @@ MODEL = Workload(
     _run,
     answer=lambda session: session.replies,
     varied=_varied,
-    remark=lambda session: "close" if session.faults and session.is_close else None,
+    is_close=lambda session: session.is_close,
 )
 
 

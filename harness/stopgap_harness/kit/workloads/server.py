@@ -13,7 +13,7 @@ from stopgap_harness.kit.workloads import server_fields, server_replies, server_
 from stopgap_harness.kit.workloads import server_sessions as sessions
 from stopgap_harness.kit.workloads.server_sessions import Session
 from stopgap_harness.kit.workloads.workload import Dimensions, Given, Workload
-from stopgap_harness.wire.observations import IMPORTED_ELSEWHERE, Remark, refusal_of
+from stopgap_harness.wire.observations import IMPORTED_ELSEWHERE, refusal_of
 
 _UNPARSED = [r'{"name":"f","arguments":{"v":"\w"}}', '{"name":"f"', "", "[1]", '{"v":1}']
 # CALL stands for a whole call.
@@ -69,11 +69,6 @@ def _delivered(session: Session) -> dict[str, int]:
             calls += 1
             delivered[f"call {calls}, {call['function']}"] = token
     return delivered
-
-
-def _remark(session: Session) -> Remark | None:
-    was_let_in = session.timeline.has_begun if session.timeline else _reply_of(session)
-    return None if was_let_in else "turned away"
 
 
 def _varied(given: Given) -> Dimensions:
@@ -132,7 +127,6 @@ SERVER = Workload(
     _answer,
     _delivered,
     _varied,
-    remark=_remark,
 )
 
 

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeGuard, TypeVar
 
 from stopgap_harness.kit.checks import NotApplicable, Violation
 from stopgap_harness.kit.workloads.threads import on_thread
-from stopgap_harness.wire.observations import Input, Observation, Remark
+from stopgap_harness.wire.observations import Input, Observation
 
 Session = TypeVar("Session")
 Dimensions = Mapping[str, Sequence[Any]]  # The values of each, the simplest first.
@@ -32,7 +32,7 @@ class Workload(Generic[Session]):
     varied: Callable[[Given], Dimensions] | None = None
     is_cheap: bool = False  # An input takes under a millisecond, so every value is always tried.
     rules: dict[str, Callable[[Given, Session], None]] = field(default_factory=dict)
-    remark: Callable[[Session], Remark | None] = lambda session: None
+    is_close: Callable[[Session], bool] = lambda session: False  # See `Observation`.
 
     def __post_init__(self) -> None:
         _BY_NAME[self.name] = self
@@ -76,7 +76,7 @@ class Workload(Generic[Session]):
                 broken[name] = str(violation)
         answer, delivered = self.answer(session), self.delivered(session)
         return Observation(
-            "wrong" if broken else "right", answer, "", delivered, broken, self.remark(session)
+            "wrong" if broken else "right", answer, "", delivered, broken, self.is_close(session)
         )
 
 
