@@ -34,6 +34,11 @@ GenerationBatch._is_patched = True
 def install_eval():
     mx.eval = replacement
 
+def install_linear():
+    import mlx.nn as nn
+    linear = nn.Linear
+    linear.__call__ = replacement
+
 def _wrap(cls):
     setattr(cls, "extend", replacement)
 
@@ -54,6 +59,7 @@ def install_hooks(batch_gen, hooks):
     batch_gen._next = replacement
 
 def serve(generator, hooks):
+    install_linear()
     install_eval(), install_extend(), install_chunks(generator, 64), install_hooks(generator, hooks)
 """
 
@@ -75,6 +81,7 @@ def test_init_reads_each_kind_of_patch_and_adds_nothing_twice(tmp_path, capsys):
     ] == [
         ("server", FILTER, None, {}),
         ("server:install_eval", "mlx.core:eval", None, {}),
+        ("server:install_linear", "mlx.nn:Linear.__call__", None, {}),
         ("server:install_extend", "mlx_lm.generate:GenerationBatch.extend", None, {}),
         ("server:register", "mlx_lm.models.mine", None, {}),
         ("server:install_chunks", step, "generator", {"budget": 64}),

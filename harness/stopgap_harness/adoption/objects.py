@@ -52,6 +52,12 @@ def kind_of(node: ast.expr, function: Function, depth: int = 0) -> str | None:
     return MODEL if any(kind_of(each, function, depth) == MODEL for each in parts) else None
 
 
+def unaliased(node: ast.expr, function: Function | None) -> ast.expr:
+    """`nn.Linear` for `linear`, in a function that has only `linear = nn.Linear`."""
+    origins = _origins(function).get(node.id, []) if function and isinstance(node, ast.Name) else []
+    return origins[0] if len(origins) == 1 and isinstance(origins[0], ast.Attribute) else node
+
+
 def is_function(value: ast.expr, source: Source) -> bool:
     if isinstance(value, ast.Call):
         is_bound = last_name(value.func) in ("MethodType", "partial", "__get__")

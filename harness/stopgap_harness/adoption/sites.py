@@ -134,7 +134,7 @@ def _beyond_the_audit(
     store: _Store, source: Source, function: Function | None, api: Api
 ) -> str | None:
     """The audit follows neither mlx, nor an object that is known only by its name."""
-    first, *rest = _dotted(store.owner).split(".")
+    first, *rest = _dotted(objects.unaliased(store.owner, function)).split(".")
     owner = ".".join([source.imported.get(first, ""), *rest])
     if owner.partition(".")[0] == "mlx":
         return None if _is_a_mark(store) else written(f"{owner}.{store.attribute}", api.root)
