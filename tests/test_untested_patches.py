@@ -142,6 +142,13 @@ def install(generator):
     original = generator.next
     generator.next = lambda: original()
 """
+LAYERS = """
+def install():
+    import mlx.nn as nn
+
+    original = nn.Linear.__call__
+    nn.Linear.__call__ = lambda self, x: original(self, x)
+"""
 # As a project does that brought an architecture before upstream had it.
 VENDORING = """
 import importlib.util, sys
@@ -187,6 +194,7 @@ ENTRIES = {
     "counts-on-itself": 'install = "mine:counts_on_itself"\n'
     'replaces = "mlx_lm.models.llama:MLP.spare"',
     "beside-another": 'install = "eager:install"\ntakes = "generator"',
+    "of-mlx": 'install = "layers:install"\nreplaces = "mlx.nn:Linear.__call__"',
     "vendored": 'install = "vendoring:register"\nreplaces = "mlx_lm.models.gptj"',
     "unreached": 'install = "mine:unreached"',
     "stub": f'install = "mine:twice"\n{FILTER}\n'
@@ -201,6 +209,7 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
     (folder / "mine.py").write_text(PATCHES)
     (folder / "eager.py").write_text(EAGER)
+    (folder / "layers.py").write_text(LAYERS)
     (folder / "vendoring.py").write_text(VENDORING)
     shutil.copy(sources.of_release("0.32.2") / "mlx_lm/models/gptj.py", folder / "copied.py")
     (folder / "test_mine.py").write_text(TESTS)
@@ -236,6 +245,11 @@ def test_a_patch_can_go_once_stock_does_all_that_it_did(report, patch, verdict, 
     old, new = (row for row in report.document["verdicts"] if row["patch"] == patch)
     assert (old["verdict"], new["verdict"]) == ("needed", verdict)
     assert reason in new["reason"] and not new["kept_because"]
+
+
+def test_off_leaves_mlx_its_own_method(report):
+    rows = [row for row in report.document["verdicts"] if row["patch"] == "of-mlx"]
+    assert ["ends differently" in row["reason"] for row in rows] == [True] * 2
 
 
 def test_a_patch_that_nothing_reaches_is_inconclusive(report):

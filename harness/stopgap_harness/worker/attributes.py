@@ -12,16 +12,16 @@ _PYTHONS_OWN = ("__builtins__", "__warningregistry__", "__slotnames__", "__annot
 
 
 class OnImport:
-    """Calls back with each module of mlx-lm, once it has run and before anyone can patch it."""
+    """Calls back with each module of a package, once it has run and before anyone can patch it."""
 
-    def __init__(self, callback: Callable[[ModuleType], None]) -> None:
-        self._callback = callback
+    def __init__(self, callback: Callable[[ModuleType], None], package: str = "mlx_lm") -> None:
+        self._callback, self._package = callback, package
         sys.meta_path.insert(0, self)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name.partition(".")[0] != "mlx_lm":
+        if not f"{name}.".startswith(f"{self._package}."):
             return None
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         spec = next(filter(None, (each.find_spec(name, path, target) for each in later)), None)

@@ -33,7 +33,8 @@ class Switch:
         self.reached: set[str] = set()  # The names whose replacements have run.
         self._upstreams_code: set[CodeType] = set()
         self._upstream_has_run = self._mlx_lm_has_run = False
-        OnImport(self._note_upstream)
+        for package in ("mlx_lm", "mlx.nn"):  # An installer may be the first to import either.
+            OnImport(self._note_upstream, package)
         self.resume()
 
     def resume(self) -> None:
