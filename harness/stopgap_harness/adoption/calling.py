@@ -59,7 +59,8 @@ def installer_of(function: Function | None, source: Source, sources: Sequence[So
     takes, needed = _takes(function), _needed(function)
     product = [each for each in sources if not _PROGRAMS.search(each.module)]
     calls = [each for each in uses_of(name, source, product) if isinstance(each, ast.Call)]
-    calls = [each for each in calls if each not in _self_checks(source)]
+    self_checks = _self_checks(source)
+    calls = [each for each in calls if each not in self_checks]
     for arguments in [*(_literals(call, function) for call in calls), {}]:
         if arguments.keys() >= set(needed):
             return Installer(f"{source.module}:{name}", takes, arguments)

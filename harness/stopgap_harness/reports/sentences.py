@@ -138,14 +138,13 @@ def changes(run: Run) -> list[str]:
 def findings(assessment: Assessment) -> list[str]:
     """The verdicts that generated inputs decided, with the smallest such input."""
     run, lines = assessment.run, []
+    with_a_row = {patch.id for patch in run.patches if patch.is_own}
     for comparison in run.comparisons:
         (verdict,) = (
             v for v in assessment.verdicts[comparison.patch] if v.target == comparison.target
         )
         is_told = any(verdict.reason in action.message for action in assessment.actions)
-        is_told |= any(
-            each.is_own and each.id == verdict.patch for each in run.patches
-        )  # In its row.
+        is_told |= verdict.patch in with_a_row
         if (
             verdict.reason in (comparison.describe("mended"), comparison.describe("harmed"))
             and not is_told
