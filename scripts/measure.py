@@ -50,6 +50,19 @@ def _slowly(self, step=BatchGenerator.next):
 
 BatchGenerator.next = _slowly
 """
+PATCHING = """
+def install_{0}(limit):
+    original = GenerationBatch.filter
+    GenerationBatch.filter = lambda self, keep: original(self, keep[:limit])
+
+def start_{0}():
+    install_{0}(8)
+"""
+PLAIN = """
+def work_{0}(items):
+    total = sum(len(each) for each in items)
+    return total + {0}
+"""
 
 
 def timed(*command: str | Path, env: dict[str, str] | None = None) -> tuple[float, bytes]:
@@ -191,10 +204,25 @@ def audit(scratch: Path) -> None:
             print(f"{package} x{copies}: {seconds:.2f} s, {seconds / parsing:.1f} times ast's")
 
 
+def init(scratch: Path) -> None:
+    """On a generated project with a patch in every 200 lines."""
+    for files, parts in ((50, 10), (500, 10), (1, 25), (1, 250)):
+        (folder := scratch / f"{files}-{parts}").mkdir()
+        (folder / "pyproject.toml").write_text('[project]\ndependencies = ["mlx-lm==0.31.3"]\n')
+        for file in range(files):
+            code = "from mlx_lm.generate import GenerationBatch\n"
+            for part in range(file * parts, (file + 1) * parts):
+                code += PATCHING.format(part)
+                code += "".join(PLAIN.format(48 * part + each) for each in range(48))
+            (folder / f"module_{file}.py").write_text(code)
+        first, again = (stopgap("init", "--config", folder)[0] for _ in range(2))
+        print(f"{files * parts * 200} lines in {files} files: {first:.1f} s; again, {again:.1f} s")
+
+
 def main() -> None:
     of_the_patches = [start_up, decoding, servers, reply_cost]
     everything = [*of_the_patches, matrix, isolation, calibration, rendering, audit]
-    everything += [replies, false_alarms]
+    everything += [init, replies, false_alarms]
     by_name = {each.__name__: each for each in everything}
     for name in sys.argv[1:] or by_name:
         print(f"== {name}", flush=True)

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import tomllib
 
 import pytest
 
@@ -11,7 +10,6 @@ from stopgap_harness.audit.api import Api
 from stopgap_harness.cli import main
 from stopgap_harness.errors import UsageError
 from stopgap_harness.project.config import load_project
-from stopgap_harness.project.editing import add_entries
 from stopgap_harness.records.runs import Target
 from stopgap_harness.running.replaced_code import _change, upstream_source
 from stopgap_harness.targets import sources
@@ -129,13 +127,81 @@ def test_the_projects_own_mlx_is_used_where_it_rules_out_ours(tmp_path):
     assert (own_mlx(tmp_path, OLD), own_mlx(tmp_path, NEW)) == ({OLD: ["mlx>=0.32.1"]}, {})
 
 
-@pytest.mark.parametrize("above", ["[tool.black]\nx = 1\n", "[tool.stopgap]\ntests = []\n"])
-def test_a_comment_stays_with_the_table_below_it(tmp_path, above):
-    below = "# How it is built.\n# Really.\n[build-system]\nrequires = []\n"
-    config = project_with(tmp_path, f"{above}\n{below}")
-    add_entries(config, {"targets": [OLD]}, [{"id": "a", "replaces": [FILTER]}])
-    assert below in config.read_text()
-    assert tomllib.loads(config.read_text())["tool"]["stopgap"]["targets"] == [OLD]
+def entries_for(folder, **modules):
+    config = project_with(folder, '[project]\ndependencies = ["mlx-lm==0.31.3"]\n[tool.stopgap]')
+    for name, code in modules.items():
+        (folder / f"{name}.py").write_text(code)
+    assert main(["init", "--config", str(config)]) == 0
+    return load_project(config).catalog.own().patches
+
+
+@pytest.mark.parametrize(
+    ("code", "is_patch"),
+    [
+        ("parts = [mlx_lm.__version__]\nparts.append('x')", False),
+        ("parts = {mlx_lm.__version__}\nparts.add('x')", False),
+        ("parts = [MODEL_REMAPPING]\nparts.pop()", False),
+        ("parts = [MODEL_REMAPPING, 1]\nparts[1] = 2", False),
+        ("parts = mlx_lm.__version__\nparts = [parts]\nparts.extend('x')", False),
+        ("MODEL_REMAPPING.update(mine='llama')", True),
+        ("for table in [MODEL_REMAPPING]:\n    table['mine'] = 'llama'", True),
+    ],
+)
+def test_to_change_a_list_is_no_patch_of_what_it_holds(tmp_path, capsys, code, is_patch):
+    imports = "import mlx_lm\nfrom mlx_lm.utils import MODEL_REMAPPING\n"
+    assert bool(entries_for(tmp_path, mine=imports + code)) == is_patch
+    capsys.readouterr()
+    main(["audit", str(tmp_path), OLD, NEW, "--json"])
+    uses = [each["use"] for each in json.loads(capsys.readouterr().out)["findings"]]
+    assert ("patch" in uses) == is_patch
+
+
+CLASSES = """
+from typing import Protocol
+from mlx_lm.generate import BatchGenerator as Theirs
+
+class Own:
+    def _next(self): return []
+
+class BatchGenerator(Own): ...
+
+class Like(Protocol):
+    def _next(self): ...
+"""
+TAKING = """
+from typing import TYPE_CHECKING, Any, Optional
+import mlx.core as mx, mlx_lm, classes
+
+if TYPE_CHECKING:
+    import mlx_vlm
+    from classes import BatchGenerator, Like, Own, Theirs
+
+def install(batch_gen: {}):
+    batch_gen._next = lambda: batch_gen.only_in_their_class
+"""
+
+
+@pytest.mark.parametrize(
+    ("annotation", "takes"),
+    [
+        *((each, []) for each in ("classes.Own", "'Own'", "Optional['Own']", "'BatchGenerator'")),
+        ("'mlx_vlm.generate.BatchGenerator | None'", []),
+        *((each, ["generator"]) for each in ("Any", "'Theirs'", "'Like'", "'Own | Theirs'")),
+    ],
+)
+def test_an_installer_for_another_class_gets_no_entry(tmp_path, annotation, takes):
+    entries = entries_for(tmp_path, classes=CLASSES, mine=TAKING.format(annotation))
+    assert [each.takes for each in entries] == takes
+
+
+def test_a_stored_entry_for_another_class_is_not_called_harmful(tmp_path, capsys):
+    (tmp_path / "classes.py").write_text(CLASSES)
+    (tmp_path / "mine.py").write_text(TAKING.format("'Own'"))
+    entry = '[[tool.stopgap.patch]]\nid = "a"\ninstall = "mine:install"\ntakes = "generator"'
+    words = ["--config", str(project_with(tmp_path, entry)), "--out", str(tmp_path), "--json"]
+    assert main(["run", "-t", NEW, *words]) == 3
+    (verdict,) = json.loads(capsys.readouterr().out)["verdicts"]
+    assert verdict["verdict"] == "inconclusive" and "takes a classes.Own" in verdict["reason"]
 
 
 @pytest.mark.parametrize(

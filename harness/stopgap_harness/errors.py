@@ -19,6 +19,11 @@ def worst(statuses: Iterable[Exit]) -> Exit:
 class StopgapError(Exception):
     exit_status = Exit.NO_ANSWER
 
+    def __init__(self, message: str = "", output: str = "") -> None:
+        """`output` is work that would otherwise be lost. It is printed before the message."""
+        super().__init__(message)
+        self.output = output
+
 
 class UsageError(StopgapError):
     """The call or the configuration is wrong."""
@@ -28,3 +33,7 @@ class UsageError(StopgapError):
 
 class NoAnswer(StopgapError):
     """Something outside the call keeps the question from being answered."""
+
+
+class OutsideTrouble(NoAnswer):
+    """The machine's, the network's or a package's. Nothing that we could mend."""

@@ -32,8 +32,11 @@ def write_whole(path: Path, content: bytes) -> None:
                 draft.chmod(before.st_mode)
             file.write(content)
         draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error  # Not the draft's name.
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
 
 
 def typed_path(text: str) -> Path:

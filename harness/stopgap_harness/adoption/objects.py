@@ -4,8 +4,9 @@ import ast
 import re
 from functools import lru_cache
 
-from stopgap_harness.adoption.sources import Source, last_name
-from stopgap_harness.audit.api import Function
+from stopgap_harness.project.annotations import classes_of, other_class
+from stopgap_harness.project.sources import Source, last_name
+from stopgap_harness.system.python_files import Function
 
 MODEL, GENERATOR = "Model", "BatchGenerator"
 
@@ -17,24 +18,25 @@ _BY_NAME = {
 }
 
 
-def kind_of_parameter(parameter: ast.arg) -> str | None:
-    annotation = ast.unparse(parameter.annotation) if parameter.annotation else ""
-    if named := re.search(
-        r"\b(BatchGenerator|GenerationBatch|PromptProcessingBatch)\b", annotation
-    ):
+def kind_of_parameter(parameter: ast.arg, source: Source) -> str | None:
+    if other_class(parameter, source):
+        return None
+    classes = {each.rpartition(".")[2] for each in classes_of(parameter, source)}
+    if named := sorted(classes & {*_BY_NAME.values()} - {MODEL}):
         return named[0]
-    return None if re.search(r"\b(str|Path)\b", annotation) else _by_name(parameter.arg)
+    kind = _by_name(parameter.arg)
+    return None if "Module" in classes and kind != MODEL else kind
 
 
-def kind_of(node: ast.expr, function: Function, depth: int = 0) -> str | None:
+def kind_of(node: ast.expr, function: Function, source: Source, depth: int = 0) -> str | None:
     """The name of its class. Any part of a model counts as a model."""
     name = last_name(node)
     if isinstance(node, ast.Name):
         origins = _origins(function).get(name, []) if depth < 4 else []
         kinds = (
-            kind_of_parameter(each)
+            kind_of_parameter(each, source)
             if isinstance(each, ast.arg)
-            else kind_of(each, function, depth + 1)
+            else kind_of(each, function, source, depth + 1)
             for each in origins
         )
         return next(filter(None, kinds), None)
@@ -44,12 +46,14 @@ def kind_of(node: ast.expr, function: Function, depth: int = 0) -> str | None:
         case ast.Attribute(value) | ast.Subscript(value):
             parts = [value]
         case ast.BoolOp(values=parts):
-            return next(filter(None, (kind_of(each, function, depth) for each in parts)), None)
+            return next(
+                filter(None, (kind_of(each, function, source, depth) for each in parts)), None
+            )
         case ast.Call(called, arguments):
             parts = [called, *arguments[:1]]
         case _:
             parts = []
-    return MODEL if any(kind_of(each, function, depth) == MODEL for each in parts) else None
+    return MODEL if any(kind_of(each, function, source, depth) == MODEL for each in parts) else None
 
 
 def unaliased(node: ast.expr, function: Function | None) -> ast.expr:

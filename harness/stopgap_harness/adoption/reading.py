@@ -3,16 +3,18 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, count
 
 from stopgap_harness.adoption.calling import Installer, entry_point, installer_of
 from stopgap_harness.adoption.patches import id_from, part_of
 from stopgap_harness.adoption.sites import ANY_MODEL, Site, find_sites
-from stopgap_harness.adoption.sources import Source, uses_of
-from stopgap_harness.audit.api import Api, Function
+from stopgap_harness.audit.api import Api
 from stopgap_harness.project.config import Project
+from stopgap_harness.project.sources import Source, Uses
 from stopgap_harness.records.runs import PatchInfo
+from stopgap_harness.system.python_files import Function
 
 
 @dataclass
@@ -32,26 +34,31 @@ def find_patches(
     for site in find_sites(sources, api, unread):
         function = site.function and entry_point(site.function, site.source)
         groups[site.source, function, _part(site)].append(site.name)
-    found = []
+    found, uses = [], Uses(sources if groups else ())
     for (source, function, part), names in groups.items():
-        installer, file = installer_of(function, source, sources), source.file
+        installer, file = installer_of(function, source, uses), source.file
         place = os.path.relpath(file, project.root) + (f":{function.name}" if function else "")
         # With an installer, a run sees which model it changes.
         is_known = installer.install or len(set(names)) > 1
         replaces = [name for name in dict.fromkeys(names) if name != ANY_MODEL or not is_known]
-        is_plain = function and source.functions.get(function.name) is function
-        is_unused = bool(function and is_plain and not function.decorator_list) and not uses_of(
-            function.name if function else "", source, sources
-        )
+        is_unused = function is not None and _is_unused(function, source, uses)
         found.append(Found(_id(source, function, part), place, replaces, installer, is_unused))
     new = _without_entries(found, [each for each in project.catalog.patches if each.is_own])
     taken = {each.id for each in project.catalog.patches}
+    numbers = defaultdict[str, Iterator[int]](lambda: count(2))
     for each in new:
         stem = id_from(re.sub(r"(/__init__)?\.py.*", "", each.place).rpartition("/")[2])
-        ids = [each.id, f"{stem}-{each.id}", *(f"{each.id}-{n}" for n in range(2, len(taken) + 3))]
-        each.id = next(id for id in ids if id not in taken)
+        numbered = (f"{each.id}-{number}" for number in numbers[each.id])
+        each.id = next(
+            id for id in chain([each.id, f"{stem}-{each.id}"], numbered) if id not in taken
+        )
         taken.add(each.id)
     return new
+
+
+def _is_unused(function: Function, source: Source, uses: Uses) -> bool:
+    is_plain = source.functions.get(function.name) is function and not function.decorator_list
+    return is_plain and not any(uses.of(function.name, source))
 
 
 def _part(site: Site) -> str:
@@ -69,9 +76,12 @@ def _id(source: Source, function: Function | None, part: str) -> str:
 def _without_entries(found: list[Found], known: Sequence[PatchInfo]) -> list[Found]:
     """Several places may replace one name, so each mention in an entry stands for one place."""
     mentions = Counter(name for patch in known for name in patch.replaces)
+    by_installer = defaultdict[str | None, list[PatchInfo]](list)
+    for patch in (each for each in known if each.install):
+        by_installer[patch.install].append(patch)
 
     def has_entry(each: Found) -> bool:
-        same = [p for p in known if p.install and p.install == each.installer.install]
+        same = by_installer[each.installer.install]
         return any(
             not (p.replaces and each.replaces) or {*p.replaces} & {*each.replaces} for p in same
         )

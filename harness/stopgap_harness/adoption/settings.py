@@ -1,6 +1,5 @@
 """The targets and the requirements that `init` writes, by the project's own pins."""
 
-import re
 import sys
 from collections.abc import Collection
 from pathlib import Path
@@ -60,6 +59,5 @@ def for_imports(
 
 
 def _lacking(packages: Collection[str]) -> set[NormalizedName]:
-    locked = re.findall(r"^[\w.-]+", locks.nearest_lock(NEWEST), re.MULTILINE)
     foreign = {canonicalize_name(each) for each in packages if each not in sys.stdlib_module_names}
-    return foreign - {*map(canonicalize_name, locked)}
+    return foreign - {*map(canonicalize_name, locks.usual_packages())}

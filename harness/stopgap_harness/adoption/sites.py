@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 from stopgap_harness.adoption import objects
 from stopgap_harness.adoption.patches import written
-from stopgap_harness.adoption.sources import Source, last_name
-from stopgap_harness.audit.api import Api, Function
+from stopgap_harness.audit.api import Api
 from stopgap_harness.audit.project import Project
 from stopgap_harness.audit.values import Use
+from stopgap_harness.project.sources import Source, last_name
+from stopgap_harness.system.python_files import Function
 
 # Stands for the class of a model that is passed in: only a run can tell which it is.
 ANY_MODEL = "mlx_lm.models"
@@ -106,7 +107,7 @@ def _name_of(use: Use, stores: list[_Store], source: Source, api: Api) -> str | 
     found, home = api.find(dotted), api.find(owner)
     node = found.node if found else None
     if use.is_mutation:
-        is_patch = isinstance(node, ast.Assign | ast.AnnAssign)
+        is_patch = bool(found and found.is_mutable)
     elif use.ref.via_instance or use.ref.is_instance:
         # Most stores on an object only keep its state.
         is_code = any(
@@ -138,11 +139,12 @@ def _beyond_the_audit(
     owner = ".".join([source.imported.get(first, ""), *rest])
     if owner.partition(".")[0] == "mlx":
         return None if _is_a_mark(store) else written(f"{owner}.{store.attribute}", api.root)
-    kind = objects.kind_of(store.owner, function) if function else None
+    kind = objects.kind_of(store.owner, function, source) if function else None
     is_code = objects.is_function(store.value, source)
     if function and is_code and store.attribute == "__call__" and first not in source.imported:
         # A class that is looked up at run time, for the model that is passed in.
-        kind = kind or next(map(objects.kind_of_parameter, function.args.args), None)
+        kinds = (objects.kind_of_parameter(each, source) for each in function.args.args)
+        kind = kind or next(kinds, None)
     if kind == objects.MODEL:
         is_swapped = store.attribute == "__class__" or objects.is_own_object(store.value, source)
         # Models of mlx-audio and the like are patched in files that know only those.

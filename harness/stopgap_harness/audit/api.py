@@ -7,9 +7,9 @@ from importlib.util import resolve_name
 from pathlib import Path
 
 from stopgap_harness.errors import NoAnswer
-from stopgap_harness.system.python_files import parse
+from stopgap_harness.system.python_files import Function, parse
 
-Function = ast.FunctionDef | ast.AsyncFunctionDef
+_IMMUTABLE = ast.Constant | ast.Tuple
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,12 @@ class Symbol:
     def is_opaque(self) -> bool:
         """Whether its attributes cannot be read from the source."""
         return not (self.node is None or isinstance(self.node, ast.ClassDef))
+
+    @property
+    def is_mutable(self) -> bool:
+        """Whether it may be a table that a call such as `.update()` changes."""
+        is_variable = isinstance(self.node, ast.Assign | ast.AnnAssign)
+        return is_variable and not isinstance(getattr(self.node, "value", None), _IMMUTABLE)
 
 
 @dataclass

@@ -3,7 +3,8 @@
 import ast
 from typing import Literal
 
-from stopgap_harness.audit.api import Api, Function, Symbol
+from stopgap_harness.audit.api import Api, Symbol
+from stopgap_harness.system.python_files import Function
 
 Change = Literal["removed", "added", "signature", "body", "absent"]
 

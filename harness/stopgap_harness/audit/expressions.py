@@ -17,6 +17,7 @@ from stopgap_harness.audit.values import (
     Values,
     concerns_mlx_lm,
     instances_of,
+    outermost,
     packed_at,
     refs_in,
     texts_in,
@@ -173,7 +174,7 @@ class Expressions(ast.NodeVisitor):
         if isinstance(node, ast.Attribute) and node.attr not in _ON_ANYTHING:
             members = (self._member(owner, node.attr) for owner in self._owners_of(node))
             return refs_in(NOTHING.union(*members))
-        return refs_in(self.visit(node))
+        return refs_in(outermost(self.visit(node)))
 
     def _owners_of(self, node: ast.Attribute) -> list[Ref]:
         owners = self._owners(node.value)

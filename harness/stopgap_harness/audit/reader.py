@@ -7,17 +7,18 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from importlib.util import resolve_name
 
-from stopgap_harness.audit.api import Function
 from stopgap_harness.audit.expressions import MODULES, SELF, Expressions, Scope
 from stopgap_harness.audit.ledger import Ledger
 from stopgap_harness.audit.values import (
     NOTHING,
     Ref,
     Values,
+    outermost,
     unpacked_at,
     upstream_first,
     upstream_in,
 )
+from stopgap_harness.system.python_files import Function
 
 _CAUGHT = re.compile(r"\b(Import|ModuleNotFound|Attribute|Type)Error\b|\b(Base)?Exception\b")
 
@@ -219,7 +220,7 @@ class Reader(Expressions):
             self.found.note(target, "patch", upstream_in(NOTHING.union(*members)), is_optional=True)
             self.found.note_escape(target, values)
         elif isinstance(target, ast.Subscript):
-            container, key = self.visit(target.value), self.visit(target.slice)
+            container, key = outermost(self.visit(target.value)), self.visit(target.slice)
             if MODULES in container:
                 self.found.note_modules(target, "inject", key)
             tables = [ref for ref in upstream_in(container) if not ref.is_instance]

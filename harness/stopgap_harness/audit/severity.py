@@ -4,9 +4,10 @@ import ast
 from collections.abc import Iterator
 from typing import Literal
 
-from stopgap_harness.audit.api import Api, Function, Symbol
+from stopgap_harness.audit.api import Api, Symbol
 from stopgap_harness.audit.changes import Change
 from stopgap_harness.audit.values import Arguments, Use
+from stopgap_harness.system.python_files import Function
 
 Severity = Literal["breaks", "review", "compatible"]
 

@@ -140,7 +140,7 @@ def _is_real(use: Use, old: Api) -> bool:
         return True
     was = old.find(use.ref.dotted)
     if use.is_mutation:
-        return bool(was and isinstance(was.node, ast.Assign | ast.AnnAssign))
+        return bool(was and was.is_mutable)
     return was is None or is_plain_method(was)
 
 

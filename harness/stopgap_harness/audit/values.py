@@ -77,6 +77,11 @@ def unpacked_at(place: int | None, values: Values) -> Values:
     )
 
 
+def outermost(values: Values) -> Values:
+    """Without what a list or a tuple only holds: to change the list leaves that alone."""
+    return frozenset(each for each in values if isinstance(each, str) or not each.places)
+
+
 def refs_in(values: Values) -> list[Ref]:
     return [each for each in values if isinstance(each, Ref)]
 

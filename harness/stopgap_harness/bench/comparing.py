@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from stopgap_harness.bench.summary import Samples, summarise
-from stopgap_harness.bench.timing import Contender, time_in_turns
-from stopgap_harness.errors import NoAnswer
+from stopgap_harness.bench.timing import Contender, Turns
+from stopgap_harness.errors import OutsideTrouble
 from stopgap_harness.records.benchmarks import Side
 from stopgap_harness.records.runs import GATED, STOCK, Arm, Run, Target
 from stopgap_harness.running.pool import Pool
@@ -33,10 +34,13 @@ async def benchmark(
         if (variant, batch) == settings.cases[0]:
             pool.progress.milestone(f"process {process + 1} of {settings.processes}")
 
-    timings = await time_in_turns(pool, list(contenders.values()), settings, on_case)
+    turns = Turns(pool, list(contenders.values()), settings, keeps_pairs=True)
+    for process in range(settings.processes):
+        rounds = len(range(process, settings.rounds, settings.processes))
+        await turns.add_process(rounds, partial(on_case, process))
     samples: dict[Side, Samples] = {}
     documents: dict[str, bytes] = {}
-    for (side, contender), timing in zip(contenders.items(), timings, strict=True):
+    for (side, contender), timing in zip(contenders.items(), turns.timings, strict=True):
         mlx = pool.describe(contender.target).mlx
         samples[replace(side, mlx=mlx, error=timing.error)] = timing.samples
         documents |= {f"{side} {at}": each for at, each in enumerate(timing.documents, start=1)}
@@ -84,4 +88,4 @@ def _on_common_packages(pool: Pool, targets: Sequence[Testable]) -> Sequence[Tes
     for choice in choices:
         if not (unbuilt := pool.prepare(choice)):
             return choice
-    raise NoAnswer("; ".join(f"{id}: {cause}" for id, cause in unbuilt.items()))
+    raise OutsideTrouble("; ".join(f"{id}: {cause}" for id, cause in unbuilt.items()))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from stopgap_harness.bench.summary import Rounds, ratios, run_interval
-from stopgap_harness.bench.timing import Contender, Timing, Turns, copies_that_fit
+from stopgap_harness.bench.timing import Contender, Timing, Turns
 from stopgap_harness.records.benchmarks import SpeedStep, Throughput, ThroughputComparison
 from stopgap_harness.records.intervals import finding
 from stopgap_harness.records.runs import GATED, STOCK, Run
@@ -13,6 +13,7 @@ from stopgap_harness.running.pool import Pool
 from stopgap_harness.targets.environments import Testable
 from stopgap_harness.targets.servers import RemoteServer
 from stopgap_harness.wire.settings import BenchSettings
+from stopgap_harness.wire.shortages import shortage_behind
 
 # A round has at least 16 steps, since `recurrent-graph-growth` does its work once in so many.
 ON_THE_TINY_MODEL = BenchSettings(
@@ -51,7 +52,8 @@ async def with_throughput(pool: Pool, targets: Sequence[Testable], run: Run) -> 
         id, arms = patched.target.id, dict(zip(("stock", "gated"), both, strict=True))
         entry = replace(method, target=id, own_patches=tuple(patched.installers))
         if errors := [f"{arm}: {each.error}" for arm, each in arms.items() if each.error]:
-            entry = replace(entry, error=errors[0])
+            is_starved = any(each.is_starved for each in both)
+            entry = replace(entry, error=errors[0], outside_trouble=is_starved)
         elif any(case not in each.samples for each in arms.values()):
             why = f"on its mlx, {id} cannot decode off the main thread, as a server does"
             entry = replace(entry, skipped=why)
@@ -70,11 +72,15 @@ async def _time(
     pool: Pool, contenders: Sequence[Contender], settings: BenchSettings
 ) -> list[Timing]:
     share = replace(settings, rounds=settings.rounds // settings.processes, processes=1)
-    # An even number keeps the two arms of a target together.
-    turns = Turns(pool, contenders, share, copies_that_fit(pool) // 2 * 2 or 1)
+    turns = Turns(pool, contenders, share, keeps_pairs=True)
     pace = pool.progress.pace("timing the targets in turns")
     for done in range(1, settings.processes + 1):
-        await turns.add_process()
+        try:
+            await turns.add_process()
+        except (MemoryError, OSError) as error:  # The verdicts are still to be printed.
+            if not (shortage := shortage_behind(error)):
+                raise
+            return [Timing(shortage, is_starved=True) for _ in contenders]
         pace(done, settings.processes)
     return turns.timings
 

@@ -4,19 +4,20 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
 from stopgap_harness.bench.summary import Samples
-from stopgap_harness.records.runs import Arm
+from stopgap_harness.records.runs import STOCK, Arm
+from stopgap_harness.running.own_tests import follow
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.supervisor import Worker
-from stopgap_harness.system.machine import memory_bytes
+from stopgap_harness.system.machine import free_memory_bytes
 from stopgap_harness.targets.environments import Testable
 from stopgap_harness.wire.jobs import BENCHMARK_RESULTS
 from stopgap_harness.wire.settings import BenchSettings
 
 _WORKER_BYTES = 300e6  # Without a model.
+_SHARE_OF_MEMORY = 0.7  # The rest is for caches, and for whatever else runs.
 
 
 @dataclass(frozen=True)
@@ -30,26 +31,10 @@ class Contender:
 @dataclass
 class Timing:
     error: str | None = None
+    is_starved: bool = False  # That error is the machine's.
     is_lost: bool = False  # A worker crashed or hung, and the next would do the same.
     samples: Samples = field(default_factory=dict)
     documents: list[bytes] = field(default_factory=list)  # pytest-benchmark's own JSON, by process.
-
-
-async def time_in_turns(
-    pool: Pool,
-    contenders: Sequence[Contender],
-    settings: BenchSettings,
-    on_case: Callable[[int, str, int], None] = lambda process, variant, batch: None,
-) -> list[Timing]:
-    """A side has one process at a time, and so one copy of the model."""
-    timings = [Timing() for _ in contenders]
-    for process in range(settings.processes):
-        share = replace(settings, rounds=len(range(process, settings.rounds, settings.processes)))
-        # Forwards and backwards in turn, so that no side gains by its place in the order.
-        sides = [*zip(contenders, timings, strict=True)][:: -1 if process % 2 else 1]
-        await _time_one_process(pool, sides, share, partial(on_case, process))
-    _drop_incomplete(timings, settings.processes)
-    return timings
 
 
 @dataclass
@@ -59,37 +44,49 @@ class Turns:
     pool: Pool
     contenders: Sequence[Contender]
     settings: BenchSettings  # Its rounds are those of one process.
-    at_once: int  # How many sides may hold their model together. Others take turns by loading.
+    keeps_pairs: bool = False  # Each side at an even place is timed together with the next.
     timings: list[Timing] = field(init=False)
     _processes: int = 0
 
     def __post_init__(self) -> None:
         self.timings = [Timing() for _ in self.contenders]
 
-    async def add_process(self) -> None:
+    async def add_process(
+        self, rounds: int | None = None, on_case: Callable[[str, int], None] = lambda *_: None
+    ) -> None:
+        """Sides whose models do not fit in memory together take turns by loading."""
+        at_once = await copies_that_fit(self.pool, self.contenders[0].target)
+        at_once = max(1, at_once // 2 * 2 if self.keeps_pairs else at_once)
         sides = [*zip(self.contenders, self.timings, strict=True)]
-        groups = [sides[at : at + self.at_once] for at in range(0, len(sides), self.at_once)]
+        groups = [sides[at : at + at_once] for at in range(0, len(sides), at_once)]
+        settings = replace(self.settings, rounds=rounds or self.settings.rounds)
+        # Forwards and backwards in turn, so that no side gains by its place in the order.
         order = -1 if self._processes % 2 else 1
         for group in groups[::order]:
-            await _time_one_process(self.pool, group[::order], self.settings)
+            await _time_one_process(self.pool, group[::order], settings, on_case)
         self._processes += 1
         _drop_incomplete(self.timings, self._processes)
 
 
-def copies_that_fit(pool: Pool) -> int:
-    """Of a worker with the model. The system needs a share of the memory too."""
-    weights = pool.plan.weights
+async def copies_that_fit(pool: Pool, target: Testable) -> int:
+    """Of a worker with the model. Metal wires its weights, so too many can freeze a Mac."""
+    weights, room = pool.plan.weights, float(free_memory_bytes())
     files = Path(weights.folder).glob("*.safetensors") if weights else ()
     stored = sum(file.stat().st_size for file in files)
     loaded = stored * 2 if pool.plan.device == "cpu" else stored  # There, they are cast to float32.
-    return int(0.7 * memory_bytes() / (loaded + _WORKER_BYTES))
+    if weights and pool.plan.device == "metal":
+        if not any(facts.get("working_set_mb") for facts in pool.facts.values()):
+            await follow(pool, target, STOCK)
+        recommended = (facts.get("working_set_mb") or 0 for facts in pool.facts.values())
+        room = min(room, max(recommended) * 1e6)
+    return int(_SHARE_OF_MEMORY * room / (loaded + _WORKER_BYTES))
 
 
 async def _time_one_process(
     pool: Pool,
     sides: Sequence[tuple[Contender, Timing]],
     settings: BenchSettings,
-    on_case: Callable[[str, int], None] = lambda variant, batch: None,
+    on_case: Callable[[str, int], None],
 ) -> None:
     sides = [(contender, timing) for contender, timing in sides if not timing.is_lost]
     with ExitStack() as stack:
@@ -137,9 +134,11 @@ async def _take_turns(
 def _collect(worker: Worker, rounds: int, timing: Timing) -> None:
     if worker.trouble:
         timing.error = f"{worker.trouble}: {worker.last_words()}".removesuffix(": ")
-        timing.is_lost = True
+        timing.is_lost, timing.is_starved = True, worker.ending == "starved"
         return
     timing.error = next(iter(worker.sent("failure")), timing.error)
+    if shortage := timing.error and worker.shortage(timing.error):
+        timing.error, timing.is_starved = shortage, True
     file = worker.folder / BENCHMARK_RESULTS
     if not (file.exists() and (document := file.read_bytes())):
         return

@@ -1,6 +1,7 @@
 """The `stopgap` command line, and its one error boundary."""
 
 import argparse
+import errno
 import importlib
 import io
 import re
@@ -11,11 +12,12 @@ import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
-from stopgap_harness.cli import streams, support
-from stopgap_harness.errors import Exit, StopgapError, UsageError
+from stopgap_harness.cli import interrupts, streams, support
+from stopgap_harness.errors import Exit, OutsideTrouble, StopgapError, UsageError
 from stopgap_harness.reports import document
 from stopgap_harness.system.credentials import without_credentials
 from stopgap_harness.system.text import printable
+from stopgap_harness.wire.shortages import shortage_behind
 
 # Each is a module here, with `add_options` and `main`. Its docstring is its help.
 _COMMANDS = {
@@ -49,22 +51,29 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def _run(arguments: argparse.Namespace) -> int:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # A closed pipe must not read as status 1.
-    for request_to_end in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(request_to_end) != signal.SIG_IGN:  # As under nohup.
-            signal.signal(request_to_end, signal.default_int_handler)
+    interrupts.end_on_request()
     try:
         return int(arguments.command(arguments))
     except KeyboardInterrupt:
+        interrupts.ignore_more()
         return _fail("interrupted", Exit.INTERRUPTED, arguments.json)
-    except UsageError as error:
-        return _fail(str(error), error.exit_status, arguments.json)
-    except (StopgapError, OSError) as error:
-        return _fail(str(error), Exit.NO_ANSWER, arguments.json, _ask_to_send(error))
+    except (OutsideTrouble, UsageError) as error:
+        return _fail(str(error), error.exit_status, arguments.json, output=error.output)
     except Exception as error:
+        if cause := _of_the_machine(error):
+            return _fail(cause, Exit.NO_ANSWER, arguments.json)
+        if isinstance(error, StopgapError | OSError):
+            return _fail(str(error), Exit.NO_ANSWER, arguments.json, _ask_to_send(error))
         # Python's own status for this is 1, which here means that there is an answer.
         traceback.print_exc()
         message = f"internal error: {error!r}"
         return _fail(message, Exit.NO_ANSWER, arguments.json, _ask_to_send(error))
+
+
+def _of_the_machine(error: Exception) -> str | None:
+    if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+        return f"{error.filename or 'the system refuses'}: {error.strerror}"
+    return shortage_behind(error)
 
 
 def _ask_to_send(error: Exception) -> str:
@@ -74,13 +83,15 @@ def _ask_to_send(error: Exception) -> str:
         return ""  # The error itself may be a full disk.
 
 
-def _fail(message: str, status: Exit, as_json: bool, advice: str = "") -> int:
+def _fail(message: str, status: Exit, as_json: bool, advice: str = "", output: str = "") -> int:
+    if not as_json:
+        print(printable(output), end="", flush=True)
     message = without_credentials(message)
     line = f"{message.rstrip('.')}. {advice}" if advice else message
     print(f"stopgap: {printable(line)}", file=sys.stderr)
     if as_json:
         failure = {"schema": document.SCHEMA, "error": message, "exit_status": int(status)}
-        sys.stdout.write(document.dump(failure))
+        sys.stdout.write(document.dump(failure | ({"output": output} if output else {})))
     return int(status)
 
 

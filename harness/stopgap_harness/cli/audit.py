@@ -1,6 +1,5 @@
 """Find the uses of mlx-lm that an upgrade changes."""
 
-import gc
 from argparse import ArgumentParser, Namespace
 
 from stopgap_harness.audit import survey
@@ -12,6 +11,7 @@ from stopgap_harness.files import typed_path
 from stopgap_harness.project.config import accepted_for
 from stopgap_harness.reports.audit import describe_audit, to_accept
 from stopgap_harness.running import cache
+from stopgap_harness.system.python_files import keeping_trees
 from stopgap_harness.system.text import short
 from stopgap_harness.targets.names import Names
 
@@ -33,9 +33,8 @@ def main(arguments: Namespace) -> Exit:
     if not arguments.path.exists():
         raise UsageError(f"there is no file or folder {arguments.path}")
     root, accept = accepted_for(arguments.path)
-    with cache.in_use():
+    with cache.in_use(), keeping_trees():
         old, new = map(Names(arguments.repo).target, (arguments.old, arguments.new))
-        gc.disable()  # Syntax trees hold no cycles, and searching them would double the time.
         found = survey.audit(arguments.path, Api(old.code()), Api(new.code()), arguments.diff)
     if not (found.files or found.unparsed):
         raise UsageError(f"there is no Python file in {arguments.path}")

@@ -9,11 +9,12 @@ from packaging.version import Version
 
 from stopgap_harness.bench.comparing import benchmark
 from stopgap_harness.cli import options, output, steps, values
-from stopgap_harness.errors import Exit, NoAnswer, UsageError
+from stopgap_harness.errors import Exit, UsageError
 from stopgap_harness.judging.assessment import assess, slowdown
 from stopgap_harness.reports import document, store, terminal
 from stopgap_harness.running.own_tests import replaced_by
 from stopgap_harness.running.pool import Pool
+from stopgap_harness.running.readiness import require_working
 from stopgap_harness.running.starts import searches_for
 from stopgap_harness.targets.environments import Testable
 from stopgap_harness.targets.releases import PINNED
@@ -67,8 +68,7 @@ def _for_one_patch(
         raise UsageError("bench times one patch at a time: give -p once")
     if patches[0].is_source_only:
         raise UsageError(f"{patches[0].id} names no `install`, so it cannot be switched on")
-    if causes := pool.prepare([target]):
-        raise NoAnswer(f"{target.id}: {causes[target.id]}")
+    require_working(pool, target)
     names = asyncio.run(replaced_by(pool, target, patches[0]))
     (search,) = searches_for(patches[0], names, target.code() / "mlx_lm")
     arch = next((each.input["arch"] for each in search.starts if "arch" in each.input), None)
@@ -110,11 +110,10 @@ def main(arguments: Namespace) -> Exit:
         run.bench.slower_by_over(arguments.fail_if_slower) if arguments.fail_if_slower else []
     )
     assessment = replace(assess(run), actions=[*map(slowdown, too_slow)])
-    saved = store.save(assessment, arguments.out)
-    store.save_benchmarks(documents, saved)
+    assessment = output.save(assessment, arguments.out, documents)
     if arguments.json:
         sys.stdout.write(document.to_json(assessment))
     else:
         terminal.show_assessment(assessment)
-    output.name_report(assessment, saved, aside=arguments.json)
+    output.name_report(assessment, aside=arguments.json)
     return assessment.exit_status

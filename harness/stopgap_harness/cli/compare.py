@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from stopgap_harness.cli import options, output, steps, values
 from stopgap_harness.compare import subjects
 from stopgap_harness.compare.comparison import compare_models
-from stopgap_harness.errors import Exit, NoAnswer, UsageError
+from stopgap_harness.errors import Exit, UsageError
 from stopgap_harness.reports import changes
 from stopgap_harness.running.plan import TIMEOUT, TIMEOUT_WITH_WEIGHTS
 from stopgap_harness.targets.servers import is_url
@@ -46,8 +46,7 @@ def main(arguments: Namespace) -> Exit:
         named = subjects.named(
             pool, arguments.models, arguments.archs, arguments.is_trusted, arguments.prompts
         )
-        if unbuilt := pool.prepare(targets):
-            raise NoAnswer("; ".join(f"{id}: {cause}" for id, cause in unbuilt.items()))
+        pool.require(targets)
         found = compare_models(pool, targets[0], targets[1], named, not arguments.no_speed)
         old, new = map(pool.describe, targets)
     text = changes.describe_comparison(found, old, new)

@@ -12,6 +12,7 @@ from stopgap_harness.hunt.real_configs import real_config
 from stopgap_harness.judging.assessment import assess
 from stopgap_harness.records.runs import Run
 from stopgap_harness.reports import document, store, terminal
+from stopgap_harness.running.readiness import require_working
 from stopgap_harness.targets.servers import is_url
 from stopgap_harness.wire.cases import Oracle
 
@@ -64,17 +65,16 @@ def add_options(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> Exit:
     run = _hunt(arguments)
     (found,) = run.hunts
-    assessment = assess(run)
-    saved = store.save(assessment, arguments.out)
-    folder = store.findings_folder(saved, 0)
+    assessment = output.save(assess(run), arguments.out)
+    folder = assessment.report and store.findings_folder(assessment.report, 0)
     if arguments.json:
         output.answer(
             arguments, "", document.hunt_content(found, folder), document.content(assessment)
         )
     else:
         terminal.show_assessment(assessment)
-    output.name_report(assessment, saved, aside=arguments.json)
-    if found.findings:
+    output.name_report(assessment, aside=arguments.json)
+    if found.findings and folder:
         stream = sys.stderr if arguments.json else sys.stdout
         print(f"A script and a scenario for each finding: {folder}", file=stream)
     return Exit.INTERRUPTED if found.was_interrupted else assessment.exit_status
@@ -91,8 +91,7 @@ def _hunt(arguments: Namespace) -> Run:
         (target,) = pool.plan.targets(arguments.targets)
         archs, config = architectures.chosen(target.code(), arguments.archs), None
         store.check_writable(arguments.out)
-        if unbuilt := pool.prepare([target]):
-            raise NoAnswer(f"{target.id}: {unbuilt[target.id]}")
+        require_working(pool, target)
         if arguments.real_model:
             config = real_config(arguments.real_model, pool.workspace)
             archs = [architectures.architecture_for(target.code(), config)]

@@ -12,15 +12,18 @@ from stopgap_harness.adoption import settings
 from stopgap_harness.adoption.discovery import Discovery, discover
 from stopgap_harness.adoption.patches import NotInstalled
 from stopgap_harness.adoption.reading import Found, find_patches
-from stopgap_harness.adoption.sources import imported_later, imported_packages, read_sources
 from stopgap_harness.audit.api import Api
 from stopgap_harness.cli import options, output, steps, values
-from stopgap_harness.errors import Exit, NoAnswer, UsageError
+from stopgap_harness.errors import Exit, UsageError
 from stopgap_harness.project import requirements
-from stopgap_harness.project.config import Project, open_project
+from stopgap_harness.project.config import Project, config_to_edit, open_project
+from stopgap_harness.project.editing import add_entries, one_at_a_time
 from stopgap_harness.project.installers import trouble_with
 from stopgap_harness.project.pins import pin_in
+from stopgap_harness.project.sources import imported_later, imported_packages, read_sources
 from stopgap_harness.running.plan import TIMEOUT
+from stopgap_harness.running.readiness import require_working
+from stopgap_harness.system.python_files import keeping_trees
 from stopgap_harness.system.text import printable
 from stopgap_harness.targets.names import is_git
 
@@ -53,7 +56,12 @@ class _Outcome:
 
 
 def main(arguments: Namespace) -> Exit:
-    config, project = open_project(arguments.config)
+    with one_at_a_time(config := config_to_edit(arguments.config)):
+        return _init(arguments, config)
+
+
+def _init(arguments: Namespace, config: Path) -> Exit:
+    project = open_project(config)
     for install in arguments.installers:
         if trouble := trouble_with(install, project.pythonpath, may_be_installed=True):
             raise UsageError(trouble)
@@ -65,7 +73,8 @@ def main(arguments: Namespace) -> Exit:
         _read(arguments, config, project, outcome)
     for install in dict.fromkeys(arguments.installers):
         # Once an entry is written, so is its target.
-        _run(arguments, install, [outcome.target] if outcome.patches else [*candidates], outcome)
+        names = [outcome.target] if outcome.patches else [*candidates]
+        _run(arguments, config, install, names, outcome)
     if outcome.has_failed and not outcome.patches:
         raise UsageError("; ".join(outcome.remarks))
     facts = {"file": str(config), "target": outcome.target, "patches": outcome.patches}
@@ -76,7 +85,7 @@ def main(arguments: Namespace) -> Exit:
 
 def _read(arguments: Namespace, config: Path, project: Project, outcome: _Outcome) -> None:
     unread: list[str] = []
-    with steps.workers_for(arguments, project) as pool:
+    with steps.workers_for(arguments, project) as pool, keeping_trees():
         (target,) = pool.plan.targets([outcome.target])
         pool.progress.doing("reading your source")
         sources = read_sources(project.root, project.pythonpath, unread)
@@ -104,9 +113,11 @@ def _table(found: Found) -> dict[str, Any]:
     return table | {"replaces": found.replaces, "symptom": symptom}
 
 
-def _run(arguments: Namespace, install: str, candidates: list[str], outcome: _Outcome) -> None:
+def _run(
+    arguments: Namespace, config: Path, install: str, candidates: list[str], outcome: _Outcome
+) -> None:
     """On the first target that takes the installer. Its entries are written at once."""
-    config, project = open_project(arguments.config)
+    project = open_project(config)
     failures = []
     for name in candidates:
         try:
@@ -140,8 +151,7 @@ def _discover(
     while True:
         with steps.workers_for(arguments, project) as pool:
             (target,) = pool.plan.targets([name])
-            if unbuilt := pool.prepare([target]):
-                raise NoAnswer(f"{target.id}: {unbuilt[target.id]}")
+            require_working(pool, target)
             tests = arguments.left_out, arguments.list_tests
             try:
                 return asyncio.run(discover(pool, target, install, taken, *tests)), needs
@@ -171,8 +181,6 @@ def _write(
     needs: dict[str, Any],
     tables: list[dict[str, Any]],
 ) -> None:
-    from stopgap_harness.project.editing import add_entries  # Late: only this needs tomlkit.
-
     if not tables:
         return
     tables = [{key: value for key, value in table.items() if value} for table in tables]

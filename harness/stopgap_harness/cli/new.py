@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 
 from stopgap_harness.cli import options, output
 from stopgap_harness.errors import Exit
+from stopgap_harness.project.scaffold import scaffold
 from stopgap_harness.system.text import printable
 
 
@@ -14,8 +15,6 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> Exit:
-    from stopgap_harness.project.scaffold import scaffold  # Late: only this needs tomlkit.
-
     written = [os.path.relpath(file) for file in scaffold(arguments.name, arguments.config)]
     text = f"Wrote {', '.join(written)}.\nNext: stopgap run -p {arguments.name}\n"
     output.answer(arguments, printable(text), {"files": written})

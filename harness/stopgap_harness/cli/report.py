@@ -40,6 +40,7 @@ def main(arguments: Namespace) -> Exit:
     ]
     if arguments.out:
         store.check_writable(arguments.out)
+        groups = [output.save(each, arguments.out) for each in groups]
     if arguments.json:
         sys.stdout.write(document.groups_to_json(groups, skipped))
     elif arguments.markdown:
@@ -48,6 +49,5 @@ def main(arguments: Namespace) -> Exit:
         if not (arguments.json or arguments.markdown):
             terminal.show_assessment(assessment)
         if arguments.out:
-            saved = store.save(assessment, arguments.out)
-            output.name_report(assessment, saved, aside=arguments.json or arguments.markdown)
+            output.name_report(assessment, aside=arguments.json or arguments.markdown)
     return worst(assessment.exit_status for assessment in groups)

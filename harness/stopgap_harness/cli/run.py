@@ -52,14 +52,14 @@ def main(arguments: Namespace) -> Exit:
         run = asyncio.run(run_matrix(pool, targets, unbuilt, partial(_say_early, pool.progress)))
         if not (is_selected or only_own):
             run = asyncio.run(with_throughput(pool, targets, run))
-    assessment = assess(run)
-    saved = store.save(assessment, arguments.out)
+    assessment = output.save(assess(run), arguments.out)
+    is_quiet = arguments.quiet and not (assessment.unsaved or run.outside_troubles)
     if arguments.json:
         sys.stdout.write(document.to_json(assessment))
-    elif not arguments.quiet:
+    elif not is_quiet:
         terminal.show_assessment(assessment, on_one_screen=True)
-    if not arguments.quiet or assessment.may_be_our_fault:
-        output.name_report(assessment, saved, aside=arguments.json or arguments.quiet)
+    if not is_quiet or assessment.may_be_our_fault:
+        output.name_report(assessment, aside=arguments.json or arguments.quiet)
     return assessment.exit_status
 
 

@@ -44,16 +44,16 @@ def main(arguments: Namespace) -> Exit:
         run = asyncio.run(track(pool, faults, most_prs))
         for caveat in tracks.caveats(run) if arguments.json else ():
             pool.progress.note(caveat)
-    assessment = assess(run := since(store.load_tracks(arguments.out), run))
-    saved = store.save(assessment, arguments.out)
+    run = since(store.load_tracks(arguments.out), run)
+    assessment = output.save(assess(run), arguments.out)
     if arguments.json:
         output.answer(arguments, "", {"patches": run.tracks, "targets": run.targets})
     else:
         terminal.show_assessment(assessment)
-    output.name_report(assessment, saved, aside=arguments.json)
+    output.name_report(assessment, aside=arguments.json)
     features = {fault.id for fault in faults if fault.patch and fault.patch.feature}
     is_unknown = any(each.stage == "unknown" and each.id not in features for each in run.tracks)
-    return Exit.NO_ANSWER if is_unknown else Exit.AS_DECLARED
+    return Exit.NO_ANSWER if is_unknown or assessment.unsaved else Exit.AS_DECLARED
 
 
 def _chosen(catalog: Catalog, ids: list[str]) -> list[Fault]:

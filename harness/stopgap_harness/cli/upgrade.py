@@ -54,11 +54,11 @@ def main(arguments: Namespace) -> Exit:
             subjects.refuse_unknown(named, [target.code() for target in targets])
         run, breakage = asyncio.run(_run_both(pool, targets, unbuilt))
         found = Findings()
-        if not (unbuilt or arguments.no_models):
+        if not (_has_trouble(run) or arguments.no_models):
             found = compare_models(pool, targets[0], targets[1], named, not arguments.no_speed)
-    assessment, (old, new) = assess(run), run.targets
+    assessment, (old, new) = output.save(assess(run), arguments.out), run.targets
     change = compare(assessment, old, new)
-    output.name_report(assessment, store.save(assessment, arguments.out), aside=True)
+    output.name_report(assessment, aside=True)
     text = changes.describe_upgrade(assessment, change, old, new, breakage, found)
     if sys.stdout.isatty():
         text = changes.as_plain_text(text)
@@ -97,7 +97,11 @@ async def _run_both(
     pool: Pool, targets: list[Testable], unbuilt: dict[str, str]
 ) -> tuple[Run, Breakage | None]:
     run = await run_matrix(pool, targets, unbuilt)
-    if unbuilt or not pool.plan.project.pythonpath:
+    if _has_trouble(run) or not pool.plan.project.pythonpath:
         return run, None
     pool.progress.doing("checking your project")
     return run, await breakage_of(pool, targets[0], targets[1], run)
+
+
+def _has_trouble(run: Run) -> bool:
+    return any(each.trouble for each in run.targets)

@@ -30,7 +30,8 @@ def main(arguments: Namespace) -> Exit:
     with steps.workers_for(arguments) as pool:
         store.check_writable(arguments.out)
         assessment, news = asyncio.run(watch(pool, [pinned, *newer]))
-    output.name_report(assessment, store.save(assessment, arguments.out), aside=True)
+    assessment = output.save(assessment, arguments.out)
+    output.name_report(assessment, aside=True)
     output.answer(
         arguments, changes.describe_news(assessment, news), news, document.content(assessment)
     )

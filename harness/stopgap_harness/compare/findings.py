@@ -23,11 +23,13 @@ class Replies:
     mean_kl: float | None = None
     positions: int = 0
     first_different_reply: dict[str, str] | None = None
+    first_different_token: int | None = None  # Of that reply, counted from 1.
     saved_cache: bool | None = None
     saved_cache_reason: str | None = None
     changed_files: list[str] = field(default_factory=list)  # Of those that ran.
     bisect: str | None = None
     worker_peak_mb: int = 0
+    outside_trouble: bool = False  # It is unchecked for the machine's lack of memory or disk.
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ class Findings:
         found = {each.finding for each in self.replies} | {each.finding for each in self.speed}
         if found & {"changed", "stopped_loading", "slower"}:
             return Exit.ACTION_NEEDED
+        if any(each.outside_trouble for each in self.replies):
+            return Exit.NO_ANSWER
         is_checked = any(each.finding != "unchecked" for each in self.replies)
         is_timed = any(each.ratio for each in self.speed)
         return Exit.AS_DECLARED if is_checked or is_timed else Exit.NO_ANSWER

@@ -12,7 +12,7 @@ from stopgap_harness.running.pool import Pool
 from stopgap_harness.targets.environments import Testable
 from stopgap_harness.wire.replies import Errand
 
-Figures = dict[str, Any]  # As worker/replies.py sends them. With `trouble`, the model had no say.
+Figures = dict[str, Any]  # As worker/replies.py sends them. Only a `failure` is the model's.
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,12 @@ class Record:
 
     @property
     def failure(self) -> str | None:
-        failure = self.figures.get("failure") or self.figures.get("trouble")
-        return failure and f"on {self.target.id}, {failure}"
+        causes = (self.figures.get(key) for key in ("failure", "trouble", "shortage"))
+        return next((f"on {self.target.id}, {cause}" for cause in causes if cause), None)
+
+    def without_figures(self, finding: ReplyFinding) -> Replies:
+        is_starved = "shortage" in self.figures
+        return Replies(self.subject.name, finding, self.failure, outside_trouble=is_starved)
 
 
 async def compare_replies(
@@ -42,7 +46,7 @@ async def compare_replies(
         if failed.subject.weights and "failure" in failed.figures:
             (later,) = await record(pool, new, [failed.subject])
             finding = "unchecked" if later.failure else "new"
-        found.append((Replies(failed.subject.name, finding, failed.failure), failed))
+        found.append((failed.without_figures(finding), failed))
     sound = [each for each in records if not each.failure]
     return [*found, *zip(await check(pool, new, sound), sound, strict=True)]
 
@@ -65,9 +69,7 @@ async def check(pool: Pool, target: Testable, records: Sequence[Record]) -> list
 def _judged(before: Record, target: Testable, figures: Figures) -> Replies:
     name, after = before.subject.name, Record(before.subject, target, before.folder, figures)
     if after.failure:
-        return Replies(
-            name, "unchecked" if "trouble" in figures else "stopped_loading", after.failure
-        )
+        return after.without_figures("stopped_loading" if "failure" in figures else "unchecked")
     ran = {*before.figures["ran"], *figures.pop("ran")}
     peak = max(before.figures["worker_peak_mb"], figures.pop("worker_peak_mb"))
     return Replies(
@@ -118,9 +120,9 @@ async def _run(
             cause = f"{worker.trouble}: {worker.last_words()}".removesuffix(": ")
         done += worker.sent("ended_errand")
         if "turn" not in worker.latest:
-            done += [{"trouble": cause}] * len(left)
-        elif worker.trouble and len(done) < len(errands):
-            # To run out of time or memory says more about the machine than about the target.
-            is_machines = worker.trouble.startswith("timed out") or "Killed" in worker.trouble
-            done.append({"trouble" if is_machines else "failure": worker.trouble})
+            done += [{"shortage" if worker.ending == "starved" else "trouble": cause}] * len(left)
+        elif worker.ending and len(done) < len(errands):
+            # To run out of time says more about the machine than about the target.
+            kind = {"starved": "shortage", "hung": "trouble"}.get(worker.ending, "failure")
+            done.append({kind: worker.trouble})
     return done

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from stopgap_harness.bench.summary import Rounds, ratios
-from stopgap_harness.bench.timing import Contender, Turns, copies_that_fit
+from stopgap_harness.bench.timing import Contender, Turns
 from stopgap_harness.compare.findings import Cause, Ratio, Speed
 from stopgap_harness.compare.replies import changed_among
 from stopgap_harness.compare.subjects import Subject
@@ -57,7 +57,7 @@ class Stopwatch:
             settings = replace(settings, arch=self.subject.arch_in(targets[0].code()))
             settings = replace(settings, config=self.config)
         contenders = [Contender(target, STOCK, {}) for target in targets]
-        turns = Turns(pool, contenders, settings, max(1, copies_that_fit(pool)))
+        turns = Turns(pool, contenders, settings)
         pace = pool.progress.pace(f"timing {self.subject.name}")
         for count in range(1, self.looks[-1] + 1):
             await turns.add_process()
@@ -97,8 +97,7 @@ class Stopwatch:
         mlx = str(self.pool.describe(other).mlx)
         if not isinstance(other, Interpreter):
             return Tree.on_packages_of(other, target, mlx)
-        if unbuilt := self.pool.prepare([tree := Tree.on_mlx(target, mlx, ())]):
-            raise NoAnswer(unbuilt[tree.id])
+        self.pool.require([tree := Tree.on_mlx(target, mlx, ())])
         return tree
 
     async def _cross(self, path: Sequence[Testable], moved: tuple[Cause, Cause]) -> Cause:

@@ -44,7 +44,7 @@ class Tally:
             self._give_up_on_trial(worker)
 
     def _give_up_on_trial(self, worker: Worker) -> None:
-        if worker.trouble == OUT_OF_TIME:
+        if worker.ending == "out of time":
             self.troubles.append(OUT_OF_TIME)
         elif cases := worker.having("arguments"):
             arguments = json.dumps(cases[-1]["arguments"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -43,6 +44,8 @@ class Assessment:
     actions: list[Action]
     open_faults: list[OpenFault]
     history: Sequence[Moment] = ()  # Of the stored runs that were merged into this one.
+    report: Path | None = None  # Its Markdown file, once it is saved.
+    unsaved: str | None = None  # Why it could not be.
 
     def verdict(self, patch_id: str, target: Target) -> Verdict:
         return next(each for each in self.verdicts[patch_id] if each.target == target.id)
@@ -74,7 +77,8 @@ class Assessment:
     def exit_status(self) -> Exit:
         if self.actions:
             return Exit.ACTION_NEEDED
-        return Exit.NO_ANSWER if self._lacks_an_answer() else Exit.AS_DECLARED
+        is_cut_short = self.unsaved or self.run.outside_troubles
+        return Exit.NO_ANSWER if is_cut_short or self._lacks_an_answer() else Exit.AS_DECLARED
 
     @property
     def may_be_our_fault(self) -> bool:
@@ -89,9 +93,10 @@ class Assessment:
         theirs = uninstalled | {p.id for p in run.patches if p.tests or not p.scenarios}
         verdicts = [each for row in self.verdicts.values() for each in row]
         theirs |= {v.patch for v in verdicts if v.verdict == "not_applicable" and v.no_answer}
+        theirs |= {v.patch for v in verdicts if v.reason in run.outside_troubles}
         return (
             self._lacks_an_answer(apart_from=theirs)
-            or any(r.outcome == "error" and r.patch not in uninstalled for r in run.all_results)
+            or any(r.patch not in uninstalled for r in run.errors)
             or any(each.subject in ours and each.target in releases for each in self.actions)
         )
 
@@ -99,13 +104,10 @@ class Assessment:
         run = self.run
         rows = [row for patch, row in self.verdicts.items() if patch not in apart_from]
         return (
-            any(
-                r.arm in ("stock", "off") and r.outcome == "error" and r.patch not in apart_from
-                for r in run.all_results
-            )
+            any(r.arm in ("stock", "off") and r.patch not in apart_from for r in run.errors)
             or any(each.no_answer for row in rows for each in row)
             or any(side.error for side in (run.bench.sides if run.bench else ()))
-            or any(each.error for each in run.throughput_comparisons)
+            or any(e.error and not e.outside_trouble for e in run.throughput_comparisons)
             or any(hunt.incomplete for hunt in run.hunts)
         )
 
@@ -185,7 +187,7 @@ def _gated_arm_actions(run: Run, target: Target, verdicts: list[Verdict]) -> Ite
     }
     to_be_mended = {id for patch in run.patches if patch.id in relied_on for id in patch.scenarios}
     for id, gated in run.results_of(target, GATED).items():
-        if gated.outcome == "holds" or id not in stock:
+        if gated.outcome == "holds" or gated.outside_trouble or id not in stock:
             continue
         if stock[id].outcome == "holds":
             message = f"{id} holds on stock and fails after apply() ({gated.detail})"

@@ -99,8 +99,12 @@ def predates_the_fault(run: Run, patch: PatchInfo, target: Target) -> bool:
 def verdict_on(run: Run, patch: PatchInfo, target: Target) -> Verdict:
     comparison, tests = run.comparison(target, patch), run.tests_of(target, patch)
     found = _by_scenarios(run, patch, target) if patch.scenarios else _by_inputs(comparison)
+    arms = (run.results_of(target, arm) for arm in (patch.baseline, Arm("forced", patch.id)))
+    results = (each[id] for each in arms for id in patch.scenarios if id in each)
     if patch.is_source_only:
         found = _Finding("inconclusive", "it names no `install`, so only its source was read")
+    elif cause := target.trouble or next((r.detail for r in results if r.outside_trouble), None):
+        found = _Finding("inconclusive", cause, no_answer=True)
     elif cause := target.install_errors.get(patch.id):
         found = _Finding("inconclusive", f"it could not be installed: {cause}", no_answer=True)
     elif tests:

@@ -74,4 +74,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    try:
+        home = importlib.import_module(f"{__name__}.{_HOMES[name]}")
+    except AttributeError as error:  # Python would take it for the lack of that name here.
+        raise ImportError(f"AttributeError: {error}") from error
+    return getattr(home, name)

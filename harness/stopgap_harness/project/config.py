@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,10 @@ from stopgap_harness import limits
 from stopgap_harness.errors import UsageError
 from stopgap_harness.files import typed_path
 from stopgap_harness.project import requirements
+from stopgap_harness.project.annotations import class_taken_by
 from stopgap_harness.project.catalog import Catalog, load_catalog, read_scenarios
 from stopgap_harness.project.entries import ID, read_patch, read_tests
+from stopgap_harness.project.sources import read_sources
 from stopgap_harness.project.table import Table
 from stopgap_harness.records.runs import ScenarioInfo
 from stopgap_harness.system.python_files import python_files
@@ -45,6 +48,16 @@ class Project:
     tests: tuple[str, ...] = ()  # Those that an upgrade must leave passing.
     accept: tuple[str, ...] = ()  # The audit's findings that someone has looked at.
     models: tuple[str, ...] = ()  # Ids, folders or model types, for `compare`.
+
+    @cached_property
+    def classes_wanted(self) -> dict[str, str]:
+        """By patch, the class that its installer asks for, where that is none of mlx-lm's."""
+        taking = [each for each in self.catalog.patches if each.takes and each.install]
+        sources = (
+            {s.module: s for s in read_sources(self.root, self.pythonpath, [])} if taking else {}
+        )
+        wanted = {p.id: class_taken_by(str(p.install), sources) for p in taking}
+        return {id: name for id, name in wanted.items() if name}
 
 
 def find_config(given: Path | None) -> Path | None:
@@ -79,13 +92,12 @@ def load_project(given: Path | None = None) -> Project:
     )
     every = [*project.requirements, *chain(*project.target_requirements.values())]
     required = [canonicalize_name(Requirement(each).name) for each in every]
-    entries = values.get("patch", [])
+    entries, patches = values.get("patch", []), {each.id: each for each in catalog.patches}
     for number, entry in enumerate(entries if isinstance(entries, list) else [entries], start=1):
         own = Table(file, f"tool.stopgap.patch[{number}]", entry)
-        patch = read_patch(own, project.catalog, project.pythonpath, required)
-        patches = (*project.catalog.patches, patch)
-        project = replace(project, catalog=replace(project.catalog, patches=patches))
-    return project
+        patch = read_patch(own, project.catalog, patches, project.pythonpath, required)
+        patches[patch.id] = patch
+    return replace(project, catalog=replace(project.catalog, patches=tuple(patches.values())))
 
 
 def accepted_for(path: Path) -> tuple[Path, list[str]]:
@@ -99,12 +111,15 @@ def accepted_for(path: Path) -> tuple[Path, list[str]]:
     return file.parent, table.texts("accept")
 
 
-def open_project(given: Path | None) -> tuple[Path, Project]:
-    """For a command that adds to [tool.stopgap], which need not exist yet."""
-    file = find_config(given) or Path("pyproject.toml").resolve()
+def config_to_edit(given: Path | None) -> Path:
+    """For a command that adds to [tool.stopgap]. Neither that nor the file need exist yet."""
+    return find_config(given) or Path("pyproject.toml").resolve()
+
+
+def open_project(file: Path) -> Project:
     if file.exists() and read_settings(file) is not None:
-        return file, load_project(file)
-    return file, Project(file.parent, load_catalog(), (), tuple(_usual_pythonpath(file.parent)))
+        return load_project(file)
+    return Project(file.parent, load_catalog(), (), tuple(_usual_pythonpath(file.parent)))
 
 
 def read_settings(file: Path) -> Any:

@@ -5,12 +5,11 @@ import json
 import keyword
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from packaging.specifiers import InvalidSpecifier
-from packaging.version import Version
 
 from mlx_stopgap._core.names import unknown_name
 from stopgap_harness.project.catalog import Catalog
@@ -18,7 +17,6 @@ from stopgap_harness.project.installers import trouble_with
 from stopgap_harness.project.table import Table
 from stopgap_harness.records.runs import PatchInfo, split_gate
 from stopgap_harness.targets import locks
-from stopgap_harness.targets.releases import PINNED
 
 ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 
@@ -26,7 +24,11 @@ _KEYS = "id install takes arguments affects scenarios tests replaces feature sym
 
 
 def read_patch(
-    table: Table, catalog: Catalog, pythonpath: Sequence[Path], required: Sequence[str]
+    table: Table,
+    catalog: Catalog,
+    taken: Container[str],
+    pythonpath: Sequence[Path],
+    required: Sequence[str],
 ) -> PatchInfo:
     """`required` are the names of the packages that the project adds to a target."""
     table.check_keys(_KEYS.split(), required=("id",))
@@ -36,13 +38,12 @@ def read_patch(
     if not ID.fullmatch(id):
         nearest = "-".join(ID.findall(id)) or "my-patch"
         raise table.wrong("id", f"{id!r} may hold letters, digits and hyphens, as in {nearest!r}")
-    if any(patch.id == id for patch in catalog.patches):
+    if id in taken:
         raise table.wrong("id", f"there is already a patch {id!r}: try 'my-{id}'")
     if "install" in table.values and (trouble := trouble_with(install, pythonpath, bool(required))):
         raise table.wrong("install", trouble)
     package, affects = _gate(table)
-    locked = re.findall(r"^[\w.-]+", locks.nearest_lock(max(PINNED, key=Version)), re.MULTILINE)
-    if package not in (packages := [*locked, *required]):
+    if package not in (packages := [*locks.usual_packages(), *required]):
         raise table.wrong("affects", unknown_name("package", package, packages))
     tests, replaces = read_tests(table), tuple(_replaced(table, n) for n in table.texts("replaces"))
     # A feature has no fault to show, and could harm anything.

@@ -4,6 +4,7 @@ import ast
 import pkgutil
 import re
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from mlx_stopgap._core.names import unknown_name
@@ -49,9 +50,14 @@ def _no_module(
 def _names_in(file: Path) -> set[str] | None:
     """The names that the file defines, or None if only running it could tell."""
     try:
-        nodes = list(ast.walk(parse(read(file))))
+        return _names_defined_by(read(file))
     except (MemoryError, RecursionError, SyntaxError, ValueError):
         return None  # The worker reports it, for this patch alone.
+
+
+@cache  # One file may hold many installers.
+def _names_defined_by(source: bytes) -> set[str] | None:
+    nodes = list(ast.walk(parse(source)))
     names = {getattr(node, "asname", None) or getattr(node, "name", None) or "" for node in nodes}
     names |= {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
     return None if names & {"*", "__getattr__"} else names - {""}

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from stopgap_harness.errors import UsageError
-from stopgap_harness.project.config import ID, open_project, read_settings
-from stopgap_harness.project.editing import add_entries
+from stopgap_harness.project.config import ID, config_to_edit, open_project, read_settings
+from stopgap_harness.project.editing import add_entries, one_at_a_time
 
 _GATE = ">=0.31.2,<0.32"
 _SCENARIOS = "tests/upstream"
@@ -51,7 +51,12 @@ def scaffold(id: str, given: Path | None) -> list[Path]:
     """Return the files that were written. None of the user's is overwritten."""
     if not ID.fullmatch(id) or len(id) > 80:
         raise UsageError(f"{id!r} may hold up to 80 letters, digits and hyphens, as in slot-guard")
-    config, project = open_project(given)
+    with one_at_a_time(config := config_to_edit(given)):
+        return _write(id, config)
+
+
+def _write(id: str, config: Path) -> list[Path]:
+    project = open_project(config)
     root = project.root
     if id in [each.id for each in project.catalog.patches] + [
         s.id for s in project.catalog.scenarios
@@ -72,7 +77,7 @@ def scaffold(id: str, given: Path | None) -> list[Path]:
         if file.exists() or file.is_symlink():
             raise UsageError(f"{file} exists already")
     entry = {"id": id, "install": f"{module}:install", "affects": _GATE, "scenarios": [id]}
-    add_entries(config, {} if scenarios in places else {"scenarios": [*places, scenarios]}, [entry])
+    add_entries(config, {} if scenarios in places else {"scenarios": [scenarios]}, [entry])
     for file, text in files.items():
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(text)

@@ -91,6 +91,7 @@ class ThroughputComparison:
     low: float | None = None
     high: float | None = None
     error: str | None = None
+    outside_trouble: bool = False  # That error is the machine's.
     skipped: str | None = None
     processes: int = 1  # For each side. They share the rounds.
     steps: int = 8  # In each round.

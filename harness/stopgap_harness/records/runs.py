@@ -186,6 +186,8 @@ class Target:
     # In a merge, the patches whose fault seems gone here although no one run found that.
     unconfirmed: tuple[str, ...] = ()
     upstream: dict[str, UpstreamChange] = field(default_factory=dict, hash=False)  # By patch.
+    trouble: str | None = None  # Why it could not be tested at all.
+    working_set_mb: int | None = None  # What Metal recommends for all processes together.
 
     def __post_init__(self) -> None:
         if self.kind == "release":
@@ -218,6 +220,7 @@ class Result:
     metrics: dict[str, Any] = field(default_factory=dict)
     log: str = ""
     seconds: float = field(default=0, compare=False)  # For JUnit. No verdict reads it.
+    outside_trouble: bool = False  # An error of the machine or the environment, not of the code.
 
 
 @dataclass(frozen=True)
@@ -242,6 +245,23 @@ class Run:
     @property
     def all_results(self) -> tuple[Result, ...]:
         return self.results + self.supporting_results
+
+    @property
+    def errors(self) -> list[Result]:
+        """Those that the code may have caused."""
+        return [r for r in self.all_results if r.outcome == "error" and not r.outside_trouble]
+
+    @cached_property
+    def outside_troubles(self) -> dict[str, list[str]]:
+        """What the machine or an environment lacked, with the targets that it cost."""
+        met = [(each.trouble, each.id) for each in self.targets]
+        met += [(each.detail, each.target) for each in self.all_results if each.outside_trouble]
+        met += [(e.error, e.target) for e in self.throughput_comparisons if e.outside_trouble]
+        troubles: dict[str, list[str]] = {}
+        for trouble, target in dict.fromkeys(met):
+            if trouble:
+                troubles.setdefault(trouble, []).append(target)
+        return troubles
 
     @property
     def is_rehearsal(self) -> bool:

@@ -50,12 +50,12 @@ def content(assessment: Assessment) -> dict[str, Any]:
     return document
 
 
-def hunt_content(hunt: Hunt, folder: Path) -> dict[str, Any]:
-    """The hunt, with the paths of each finding's files."""
+def hunt_content(hunt: Hunt, folder: Path | None) -> dict[str, Any]:
+    """The hunt, with the paths of each finding's files if those were written."""
     fields: dict[str, Any] = msgspec.to_builtins(hunt)
     for finding, stored in zip(hunt.findings, fields["findings"], strict=True):
-        stored["script"] = str(script_path(folder.absolute(), finding))
-        stored["scenario_file"] = str(scenario_path(folder.absolute(), finding))
+        stored["script"] = folder and str(script_path(folder.absolute(), finding))
+        stored["scenario_file"] = folder and str(scenario_path(folder.absolute(), finding))
     return fields
 
 

@@ -18,8 +18,11 @@ def _replies(entries: Sequence[Replies]) -> Iterator[str]:
     def having(finding: str) -> list[Replies]:
         return [each for each in entries if each.finding == finding]
 
-    if same := having("same"):
-        yield f"Replies are the same for {_names(same)}."
+    same = having("same")
+    tipped = [each for each in same if each.first_different_reply or each.same_top_token != 1]
+    if alike := [each for each in same if each not in tipped]:
+        yield f"Replies are the same for {_names(alike)}."
+    yield bullets("The same within rounding, which tips a close choice:", [*map(_tip, tipped)])
     changed = [*map(_change, having("changed"))]
     yield bullets("**Replies changed.** That may be a fix:", changed)
     yield bullets("**No longer loads or runs:**", [*map(_with_reason, having("stopped_loading"))])
@@ -52,14 +55,29 @@ def _with_reason(entry: Replies) -> str:
     return _item(escape(short(f"{entry.model}: {entry.reason}")), *_command(entry.bisect))
 
 
+def _tip(entry: Replies) -> str:
+    return _item(f"{escape(entry.model)}: the {_gaps(entry)}", *_parting(entry))
+
+
+def _gaps(entry: Replies) -> str:
+    return (
+        f"top token is the same at {entry.same_top_token:.0%} of {entry.positions} positions, and "
+        f"the largest gap is {entry.largest_gap:g} (tolerance {entry.tolerance:g})."
+    )
+
+
+def _parting(entry: Replies) -> list[str]:
+    if not (reply := entry.first_different_reply):
+        return []
+    lines = [escape(f"{key}: {text!r}") for key, text in reply.items()]
+    return [f"the greedy replies part at token {entry.first_different_token}", *lines]
+
+
 def _change(entry: Replies) -> str:
     lines = [
-        f"{escape(entry.model)}: other {' and '.join(entry.differences)}. The top token is the "
-        f"same at {entry.same_top_token:.0%} of {entry.positions} positions, and the largest gap "
-        f"is {entry.largest_gap:g} (tolerance {entry.tolerance:g})."
+        f"{escape(entry.model)}: other {' and '.join(entry.differences)}. The {_gaps(entry)}",
+        *_parting(entry),
     ]
-    if reply := entry.first_different_reply:
-        lines += [escape(f"{key}: {text!r}") for key, text in reply.items()]
     files = ", ".join(entry.changed_files) or "none, so the cause is in another package"
     return _item(*lines, f"changed files that ran: {escape(files)}", *_command(entry.bisect))
 

@@ -72,7 +72,8 @@ def _upstream(assessment: Assessment, patch: PatchInfo) -> str:
 def _evidence(assessment: Assessment, patch: PatchInfo) -> Iterator[str]:
     run, targets = assessment.run, defaultdict(list)
     for verdict in assessment.verdicts[patch.id]:
-        targets[assessment.reading(verdict), verdict.reason].append(verdict.target)
+        reason = "see the errors" if verdict.reason in run.outside_troubles else verdict.reason
+        targets[assessment.reading(verdict), reason].append(verdict.target)
     for (reading, reason), ids in targets.items():
         yield f"{reading} on {sentences.stretches(run, ids)}: {reason}"
 

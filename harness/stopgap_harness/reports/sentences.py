@@ -93,9 +93,7 @@ def advice(assessment: Assessment, patch: str, gives_reasons: bool = True) -> st
     if on("feature"):
         clauses.append(f"a feature, with no harm seen on {on('feature')}")
     if on("inconclusive"):
-        clauses += (
-            _unanswered(verdicts) if gives_reasons else [f"no answer on {on('inconclusive')}"]
-        )
+        clauses += _unanswered(assessment.run, verdicts, gives_reasons)
     clauses = clauses or [f"does not apply to {on('not_applicable')}"]
     return f"{patch}: {'; '.join(clauses)}."
 
@@ -215,8 +213,8 @@ def violations(run: Run) -> list[str]:
 
 def errors(run: Run) -> list[str]:
     """One line per cause: a worker that cannot start gives every scenario the same error."""
-    failed = [result for result in run.all_results if result.outcome == "error"]
-    lines = []
+    failed = run.errors
+    lines = [f"{stretches(run, on)}: {trouble}" for trouble, on in run.outside_troubles.items()]
     for detail in dict.fromkeys(result.detail for result in failed):
         alike = [result for result in failed if result.detail == detail]
         targets = stretches(run, [each.target for each in alike])
@@ -226,7 +224,7 @@ def errors(run: Run) -> list[str]:
     return lines + [
         f"{short(each.target)} throughput, {each.error}"
         for each in run.throughput_comparisons
-        if each.error
+        if each.error and not each.outside_trouble
     ]
 
 
@@ -235,9 +233,17 @@ def _few(names: Sequence[str], count: str) -> str:
     return _listed(distinct) if len(distinct) <= 3 else count.format(len(distinct))
 
 
-def _unanswered(verdicts: Sequence[Verdict]) -> list[str]:
-    groups = _grouped((v.reason, v.target) for v in verdicts if v.verdict == "inconclusive")
-    return [f"no answer on {_listed(targets)} ({reason})" for reason, targets in groups.items()]
+def _unanswered(run: Run, verdicts: Sequence[Verdict], gives_reasons: bool) -> list[str]:
+    """The machine's trouble is told once, among the errors."""
+    groups = _grouped(
+        (
+            f" ({v.reason})" if gives_reasons and v.reason not in run.outside_troubles else "",
+            v.target,
+        )
+        for v in verdicts
+        if v.verdict == "inconclusive"
+    )
+    return [f"no answer on {_listed(targets)}{reason}" for reason, targets in groups.items()]
 
 
 def _grouped(pairs: Iterable[tuple[Key, str]]) -> dict[Key, list[str]]:

@@ -68,7 +68,7 @@ async def _run_worker(
     ) as worker:
         await worker.follow()
     note_installation(pool, target, arm, worker)
-    return _fates(worker, list(files))
+    return _fates(worker, list(files), scenarios[0].own)
 
 
 def note_installation(pool: Pool, target: Testable, arm: Arm, worker: Worker) -> None:
@@ -82,18 +82,30 @@ def note_installation(pool: Pool, target: Testable, arm: Arm, worker: Worker) ->
         facts.setdefault("install_errors", {})[arm.patch] = cause
 
 
-def _fates(worker: Worker, asked: list[str]) -> Fates:
-    results = {result["scenario"]: result for result in worker.sent("result")}
+def _fates(worker: Worker, asked: list[str], are_own: bool) -> Fates:
+    results = {e["scenario"]: _unless_starved(e, worker, are_own) for e in worker.sent("result")}
     missing = [id for id in asked if id not in results]
     lost = [id for id in worker.latest.get("at_stake", asked) if id in missing]
     if not lost and (worker.is_done or not results):
         lost = missing  # Another worker would get no further.
-    failure = {"outcome": "error", "detail": ending_of(worker), "log": worker.log()}
+    failure: dict[str, Any] = {"outcome": "error", "detail": ending_of(worker), "log": worker.log()}
+    failure["outside_trouble"] = worker.ending == "starved"
     return results | {id: {"scenario": id, **failure} for id in lost}
+
+
+def _unless_starved(fate: dict[str, Any], worker: Worker, is_own: bool) -> dict[str, Any]:
+    if fate["outcome"] not in ("violated", "error"):
+        return fate
+    may_be_planted = is_own and fate["outcome"] == "violated"  # To see that it is handled.
+    if shortage := worker.shortage("" if may_be_planted else fate["detail"]):
+        return fate | {"outcome": "error", "detail": shortage, "outside_trouble": True}
+    return fate
 
 
 def ending_of(worker: Worker) -> str:
     ending, last_words = worker.trouble or "pytest did not run it", worker.last_words()
+    if worker.ending == "starved":
+        return ending
     if installing := worker.latest.get("installing"):
         last_words = worker.latest.get("cause") or last_words
         ending += f" while installing {installing}: {last_words}".removesuffix(": ")

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from stopgap_harness.errors import NoAnswer
+from stopgap_harness.errors import OutsideTrouble
 from stopgap_harness.files import cache_folder
 from stopgap_harness.running.ownership import KINDS, is_empty_file, is_ours
 from stopgap_harness.running.workspace import remove_abandoned_workspaces
@@ -63,7 +63,7 @@ def _locked(mode: int) -> Iterator[None]:
         try:
             fcntl.flock(file, mode)
         except BlockingIOError:
-            raise NoAnswer("a run is using the cache: prune it afterwards") from None
+            raise OutsideTrouble("a run is using the cache: prune it afterwards") from None
         yield
 
 

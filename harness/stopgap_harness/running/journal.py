@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -37,8 +38,9 @@ class Journal:
 
     def note(self, entry: Path, finished: Finished) -> None:
         if all(result.outcome != "error" for result in finished[0]):  # It may not recur.
-            write_whole(entry, json.dumps(msgspec.to_builtins(finished)).encode())
-            self.entries.append(entry)
+            with suppress(OSError):  # It only saves time, so a full disk must not cost a result.
+                write_whole(entry, json.dumps(msgspec.to_builtins(finished)).encode())
+                self.entries.append(entry)
 
     def close(self) -> None:
         for entry in self.entries:

@@ -23,6 +23,7 @@ from stopgap_harness.running.arms import run_arm
 from stopgap_harness.running.comparing import compare_patches
 from stopgap_harness.running.own_tests import try_patch
 from stopgap_harness.running.pool import Pool
+from stopgap_harness.running.readiness import import_trouble
 from stopgap_harness.running.replaced_code import with_upstream
 from stopgap_harness.running.searches import wanted_on
 from stopgap_harness.running.slots import PLACE
@@ -32,6 +33,7 @@ from stopgap_harness.system.progress import Countdown
 from stopgap_harness.targets.environments import Testable
 from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.targets.servers import RemoteServer, without_api_key
+from stopgap_harness.wire.shortages import shortage_behind
 
 _NOT_ASKED = "not run, as it may end the server: ask for it with --may-crash"
 
@@ -81,10 +83,11 @@ async def run_matrix(
                 cause = (await in_thread(lambda: pool.prepare([target]))).get(target.id)
         async with places:
             countdown.start(target.id)
-            tested[target.id] = await _test(pool, target, cause, len(targets))
+            tested[target.id] = await _test_if_possible(pool, target, cause, len(targets))
         countdown.finish(target.id, _tally(tested[target.id]))
         # A patch with no test has no verdict until all targets are done.
-        if place == 0 and len(tested) < len(targets) and not tested[target.id].untested:
+        is_told = not (tested[target.id].untested or tested[target.id].target.trouble)
+        if place == 0 and len(tested) < len(targets) and is_told:
             on_first(_record(pool, [target], [tested[target.id]]))
 
     await asyncio.gather(*starmap(test, enumerate(in_running_order(targets))))
@@ -111,6 +114,8 @@ def _record(pool: Pool, targets: Sequence[Testable], tested: Sequence[_Tested]) 
 
 
 def _tally(tested: _Tested) -> str:
+    if tested.target.trouble:
+        return "could not be tested"
     stock = [result.outcome for result in tested.results if result.arm == "stock"]
     errors = f", {stock.count('error')} in error" if "error" in stock else ""
     shown = sum(test.shows == "fault" for test in tested.tests)
@@ -123,12 +128,22 @@ def _tally(tested: _Tested) -> str:
     return "; ".join(parts) or "done"
 
 
-async def _test(pool: Pool, target: Testable, unbuilt: str | None, among: int) -> _Tested:
+async def _test_if_possible(
+    pool: Pool, target: Testable, trouble: str | None, among: int
+) -> _Tested:
+    try:
+        if not (trouble := trouble or await import_trouble(pool, target)):
+            return await _test(pool, target, among)
+    except (MemoryError, OSError) as error:
+        if not (trouble := shortage_behind(error)):
+            raise
+    errors = _all_alike(target, pool.plan.selection.scenarios, "error", trouble)
+    errors = [replace(each, outside_trouble=True) for each in errors]
+    return _Tested(replace(pool.describe(target), trouble=trouble), errors)
+
+
+async def _test(pool: Pool, target: Testable, among: int) -> _Tested:
     selection = pool.plan.selection
-    if unbuilt:
-        errors = _all_alike(target, selection.scenarios, "error", unbuilt)
-        causes = {patch.id: unbuilt for patch in selection.patches if patch.tests or patch.install}
-        return _Tested(replace(pool.describe(target), install_errors=causes), errors)
     if isinstance(target, RemoteServer):
         return _Tested(pool.describe(target), await _run_at_url(pool, target))
     results = await _run_arms(pool, target, selection)

@@ -15,9 +15,8 @@ def refuse_own_code(model: str, folder: Path) -> None:
         if not (folder / name).is_file():
             continue
         try:
-            code = next(
-                _code_named_in(limits.read_json(folder / name, "model configuration")), None
-            )
+            settings = limits.read_json(folder / name, "model configuration")
+            code = next(_code_named_in(name, settings), None)
         except (AttributeError, RecursionError, ValueError):
             raise UsageError(f"--model {model}: {name} is not a JSON object") from None
         if code is not None:
@@ -27,11 +26,13 @@ def refuse_own_code(model: str, folder: Path) -> None:
             )
 
 
-def _code_named_in(settings: dict[str, object]) -> Iterator[str]:
-    if (file := settings.get("model_file")) is not None:
-        yield str(file)
-    # The other entries of an auto_map are for models in transformers, which mlx-lm does without.
+def _code_named_in(name: str, settings: dict[str, object]) -> Iterator[str]:
+    """An `auto_map` in config.json is for transformers' own models, which mlx-lm does without."""
+    if name == "config.json":
+        if (file := settings.get("model_file")) is not None:
+            yield str(file)
+        return
     classes = settings.get("auto_map")
     classes = classes.get("AutoTokenizer") if isinstance(classes, dict) else classes
-    for name in filter(None, classes if isinstance(classes, list) else [classes]):
-        yield f"{str(name).rpartition('.')[0]}.py"
+    for each in filter(None, classes if isinstance(classes, list) else []):
+        yield f"{str(each).rpartition('.')[0]}.py"

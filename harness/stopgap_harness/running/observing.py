@@ -71,14 +71,21 @@ async def observe(pool: Pool, target: Testable, side: Side, task: Observing) -> 
 
 
 def _take_in(seen: Observed, worker: Worker) -> None:
-    seen.observations += [Observation(**each) for each in worker.sent("observation")]
+    seen.observations += [
+        _unless_starved(Observation(**e), worker) for e in worker.sent("observation")
+    ]
     seen.reached = joined([seen.reached, worker.latest.get("reached", {})])
     seen.configs |= worker.latest.get("configs", {})
     if worker.trouble and len(seen.observations) < len(seen.inputs):
-        if worker.trouble.startswith("the worker crashed"):
+        if worker.ending == "crashed":
             seen.observations.append(Observation("wrong", broken={"runs": worker.trouble}))
         else:
             seen.observations.append(Observation("error", detail=worker.trouble))
+
+
+def _unless_starved(seen: Observation, worker: Worker) -> Observation:
+    shortage = seen.broken and worker.shortage("\n".join(seen.broken.values()))
+    return Observation("error", detail=shortage) if shortage else seen
 
 
 def pairs_of(one: Observed, other: Observed) -> Sequence[tuple[Drawn, Observation, Any]]:

@@ -122,10 +122,14 @@ async def import_modules(pool: Pool, target: Testable, modules: list[str]) -> At
 
 def _take_in(attempts: Attempts, worker: Worker, asked: list[str]) -> list[str]:
     """Returns what a new worker should go on with, after one that crashed or hung."""
-    attempts.events |= {event["test"]: event for event in worker.having("test")}
+    for event in worker.having("test"):
+        # Not by its words: a project's test may plant a lack of memory, to see it handled.
+        shortage = event["outcome"] == "failed" and worker.shortage()
+        starved = {"outcome": "error", "detail": shortage} if shortage else {}
+        attempts.events[event["test"]] = event | starved
     if not (worker.trouble and (lost := worker.latest.get("running"))):
         return []
-    outcome = "error" if worker.trouble.startswith("timed out") else "failed"
+    outcome = "error" if worker.ending in ("hung", "starved") else "failed"
     attempts.events[lost] = {"outcome": outcome, "detail": worker.trouble, "patched": True}
     return [name for name in asked if name not in attempts.events]
 

@@ -11,7 +11,7 @@ from stopgap_harness.project.config import Project, load_project
 from stopgap_harness.records.runs import ScenarioInfo
 from stopgap_harness.running.options import Options
 from stopgap_harness.running.weights import local_folder
-from stopgap_harness.system.machine import choose_device, memory_bytes, platform_name
+from stopgap_harness.system.machine import choose_device, free_memory_bytes, platform_name
 from stopgap_harness.targets.environments import Testable
 from stopgap_harness.targets.names import Names
 from stopgap_harness.targets.servers import RemoteServer
@@ -55,7 +55,7 @@ class Plan:
     def jobs(self) -> int:
         """Each worker needs a core and a gigabyte, and holds its own copy of real weights."""
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        at_hand = max(1, min(cores, memory_bytes() // 2**30, MOST_JOBS))
+        at_hand = max(1, min(cores, free_memory_bytes() // 2**30, MOST_JOBS))
         return self.options.jobs or (1 if self.weights else at_hand)
 
     def targets(self, names: Iterable[str]) -> list[Testable]:

@@ -4,12 +4,12 @@ import copy
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from stopgap_harness.errors import NoAnswer
+from stopgap_harness.errors import NoAnswer, OutsideTrouble
 from stopgap_harness.project.catalog import Catalog
 from stopgap_harness.records.runs import Arm, Run, ScenarioInfo, Target
 from stopgap_harness.running.journal import Journal
@@ -59,6 +59,11 @@ class Pool:
             self.plan = replace(self.plan, weights=weights)
         return causes
 
+    def require(self, targets: Sequence[Testable]) -> None:
+        """As `prepare`, for a caller that needs them all."""
+        if causes := self.prepare(targets):
+            raise OutsideTrouble("; ".join(f"{id}: {cause}" for id, cause in causes.items()))
+
     def only(self, selection: Catalog, compare: bool = False) -> "Pool":
         """The same workers for a part of the selection, as if `-s` had named it."""
         ids = [each.id for each in selection.patches] + [each.id for each in selection.scenarios]
@@ -96,7 +101,12 @@ class Pool:
         setup, installed = target.setup(), work.get("installers", ())
         own = (each for each in project.catalog.patches if each.id in installed)
         work["calling"] = {
-            p.id: {"takes": p.takes, "arguments": p.arguments, "is_off": arm.name == "off"}
+            p.id: {
+                "takes": p.takes,
+                "arguments": p.arguments,
+                "is_off": arm.name == "off",
+                "wants": project.classes_wanted.get(p.id),
+            }
             for p in own
         }
         Job(arm.name, arm.patch, self.plan.device, setup, packages, pythonpath, **work).write(
@@ -114,7 +124,8 @@ class Pool:
         for facts in worker.sent("facts"):
             self.facts[target.id] |= facts
         if worker.is_done:
-            keep_kernels(folder, apart)
+            with suppress(OSError):  # They only save time, so a full disk must not cost a result.
+                keep_kernels(folder, apart)
 
     def describe(self, target: Testable) -> Target:
         """With all that its workers have found out so far."""

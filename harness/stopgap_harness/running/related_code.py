@@ -4,7 +4,8 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from stopgap_harness.audit.api import Api, Function, Symbol
+from stopgap_harness.audit.api import Api, Symbol
+from stopgap_harness.system.python_files import Function
 
 
 @dataclass(frozen=True)

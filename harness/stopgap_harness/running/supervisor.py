@@ -4,6 +4,7 @@ import asyncio
 import json
 import math
 import os
+import shutil
 import signal
 import time
 from collections.abc import Iterator
@@ -11,15 +12,20 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from subprocess import Popen
-from typing import Any
+from typing import Any, Literal
 
 from stopgap_harness.wire.events import EVENT_PIPE, TURN_PIPE, Event, log_file
 from stopgap_harness.wire.forking import Forked
+from stopgap_harness.wire.shortages import DISK, MEMORY, shortage_in
+
+# With "starved", the machine lacked memory or disk space.
+Ending = Literal["crashed", "exited", "hung", "out of time", "starved"]
 
 OUT_OF_TIME = "the time budget ran out"
 
 _POLL_SECONDS = 0.05  # For a worker that dies: its pipe stays open.
 _LOG_LIMIT = 8000
+_LEAST_FREE_BYTES = 2**18
 # Starting a worker takes seconds, however little time its work is given.
 _LEAST_START_SECONDS = 120
 _SIGNS_OF_WORK = ("installing", "at_stake", "turn", "ready", "inputs", "running")
@@ -33,7 +39,8 @@ class Worker:
     timeout: float  # How long it may stay silent.
     events: list[Event] = field(default_factory=list)
     latest: Event = field(default_factory=dict)  # The last value that it sent under each key.
-    trouble: str | None = None  # Why it did not finish.
+    ending: Ending | None = None  # If it did not finish.
+    trouble: str | None = None  # The same in words.
     _unread: bytes = b""
 
     @property
@@ -48,8 +55,7 @@ class Worker:
 
     def log(self) -> str:
         """The end of what it has printed since its current scenario began."""
-        printed = log_file(self.folder).read_bytes()[self.latest.get("log_at", 0) :]
-        return printed[-_LOG_LIMIT:].decode(errors="replace")
+        return self._printed()[-_LOG_LIMIT:]
 
     def last_words(self) -> str:
         lines = [line for line in self.log().splitlines() if not line.startswith("[transformers]")]
@@ -67,11 +73,11 @@ class Worker:
             if self.is_done or any("turn" in event for event in news):
                 return
             if status is not None:
-                self.trouble = self.latest.get("ended") or _describe_exit(status)
+                self.ending, self.trouble = self._ended_with(status)
             elif time.monotonic() > deadline:
-                self.trouble = OUT_OF_TIME
+                self.ending, self.trouble = "out of time", OUT_OF_TIME
             elif time.monotonic() - last_heard > limit:
-                self.trouble = f"timed out: the worker hung for {limit:g} s"
+                self.ending, self.trouble = "hung", f"timed out: the worker hung for {limit:g} s"
             else:
                 await self._wait_for_news()
         if self.trouble:
@@ -80,6 +86,30 @@ class Worker:
     async def take_turn(self) -> None:
         os.write(self.pipes[TURN_PIPE], b".")
         await self.follow()
+
+    def shortage(self, said: str = "") -> str | None:
+        """What the machine lacked, if that is why this went wrong. A full disk takes no log."""
+        is_full = shutil.disk_usage(self.folder).free < _LEAST_FREE_BYTES
+        return f"{DISK} (at {self.folder.parents[1]})" if is_full else shortage_in(said)
+
+    def _printed(self) -> str:
+        printed = log_file(self.folder).read_bytes()[self.latest.get("log_at", 0) :]
+        return printed.decode(errors="replace")
+
+    def _ended_with(self, status: int) -> tuple[Ending, str]:
+        if said := self.latest.get("ended"):
+            return "exited", said
+        # Python's own report of a fatal signal follows the last words of whoever raised it.
+        before_the_end = (
+            self._printed().partition("Fatal Python error")[0].strip().rpartition("\n")[2]
+        )
+        if shortage := self.shortage(before_the_end):
+            return "starved", shortage
+        if status == -signal.SIGKILL:
+            return "starved", f"the worker was killed, most likely as {MEMORY}"
+        if status < 0:
+            return "crashed", f"the worker crashed ({signal.strsignal(-status)})"
+        return "exited", f"the worker exited with status {status}"
 
     def _receive(self) -> list[Event]:
         with suppress(BlockingIOError):
@@ -115,9 +145,3 @@ def open_pipes(folder: Path) -> Iterator[dict[str, int]]:
     finally:
         for descriptor in pipes.values():
             os.close(descriptor)
-
-
-def _describe_exit(status: int) -> str:
-    if status < 0:
-        return f"the worker crashed ({signal.strsignal(-status)})"
-    return f"the worker exited with status {status}"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from stopgap_harness.errors import Exit, NoAnswer, UsageError
+from stopgap_harness.errors import Exit, OutsideTrouble, UsageError
 from stopgap_harness.files import typed_path
 from stopgap_harness.running.model_code import SETTINGS, refuse_own_code
 from stopgap_harness.running.workspace import Workspace
@@ -17,8 +17,11 @@ from stopgap_harness.targets.environments import Locked, folder_for
 from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.wire.settings import Weights
 
-# Weights, configuration and tokenizer. No code.
-_FILES = ("model*.safetensors", "*.json", "*.jinja", "*.model", "*.tiktoken", "*.txt")
+# What mlx-lm itself downloads, but for code.
+_FILES = (
+    *("model*.safetensors", "*.json", "*.jsonl", "*.jinja", "*.txt"),
+    *("tokenizer.model", "tiktoken.model", "*.tiktoken"),
+)
 
 
 class _HubClient(Locked):
@@ -68,6 +71,6 @@ def download(name: str, workspace: Workspace, files: Sequence[str]) -> Path:
     done = capture(command, cwd=scratch, env=variables)
     if done.returncode == 0:
         return Path(done.stdout.splitlines()[-1])
-    error = UsageError if done.returncode == Exit.WRONG_CALL else NoAnswer
+    error = UsageError if done.returncode == Exit.WRONG_CALL else OutsideTrouble
     cause = done.stderr.strip().rpartition("\n")[2]
     raise error(f"--model {name}: no such folder, and from Hugging Face: {cause}")

@@ -1,8 +1,9 @@
 """Which machine and which device a run uses."""
 
-import os
 import platform
 from importlib import metadata
+
+import psutil
 
 from stopgap_harness.errors import NoAnswer
 
@@ -17,8 +18,9 @@ def describe_host() -> str:
     return f"mlx-stopgap {ours}, Python {platform.python_version()}, {platform.platform()}"
 
 
-def memory_bytes() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+def free_memory_bytes() -> int:
+    """What can be had without swapping."""
+    return int(psutil.virtual_memory().available)
 
 
 def check_mlx_runs_on(platform: str) -> None:

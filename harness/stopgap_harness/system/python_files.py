@@ -1,12 +1,16 @@
 """A project's Python files, and the names under which they import each other."""
 
 import ast
+import gc
 import os
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from stopgap_harness import limits
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 _NOT_THE_PROJECT = {"__pycache__", "node_modules", "site-packages"}
 _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
@@ -55,6 +59,17 @@ def parse(source: bytes) -> ast.Module:
     """From bytes, so that a byte-order mark or a coding line counts as it does for Python."""
     with warnings.catch_warnings(action="ignore"):
         return ast.parse(source)
+
+
+@contextmanager
+def keeping_trees() -> Iterator[None]:
+    """Syntax trees hold no cycles, and to search them for garbage would double the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def module_name(file: Path) -> str:

@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 from filelock import FileLock
 from packaging.version import InvalidVersion, Version
 
-from stopgap_harness.errors import NoAnswer, UsageError
+from stopgap_harness.errors import NoAnswer, OutsideTrouble, UsageError
 from stopgap_harness.files import cache_folder, typed_path
 from stopgap_harness.system.credentials import without_credentials
 from stopgap_harness.system.processes import capture
@@ -172,7 +172,7 @@ class Repository:
             done = self._git("fetch", *options, "--", self.url, *refspecs)
         is_missing = re.search("couldn't find remote ref|not our ref|unadvertised", done.stderr)
         if done.returncode != 0 and not (may_be_missing and is_missing):
-            raise NoAnswer(f"cannot fetch from {self.name}: {self._cause(done.stderr)}")
+            raise OutsideTrouble(f"cannot fetch from {self.name}: {self._cause(done.stderr)}")
         return done.returncode == 0
 
     def _read(self, *arguments: str) -> str:
@@ -189,7 +189,7 @@ class Repository:
         try:
             return capture(["git", *_SETTINGS, *arguments], cwd=self.folder, env=variables)
         except FileNotFoundError:
-            raise NoAnswer("this needs git, which is not on PATH") from None
+            raise OutsideTrouble("this needs git, which is not on PATH") from None
 
     def _cause(self, stderr: str) -> str:
         cause = without_credentials(stderr.strip().partition("\n")[0].removeprefix("fatal: "))

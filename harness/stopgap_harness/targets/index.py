@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from stopgap_harness.errors import NoAnswer
+from stopgap_harness.errors import OutsideTrouble
 from stopgap_harness.targets import locks
 from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.targets.uv import UvFailed
@@ -41,8 +41,10 @@ def _newest(package: str, below: str, *options: str) -> str:
         pin = locks.resolve([requirement], "", "--no-deps", *python, *options)
     except UvFailed as error:
         message = f"cannot read {package}'s releases from the package index: {error}"
-        raise NoAnswer(message) from error
+        raise OutsideTrouble(message) from error
     release = pin.strip().partition("==")[2]
     if below and Version(release) >= Version(below):
-        raise NoAnswer(f"uv ignores our bounds on {package}: is there an override in uv.toml?")
+        raise OutsideTrouble(
+            f"uv ignores our bounds on {package}: is there an override in uv.toml?"
+        )
     return release

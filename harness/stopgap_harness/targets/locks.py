@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -36,6 +37,12 @@ def python_version() -> str:
 
 def lock_file(release: str) -> Path:
     return _FOLDER / f"mlx-lm-{release}.txt"
+
+
+@cache
+def usual_packages() -> list[str]:
+    """Those that the newest pinned release's environment has."""
+    return re.findall(r"^[\w.-]+", nearest_lock(max(PINNED, key=Version)), re.MULTILINE)
 
 
 def nearest_lock(release: str) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from stopgap_harness.errors import NoAnswer
+from stopgap_harness.errors import OutsideTrouble
 from stopgap_harness.system.credentials import variables_for_building, without_credentials
 from stopgap_harness.system.processes import capture
 
@@ -16,7 +16,7 @@ _UV = find_uv_bin()  # Once, here: the first call is not safe among threads.
 _NEEDS_A_BUILD = re.compile("usable wheels|building|no-build", re.IGNORECASE)
 
 
-class UvFailed(NoAnswer):
+class UvFailed(OutsideTrouble):
     pass
 
 

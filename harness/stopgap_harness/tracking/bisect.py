@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from packaging.version import Version
 
-from stopgap_harness.errors import NoAnswer, StopgapError, UsageError
+from stopgap_harness.errors import NoAnswer, OutsideTrouble, StopgapError, UsageError
 from stopgap_harness.records.runs import STOCK
 from stopgap_harness.running.arms import run_arm
 from stopgap_harness.running.pool import Pool
@@ -139,15 +139,15 @@ class _Tester:
         )
 
     def _built(self, point: str) -> Tree:
-        if unbuilt := self.pool.prepare([tree := self.tree_at(point)]):
-            raise NoAnswer(unbuilt[tree.id])
+        self.pool.require([tree := self.tree_at(point)])
         return tree
 
     def _end(self, name: str, point: str) -> Tree:
         try:
             return self._built(point)
         except StopgapError as error:
-            raise NoAnswer(f"{self.question.name} cannot be tested at {name}: {error}") from error
+            kind = OutsideTrouble if isinstance(error, OutsideTrouble) else NoAnswer
+            raise kind(f"{self.question.name} cannot be tested at {name}: {error}") from error
 
     async def _test(self, point: str) -> str:
         try:
@@ -170,4 +170,4 @@ def _newest_with_shared_companions(history: History, pool: Pool) -> Tree:
         tree = Tree(history.new, "commit", history.source(history.new), companions)
         if not (unbuilt := pool.prepare([tree])):
             return tree
-    raise NoAnswer(unbuilt[tree.id])
+    raise OutsideTrouble(unbuilt[tree.id])

@@ -65,7 +65,7 @@ def main() -> None:
         if task and task.imports_elsewhere:
             _importer.submit(importlib.import_module, "mlx_lm").result()
         events.send(starting=job.device)
-        events.send(facts={"device_name": use_device(job.device)}, starting=None)
+        events.send(facts=use_device(job.device), starting=None)
         _set_up_arm(job, events)
         if task and task.traced:
             reach = Reach(task.traced, takes_all=bool(of_one_object) or not task.patched)

@@ -1,8 +1,8 @@
 """Puts MLX on the device that the run asks for."""
 
 
-def use_device(device: str) -> str | None:
-    """Return the chip's name. Call before `import mlx_lm`, which binds its stream to the device."""
+def use_device(device: str) -> dict[str, object]:
+    """Return its facts. Call before `import mlx_lm`, which binds its stream to the device."""
     import mlx.core as mx
 
     if device == "cpu":
@@ -15,4 +15,9 @@ def use_device(device: str) -> str | None:
     # Before mlx 0.32, the answers above say only how MLX was built. So make the device work.
     mx.eval(mx.arange(2) + 1)
     # Older releases of mlx have no device_info.
-    return str(mx.device_info()["device_name"]) if hasattr(mx, "device_info") else None
+    info = mx.device_info() if hasattr(mx, "device_info") else {}
+    working_set = info.get("max_recommended_working_set_size")
+    return {
+        "device_name": info.get("device_name"),
+        "working_set_mb": working_set and round(working_set / 1e6),
+    }

@@ -21,9 +21,13 @@ def install(
     takes: str | None = None,
     arguments: Mapping[str, Any] | None = None,
     is_off: bool = False,
+    wants: str | None = None,
     around: Callable[[], AbstractContextManager[None]] = nullcontext,
 ) -> None:
     """`module:function` is called, and `module` alone is imported."""
+    if wants:
+        advice = "If it is no patch of mlx-lm, delete its entry"
+        raise TypeError(f"it takes a {wants}, not mlx-lm's {takes}. {advice}")
     if takes and is_off:
         _disarm(path)
         return

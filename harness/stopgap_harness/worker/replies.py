@@ -3,11 +3,12 @@
 It sends these events:
 
 {"turn": [errand, done, of]}     how many of that errand's passages it has read
-{"ended_errand": {...}}          the figures, or a `failure`
+{"ended_errand": {...}}          the figures, a `failure`, or the machine's `shortage`
 """
 
 import inspect
 import json
+import operator
 import os
 import random
 import sys
@@ -15,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict
 from functools import partial
-from itertools import cycle, islice
+from itertools import cycle, islice, takewhile
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -41,6 +42,7 @@ from stopgap_harness.kit.uncompiled import uncompiled_on_cpu
 from stopgap_harness.wire.events import Events
 from stopgap_harness.wire.replies import Errand
 from stopgap_harness.wire.settings import Weights
+from stopgap_harness.wire.shortages import shortage_behind
 from stopgap_harness.worker.memory import peak_megabytes
 
 Figures = dict[str, Any]
@@ -65,7 +67,9 @@ def perform(errands: Sequence[Errand], events: Events) -> None:
             with uncompiled_on_cpu() if errand.arch else nullcontext():
                 figures = work(errand, partial(events.wait_for_turn, number))
         except (Exception, SystemExit) as error:  # A model's module may exit when it is imported.
-            figures = {"failure": " ".join(f"{type(error).__name__}: {error}".split())[:300]}
+            failure = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+            shortage = shortage_behind(error)
+            figures = {"shortage": shortage} if shortage else {"failure": failure}
         events.send(ended_errand=figures | {"worker_peak_mb": peak_megabytes()})
         mx.clear_cache()
 
@@ -81,15 +85,13 @@ def _record(errand: Errand, on_passage: OnPassage) -> Figures:
     rounding, failures = [], []
     with _files_that_run() as ran:
         model = _load(errand)
-        total = len(errand.prompts) + bool(readings.widest_window(model.module))
+        total = len(errand.prompts) + 1
         drawn = _tiny_passages() if errand.arch else _chats(model, errand.prompts)
         for number, (passage, steps) in enumerate(drawn, start=1):
             try:
                 if not readings.has_numbers(rows := readings.read(model.module, passage, steps)):
                     raise ValueError("its output is not a number")
-            except (
-                Exception
-            ) as error:  # A fault with long prompts leaves the short ones to compare.
+            except Exception as error:  # A fault with long prompts leaves the short ones.
                 failures.append(error)
                 continue
             np.savez(folder / f"{len(passages)}.npz", **vars(Reading.of(rows)))
@@ -108,6 +110,8 @@ def _record(errand: Errand, on_passage: OnPassage) -> Figures:
     }
     (folder / _RECORD).write_text(json.dumps(record))
     left_out = f"{len(failures)} of {number} passages raise" if failures else None
+    if shortage := next(filter(None, map(shortage_behind, failures)), None):
+        left_out = f"{len(failures)} of {number} passages are left out: {shortage}"
     return {"config": config, "ran": sorted(ran), "left_out": left_out}
 
 
@@ -115,7 +119,7 @@ def _check(errand: Errand, on_passage: OnPassage) -> Figures:
     folder = Path(errand.folder)
     record = json.loads((folder / _RECORD).read_text())
     passages = [Passage(**each) for each in record["passages"]]
-    gaps, decoded_gaps, kept, divergences = [], [], [], []
+    gaps, decoded_gaps, kept, divergences, parting = [], [], [], [], []
     with _files_that_run() as ran:
         model = _load(errand)
         for number, passage in enumerate(passages):
@@ -125,6 +129,8 @@ def _check(errand: Errand, on_passage: OnPassage) -> Figures:
             decoded_gaps += gaps[-len(passage.reply) :]
             divergences += before.divergences(rows).tolist()
             kept.append(before.keeps_top_token(rows))
+            if rows[-len(passage.reply) :].argmax(axis=1).tolist() != passage.reply:
+                parting.append(passage)
             on_passage(number + 1, len(passages))
         reworded = [p for p in passages if p.text and chat_prompt(model, p.text) != p.prompt]
     largest, mean = record["tolerances"]
@@ -136,11 +142,7 @@ def _check(errand: Errand, on_passage: OnPassage) -> Figures:
         "end tokens": _end_tokens(model) != record["end_tokens"],
     }
     differences = [name for name, differs in differing.items() if differs]
-    suspects = [
-        passage
-        for passage, tops in zip(passages, kept, strict=True)
-        if passage in reworded or differing["end tokens"] or not tops[-len(passage.reply) :].all()
-    ]
+    suspects = [p for p in passages if p in parting or p in reworded or differing["end tokens"]]
     figures = {
         "ran": sorted(ran),
         "differences": differences,
@@ -149,7 +151,7 @@ def _check(errand: Errand, on_passage: OnPassage) -> Figures:
         "tolerance": _rounded(largest),
         "mean_kl": _rounded(np.mean(divergences)),
         "positions": len(gaps),
-        "first_different_reply": _first_different(model, suspects) if differences else None,
+        **_first_different(model, suspects),
     }
     if record["has_cache"]:
         trouble = _trouble_with_cache(model.module, passages[0], folder / _CACHE, largest)
@@ -192,17 +194,17 @@ def _tiny_passages() -> list[tuple[Passage, None]]:
 
 
 def _chats(model: Model, prompts: Sequence[str]) -> Iterator[tuple[Passage, Steps | None]]:
-    """If the model has a window, all of their text comes last, repeated until it is past that."""
+    """All of their text comes last, repeated until it is past any window and a cache's room."""
     said: list[int] = []
     for number, text in enumerate(prompts):
         prompt = chat_prompt(model, text)
         reply = tokens_of(steps := _answer(model, prompt))
         yield Passage(prompt, reply, _step_for(prompt), text, number < _CHATS_IN_ONE_PASS), steps
         said += prompt + reply
-    if window := readings.widest_window(model.module):
-        tokens = list(islice(cycle(said), window + 2 * _REPLY_TOKENS))
-        prompt, reply = tokens[:-_REPLY_TOKENS], tokens[-_REPLY_TOKENS:]
-        yield Passage(prompt, reply, _step_for(prompt), in_one_pass_too=False), None
+    longest = max(readings.widest_window(model.module), _CACHE_GROWTH)
+    tokens = list(islice(cycle(said), longest + 2 * _REPLY_TOKENS))
+    prompt, reply = tokens[:-_REPLY_TOKENS], tokens[-_REPLY_TOKENS:]
+    yield Passage(prompt, reply, _step_for(prompt), in_one_pass_too=False), None
 
 
 def _step_for(prompt: list[int]) -> int:
@@ -224,14 +226,18 @@ def _end_tokens(model: Model) -> list[int]:
     return sorted(set(model.tokenizer.eos_token_ids) - {None}) if model.tokenizer else []
 
 
-def _first_different(model: Model, passages: Sequence[Passage]) -> dict[str, str] | None:
+def _first_different(model: Model, passages: Sequence[Passage]) -> Figures:
     for passage in passages:
         if passage.text:
             reply = tokens_of(_answer(model, chat_prompt(model, passage.text)))
             if reply != passage.reply:
                 old, new = map(model.tokenizer.decode, (passage.reply, reply))
-                return {"prompt": passage.text, "from": old, "to": new}
-    return None
+                shared = takewhile(bool, map(operator.eq, passage.reply, reply))
+                return {
+                    "first_different_reply": {"prompt": passage.text, "from": old, "to": new},
+                    "first_different_token": 1 + sum(shared),
+                }
+    return {}
 
 
 def _save_cache(model: Any, passage: Passage, file: Path) -> bool:
@@ -258,6 +264,8 @@ def _trouble_with_cache(model: Any, passage: Passage, file: Path, tolerance: flo
             .max()
         )
     except Exception as error:
+        if shortage_behind(error):
+            raise
         return f"it raises {type(error).__name__}"
     return "it loads, and gives other predictions than a fresh one" if gap > tolerance else None
 

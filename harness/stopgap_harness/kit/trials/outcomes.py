@@ -10,6 +10,7 @@ import mlx_lm
 from stopgap_harness.kit.checks import NotApplicable, require
 from stopgap_harness.kit.greedy_batches import has_checkpoints
 from stopgap_harness.kit.trials import oracles
+from stopgap_harness.wire.shortages import shortage_behind
 
 # Gives the model for a blur of 0, and otherwise a draft for it.
 Models = Callable[[float], Any]
@@ -47,7 +48,7 @@ def _from_mlx_lm(error: Exception, may_refuse: bool) -> Outcome:
     home = Path(mlx_lm.__file__).parent
     frames = traceback.extract_tb(error.__traceback__)
     theirs = [frame for frame in frames if Path(frame.filename).is_relative_to(home)]
-    if not theirs:
+    if not theirs or shortage_behind(error):
         raise error
     is_deliberate = theirs[-1] is frames[-1] and str(theirs[-1].line).startswith("raise ")
     if may_refuse and is_deliberate and isinstance(error, ValueError | NotImplementedError):

@@ -2,14 +2,14 @@
 
 import ast
 import re
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from pathlib import Path
 
-from stopgap_harness.audit.api import Function
 from stopgap_harness.limits import PastLimit
-from stopgap_harness.system.python_files import parse, python_files, read
+from stopgap_harness.system.python_files import Function, parse, python_files, read
 from stopgap_harness.wire.sources import is_test_file
 
 _NOT_THE_PRODUCT = {"test", "tests", "build", "dist"}
@@ -20,6 +20,7 @@ class Source:
     file: Path
     module: str
     content: bytes
+    modules: Mapping[str, "Source"] = field(repr=False)  # All of the project's, by name.
 
     @cached_property
     def tree(self) -> ast.Module:
@@ -34,6 +35,14 @@ class Source:
         return {name: dotted for node, _ in self.statements for name, dotted in self.bound_by(node)}
 
     @cached_property
+    def imports_named(self) -> dict[str, list[str]]:
+        """Those dotted names, by their last part."""
+        found = defaultdict(list)
+        for dotted in self.imported.values():
+            found[dotted.rpartition(".")[2]].append(dotted)
+        return found
+
+    @cached_property
     def statements(self) -> list[tuple[ast.stmt, Function | None]]:
         """Each with the outermost function that it is in."""
         return [*_statements(self.tree, None)]
@@ -44,12 +53,37 @@ class Source:
         return {node.name: node for node in self.tree.body if isinstance(node, Function)}
 
     @cached_property
-    def called_by(self) -> dict[str, set[str]]:
-        """The names that each of its `functions` calls."""
-        return {
-            name: {getattr(n.func, "id", "") for n in ast.walk(each) if isinstance(n, ast.Call)}
-            for name, each in self.functions.items()
-        }
+    def callers(self) -> dict[str, set[Function]]:
+        """By name, those of its `functions` that call it."""
+        found = defaultdict(set)
+        for function in self.functions.values():
+            for call in (node for node in ast.walk(function) if isinstance(node, ast.Call)):
+                found[getattr(call.func, "id", "")].add(function)
+        return found
+
+    @cached_property
+    def mentions(self) -> dict[str, list[ast.expr]]:
+        """By a function's own name, its calls and the places that hand it on."""
+        exports = (
+            n for n in self.tree.body if "__all__" in map(last_name, getattr(n, "targets", ()))
+        )
+        listed = {node for each in exports for node in ast.walk(each)}
+        found: dict[str, list[ast.expr]] = defaultdict(list)
+        for node in ast.walk(self.tree):
+            if isinstance(node, ast.Constant) and node not in listed:
+                # A table of installers may name it in a string.
+                found[re.split("[.:]", str(node.value))[-1]].append(node)
+            elif isinstance(node, ast.expr):
+                name = last_name(node.func if isinstance(node, ast.Call) else node)
+                for each in {name, self.imported.get(name, name).rpartition(".")[2]} - {""}:
+                    found[each].append(node)
+        return found
+
+    @cached_property
+    def self_checks(self) -> set[ast.AST]:
+        """What runs only if the module is started as a script."""
+        tests = (each for each in self.tree.body if isinstance(each, ast.If))
+        return {n for each in tests if "__main__" in ast.unparse(each.test) for n in ast.walk(each)}
 
     @cached_property
     def definitions(self) -> dict[str, list[Function | ast.ClassDef]]:
@@ -75,40 +109,45 @@ class Source:
 def read_sources(root: Path, pythonpath: Sequence[Path], unread: list[str]) -> list[Source]:
     folders = sorted({*pythonpath, root}, key=lambda folder: -len(folder.parts))
     files = {file: None for folder in folders for file in python_files(folder, [])}
-    sources = []
+    sources, modules = [], dict[str, Source]()
     for file in files:
         inner = next(file.relative_to(f) for f in folders if file.is_relative_to(f))
         if is_test_file(file) or inner.parts[0] in _NOT_THE_PRODUCT or "tests" in inner.parts:
             continue
         module = ".".join(inner.with_suffix("").parts).removesuffix(".__init__")
         try:
-            sources.append(Source(file, module, read(file)))
+            sources.append(Source(file, module, read(file), modules))
         except (OSError, PastLimit, ValueError) as error:
             unread.append(f"{inner}: {error}")
+    modules |= {each.module: each for each in reversed(sources)}
     return sources
 
 
-def uses_of(name: str, home: Source, sources: Sequence[Source]) -> list[ast.expr]:
-    """The calls of one of `home`'s functions, and the places that hand it on."""
-    stem, package = home.module.rpartition(".")[2], home.module.rpartition(".")[0]
-    uses: list[ast.expr] = []
-    for source in (each for each in sources if name.encode() in each.content):
-        is_passed_on = any(each == f"{package}.{name}" for each in source.imported.values())
-        if not (source is home or stem.encode() in source.content or is_passed_on):
-            continue
-        aliases = {k for k, dotted in source.imported.items() if dotted.endswith(f".{name}")}
-        exports = [
-            n for n in source.tree.body if "__all__" in map(last_name, getattr(n, "targets", ()))
-        ]
-        listed = {node for each in exports for node in ast.walk(each)}
-        for node in ast.walk(source.tree):
-            if isinstance(node, ast.Constant) and node not in listed:
-                # A table of installers may name it in a string.
-                uses += [node] * (re.split("[.:]", str(node.value))[-1] == name)
-            named = node.func if isinstance(node, ast.Call) else node
-            if isinstance(node, ast.expr) and last_name(named) in {name, *aliases}:
-                uses.append(node)
-    return uses
+class Uses:
+    """Finds who uses a function, and parses only the files that have its name."""
+
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self._with_word: defaultdict[str, set[Source]] = defaultdict(set)
+        for source in sources:
+            for word in set(re.findall(r"\w+", source.content.decode(errors="replace"))):
+                self._with_word[word].add(source)
+        self._importing = cache(self._by_import)
+
+    def of(self, name: str, home: Source) -> Iterator[tuple[Source, ast.expr]]:
+        package, _, stem = home.module.rpartition(".")
+        naming = self._with_word[name]
+        passed_on = self._importing(name).get(f"{package}.{name}", set())
+        users = {home} | (naming & self._with_word[stem]) | passed_on
+        for source in sorted(users, key=lambda each: each.module):
+            yield from ((source, node) for node in source.mentions.get(name, ()))
+
+    def _by_import(self, word: str) -> dict[str, set[Source]]:
+        """The files that have this word, by each dotted name that ends in it and is imported."""
+        found = defaultdict(set)
+        for source in self._with_word[word]:
+            for dotted in source.imports_named.get(word, ()):
+                found[dotted].add(source)
+        return found
 
 
 def last_name(node: ast.AST | None) -> str:
