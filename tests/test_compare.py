@@ -7,18 +7,20 @@ import random
 import shutil
 import signal
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from helpers import Report, made_up_run, start_stopgap
 from histories import Repository, tree_of
+from stopgap_harness.bench import timing
 from stopgap_harness.bench.throughput import step_from
-from stopgap_harness.compare.findings import Ratio
+from stopgap_harness.compare.findings import Findings, Ratio, Replies
 from stopgap_harness.compare.questions import SpeedQuestion
 from stopgap_harness.compare.speed import DECODE, Stopwatch, blame
 from stopgap_harness.compare.subjects import BUILT_IN
 from stopgap_harness.records.benchmarks import Throughput, ThroughputComparison
-from stopgap_harness.reports import charts, releases
+from stopgap_harness.reports import charts, models, releases
 from stopgap_harness.served_model.folder import write_model
 
 RELEASE = "0.32.2"
@@ -108,6 +110,72 @@ def test_a_projects_models_are_a_config_alone_and_real_weights(tmp_path):
     }
     reply = found["real"]["first_different_reply"]
     assert reply["from"] != reply["to"]
+
+
+def with_logits(change):
+    """For a fork of llama, where `logits` and `cache` are at hand."""
+    return (
+        "\n_call = Model.__call__\n"
+        "def _changed(self, inputs, cache=None, **options):\n"
+        "    logits = _call(self, inputs, cache, **options)\n"
+        f"    return {change}\n"
+        "Model.__call__ = _changed\n"
+    )
+
+
+def two_forks(folder, old, new):
+    codes = {"old": old, "new": new}
+    return [fork_with(tree_of(RELEASE, folder / n), {"models/llama.py": codes[n]}) for n in codes]
+
+
+def test_greedy_replies_that_part_within_rounding_are_shown(tmp_path):
+    tie = "logits * 0 + mx.zeros(logits.shape[-1]).at[mx.array([97, 98])].add(mx.array({}))"
+    forks = two_forks(tmp_path, *(with_logits(tie.format(w)) for w in ([9.0003, 9], [9, 9.0003])))
+    words = (*forks, "--model", write_model(tmp_path / "real"), "--no-speed")
+    (found,) = compare(tmp_path, *words).document["replies"]
+    assert (found["finding"], found["first_different_token"]) == ("same", 1)
+    assert [found["first_different_reply"][end] for end in ("from", "to")] == ["a" * 16, "b" * 16]
+    text = "\n".join(models.blocks(Findings([Replies(**found)])))
+    assert "part at token 1" in text and "b" * 16 in text and "Replies are the same" not in text
+
+
+def test_real_weights_with_no_window_are_read_past_the_first_room_of_a_cache(tmp_path):
+    forks = two_forks(
+        tmp_path, "", with_logits("logits * (1 + (bool(cache) and cache[0].offset > 256))")
+    )
+    report = compare(tmp_path, *forks, "--model", write_model(tmp_path / "real"), "--no-speed")
+    assert report.document["replies"][0]["finding"] == "changed"
+
+
+OUT_OF_MEMORY = "[METAL] Command buffer execution failed: Insufficient Memory (00000008)"
+RAISES = f"\ndef _fail(*_, **__): raise RuntimeError({OUT_OF_MEMORY!r})\nModel.__call__ = _fail\n"
+ABORTS = f"\nimport os\nModel.__call__ = lambda *_, **__: (print({OUT_OF_MEMORY!r}), os.abort())\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [(RAISES, ""), ("", RAISES), ("", ABORTS)], ids=["from", "to", "to, aborting"]
+)
+def test_a_lack_of_memory_leaves_a_model_unchecked(tmp_path, old, new):
+    model = write_model(tmp_path / "real")
+    words = (*two_forks(tmp_path, old, new), "--model", model, "--arch=qwen3", "--no-speed")
+    report = compare(tmp_path, *words)
+    found = by_model(report)[str(model)]
+    assert (report.status, found["finding"]) == (3, "unchecked")
+    assert "ran out of memory" in found["reason"]
+
+
+@pytest.mark.parametrize(
+    ("free_gb", "working_set_mb", "copies"), [(15, 11453, 1), (9, 50000, 1), (40, 50000, 4)]
+)
+def test_only_as_many_copies_are_timed_together_as_surely_fit(
+    tmp_path, monkeypatch, free_gb, working_set_mb, copies
+):
+    with (tmp_path / "model.safetensors").open("wb") as file:
+        file.truncate(5_600_000_000)
+    monkeypatch.setattr(timing, "free_memory_bytes", lambda: free_gb * 10**9)
+    plan = SimpleNamespace(weights=SimpleNamespace(folder=tmp_path), device="metal")
+    pool = SimpleNamespace(plan=plan, facts={RELEASE: {"working_set_mb": working_set_mb}})
+    assert asyncio.run(timing.copies_that_fit(pool, None)) == copies
 
 
 def test_an_interrupt_keeps_the_figures_so_far(project):

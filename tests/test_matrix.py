@@ -56,6 +56,7 @@ OPEN_ON_THE_NEWEST = {
     *("thread-finished-cache", "config-end-tokens", "server-default-template"),
     *("batch-window-saved-cache", "fuse-small-update", "speculative-penalty-context"),
     *("tool-argument-bare-key", "config-renamed-keys"),
+    *("config-yarn-attention-factor", "batch-live-token-list"),
 }
 
 
@@ -186,6 +187,8 @@ def test_reasoning_tokens_and_throughput(matrix, release):
         ("0.32.2", "batch-window-saved-cache", "no attribute '_lengths'"),
         ("0.32.2", "fuse-small-update", "most of the update is left, where"),
         ("0.32.2", "speculative-penalty-context", "expected 'qpp', observed 'pqp'"),
+        ("0.32.2", "batch-live-token-list", "one step later: expected 13, observed 14"),
+        ("0.32.2", "server-survives-exiting-model", "generation has ended for everyone"),
         ("0.32.2", "tool-argument-bare-key", "JSONDecodeError"),
     ],
 )

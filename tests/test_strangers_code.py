@@ -1,5 +1,6 @@
 """What the code of a fork, a package or a model gets to see, and to leave behind."""
 
+import ast
 import base64
 import json
 import shutil
@@ -15,10 +16,11 @@ from pathlib import Path
 import pytest
 
 from helpers import Report, start_stopgap, wait_until
+from stopgap_harness.running import weights
 from stopgap_harness.running.spawning import kind_of
 from stopgap_harness.served_model.folder import write_model
 from stopgap_harness.system.machine import platform_name
-from stopgap_harness.targets import locks
+from stopgap_harness.targets import locks, sources
 from stopgap_harness.targets.environments import Environment, Locked
 from stopgap_harness.targets.interpreters import Interpreter
 
@@ -198,3 +200,22 @@ def test_ctrl_c_does_not_wait_for_a_fork_server_that_is_importing(project):
     finally:
         process.kill()
     assert process.returncode == 130
+
+
+@pytest.mark.parametrize(
+    ("file", "settings"),
+    [
+        ("config.json", {"auto_map": {"AutoTokenizer": "Xenova/gpt-4o", "AutoConfig": "own.Own"}}),
+        ("config.json", {"auto_map": {"AutoTokenizer": [None, "own.Own"]}}),
+        ("tokenizer_config.json", {"model_file": "own.py", "auto_map": {"AutoModel": "own.Own"}}),
+    ],
+)
+def test_code_that_nothing_would_run_needs_no_trust(tmp_path, file, settings):
+    add_settings(write_model(tmp_path) / file, **settings)
+    assert weights.local_folder(str(tmp_path), is_trusted=False) == str(tmp_path)
+
+
+def test_we_download_what_mlx_lm_does_but_for_code():
+    utils = ast.parse((sources.of_release("0.32.2") / "mlx_lm/utils.py").read_text())
+    (theirs,) = (e.value for e in utils.body if ast.unparse(e).startswith("DEFAULT_ALLOW_PATTERNS"))
+    assert {*weights._FILES} == {*ast.literal_eval(theirs)} - {"*.py"}

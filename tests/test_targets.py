@@ -48,10 +48,9 @@ def test_an_environment_that_will_not_build_is_no_answer(project):
         UV_OFFLINE=1,
         UV_NO_CACHE=1,
     )
-    said = process.communicate()[1]
-    assert said.startswith("Downloading mlx-lm 0.32.2, mlx")
-    to_send = project.folder / said.partition("send us this one file: ")[2].strip()
-    report = Report(process.returncode, json.loads(to_send.read_text()))
+    printed, said = process.communicate()
+    assert said.startswith("Downloading mlx-lm 0.32.2, mlx") and "send us" not in said
+    report = Report(process.returncode, json.loads(printed))
     assert report.document["host"].startswith("mlx-stopgap 0.")
     assert report.verdict("0.32.2", "xtc-row-threshold") == ("inconclusive", False)
     assert "would not build" in report.result("xtc-batch-rows")["detail"]

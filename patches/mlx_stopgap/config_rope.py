@@ -2,31 +2,49 @@
 
 transformers 5 saves them inside `rope_parameters`, where most of mlx-lm's models do not look. Each
 `ModelArgs` gets them under the names that it has. The configuration itself is left as it was.
+What a model cannot take is logged, and stays as mlx-lm reads it.
 """
 
 import copy
 import importlib
 import inspect
-from collections.abc import Collection
+import sys
+from collections.abc import Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
 from ._core.edits import Edits, Function
+from ._core.hooks import original_of
 from ._core.patch import Patch
 from ._shared import yarn
+from ._shared.rope_settings import NAMES, Config, changes_for, is_by_layer, settings_in
 
-Config = dict[str, Any]
+_ROPE_UTILS = "mlx_lm.models.rope_utils"
+_SCALING = ("rope_scaling", "rope_parameters", "yarn_only_types")
+# What a model raises for a setting that it does not take. A lack of memory is not among these.
+_REFUSALS = (
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    LookupError,
+    NotImplementedError,
+    TypeError,
+    ValueError,
+)
 
-# The names that mlx-lm's models have for each setting.
-_NAMES = {
-    "rope_theta": ("rope_theta", "rotary_emb_base"),
-    "partial_rotary_factor": ("partial_rotary_factor", "rotary_pct"),
-}
-_SLIDING_THETAS = ("rope_local_base_freq", "swa_rope_theta", "rope_local_theta")
-# These miss the older spelling.
-_READ_ONLY_THE_NEW = ("glm_moe_dsa", "minimax_m3_vl", "ministral3", "mistral4", "qwen3_5")
-_ORIGINAL = "original_max_position_embeddings"
+
+@dataclass
+class _Load:
+    """A model gets all of our changes, or failing that those without the scaling, or else none."""
+
+    steps_back: int = 0
+    is_changed: bool = False
+
+
+_load = ContextVar[_Load]("load")
 
 
 def install(edits: Edits) -> None:
@@ -37,121 +55,67 @@ def install(edits: Edits) -> None:
         return _read(original, cls, params)
 
     edits.set(base, "from_dict", classmethod(from_dict))
-    edits.wrap_function(importlib.import_module("mlx_lm.utils").load_model, _obey_the_caller)
-    rope_utils = importlib.import_module("mlx_lm.models.rope_utils")
-    edits.wrap_function(rope_utils.initialize_rope, _build_rope)
+    utils = importlib.import_module("mlx_lm.utils")
+    edits.wrap_function(utils.load_model, _obey_the_caller)
+    edits.wrap_function(utils.load_model, _load_what_it_takes)
+    edits.wrap_function(importlib.import_module(_ROPE_UTILS).initialize_rope, _build_rope)
 
 
 def _read(original: Function, cls: type, config: Config) -> Any:
-    fields = inspect.signature(cls).parameters
-    changes = _flat(config, fields) | _nested(config, cls.__module__.rpartition(".")[2])
-    for key in ("rope_scaling", "rope_parameters"):
-        if isinstance(settings := (config | changes).get(key), dict):
-            changes[key] = _completed(settings, config, fields)
-    changes = {key: value for key, value in changes.items() if key in fields}
-    if "partial_rotary_factor" in fields:  # Then the model works that out itself.
-        changes.pop("rotary_dim", None)
+    changes, load = changes_for(cls, config), _load.get(_Load())
     if not changes:
         return original(cls, config)
-    args = original(cls, copy.deepcopy(config | changes))
     try:
-        stock = _settings_in(original(cls, copy.deepcopy(config)))
+        stock = settings_in(original(cls, copy.deepcopy(config)))
     except Exception:  # It lacks a key.
         stock = {}
-    ours = _settings_in(args)
-    if keys := [key for key in ours if ours[key] != stock.get(key) or yarn.is_lost(ours[key])]:
-        what = f"{cls.__module__} gets {', '.join(keys)} as transformers reads them"
-        PATCH.note_change(what, logs_each=True)
-    return args
+    unscaled = {key: value for key, value in changes.items() if key not in _SCALING}
+    for attempt in [changes, unscaled][load.steps_back :]:
+        try:
+            args = original(cls, copy.deepcopy(config | attempt))
+            ours = settings_in(args)
+            _try_scaling(cls, [ours[key] for key in ours if not stock.get(key)])
+        except _REFUSALS as error:
+            PATCH.note_limit(f"{cls.__module__} refuses a RoPE setting: {error!r}")
+            continue
+        if keys := [k for k in ours if ours[k] != stock.get(k) or yarn.is_unrounded(ours[k])]:
+            what = f"{cls.__module__} gets {', '.join(keys)} as transformers reads them"
+            PATCH.note_change(what, logs_each=True)
+            load.is_changed = True
+        return args
+    return original(cls, config)
 
 
-def _flat(config: Config, fields: Collection[str]) -> Config:
-    """The settings under each name that a model may have for them."""
-    given, scaling = config.get("rope_parameters"), config.get("rope_scaling")
-    if _is_by_layer(given):
-        return {} if "rope_parameters" in fields else _flat_by_layer(config, fields)
-    settings = given if isinstance(given, dict) else {}
-    if scaling and isinstance(scaling, dict):
-        # transformers then takes nothing from rope_parameters. What only that has is still meant.
-        only_there = {key: value for key, value in settings.items() if config.get(key) is None}
-        return _renamed(only_there | scaling, config)
-    return _renamed(settings, config) | {"rope_scaling": _scaling_in(settings)} if settings else {}
+def _try_scaling(cls: type, settings: Sequence[Any]) -> None:
+    """Some types load, and then raise in a batch. A model with its own RoPE may know more types."""
+    layers = (each for each in vars(sys.modules[cls.__module__]).values() if isinstance(each, type))
+    homes = {each.__module__ for each in layers} - {_ROPE_UTILS}
+    if not any(hasattr(sys.modules.get(each), "initialize_rope") for each in homes):
+        return
+    mx, rope_utils = map(importlib.import_module, ("mlx.core", _ROPE_UTILS))
+    for scaling in (each for each in settings if isinstance(each, dict) and "type" in each):
+        dims = 2 * len(scaling.get("long_factor", range(8)))
+        rope = original_of(rope_utils.initialize_rope)(dims, 1e4, False, scaling, 64)
+        rope(mx.zeros((2, 1, 1, dims)), offset=mx.array([0, 1]))
 
 
-def _flat_by_layer(config: Config, fields: Collection[str]) -> Config:
-    by_type = {kind: each or {} for kind, each in config["rope_parameters"].items()}
-    full, sliding = by_type.get("full_attention", {}), by_type.get("sliding_attention", {})
-    flat = _renamed(full, config) | {"rope_scaling": _scaling_in(full)}
-    if "rope_theta" in sliding:
-        flat |= dict.fromkeys(_SLIDING_THETAS, sliding["rope_theta"])
-    if "partial_rotary_factors" in fields and config.get("layer_types"):  # It takes lists.
-        layers = [full | by_type.get(kind, {}) for kind in config["layer_types"]]
-        flat["rope_theta"] = [each.get("rope_theta") for each in layers]
-        flat["partial_rotary_factors"] = [each.get("partial_rotary_factor", 1.0) for each in layers]
-        flat["yarn_only_types"] = [kind for kind in by_type if _scaling_in(by_type[kind])]
-    # Beside a flat key that it does not know, transformers saves only its own default here.
-    return {key: value for key, value in flat.items() if config.get(key) is None}
-
-
-def _renamed(settings: Config, config: Config) -> Config:
-    given = {key: value for key, value in settings.items() if value is not None}
-    flat = {name: given[key] for key, names in _NAMES.items() if key in given for name in names}
-    if "partial_rotary_factor" in given and config.get("head_dim") and "rotary_dim" not in config:
-        flat["rotary_dim"] = int(config["head_dim"] * given["partial_rotary_factor"])
-    if _ORIGINAL in given and _ORIGINAL not in config:
-        flat[_ORIGINAL] = given[_ORIGINAL]
-    return flat
-
-
-def _nested(config: Config, arch: str) -> Config:
-    scaling = config.get("rope_scaling") or {}
-    if arch not in _READ_ONLY_THE_NEW or not isinstance(scaling, dict):
-        return {}
-    given = config.get("rope_parameters") or {}
-    flat = {key: config[key] for key in _NAMES if config.get(key) is not None}
-    settings = given | flat | scaling | (_scaling_in(scaling) or {}) if scaling else flat | given
-    return {"rope_parameters": settings} if settings else {}
-
-
-def _is_by_layer(settings: object) -> bool:
-    if not isinstance(settings, dict) or not any(settings.values()):
-        return False
-    return all(isinstance(each, dict | None) for each in settings.values())
-
-
-def _scaling_in(settings: Config) -> Config | None:
-    """Some models ask for `type`, and some for `rope_type`."""
-    kind = settings.get("rope_type") or settings.get("type") or "default"
-    scaling = settings | {"type": kind, "rope_type": kind}
-    return None if kind == "default" else scaling
-
-
-def _completed(settings: Config, config: Config, fields: Collection[str]) -> Config:
-    """With what transformers takes from outside the settings, and YaRN's keys in mlx-lm's terms."""
-    longest = config.get("max_position_embeddings")
-    if _is_by_layer(settings):
-        return {kind: each and yarn.translated(each, longest) for kind, each in settings.items()}
-    kind = settings.get("rope_type") or settings.get("type")
-    if kind in ("llama3", "longrope", "yarn") and _ORIGINAL not in fields:
-        length = config.get(_ORIGINAL) or settings.get(_ORIGINAL) or longest
-        settings = settings | {_ORIGINAL: length} if length else settings
-    return yarn.translated(settings, longest)
-
-
-def _settings_in(args: Any) -> Config:
-    """Those that decide the numbers, without the differences that are only of spelling."""
-
-    def plain(value: Any) -> Any:
-        if _is_by_layer(value):
-            return {kind: plain(each) for kind, each in value.items()}
-        if not isinstance(value, dict):
-            return value
-        scaling = _scaling_in(value) or {}
-        return {key: each for key, each in scaling.items() if key not in _NAMES} or None
-
-    return {
-        key: plain(each) for key, each in vars(args).items() if "rope" in key or "rotary" in key
-    }
+def _load_what_it_takes(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """A model may also refuse a setting as late as when it builds its layers."""
+    refusals: list[Exception] = []
+    while True:
+        token = _load.set(load := _Load(steps_back=len(refusals)))
+        try:
+            loaded = original(*args, **kwargs)
+            break
+        except _REFUSALS as error:
+            refusals.append(error)
+            if not load.is_changed:
+                raise refusals[0] from refusals[0].__cause__
+        finally:
+            _load.reset(token)
+    for refusal in refusals:
+        PATCH.note_limit(f"the model refuses a RoPE setting: {refusal!r}")
+    return loaded
 
 
 def _obey_the_caller(original: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -159,9 +123,9 @@ def _obey_the_caller(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     utils = importlib.import_module("mlx_lm.utils")
     call = inspect.signature(utils.load_model).bind(*args, **kwargs)
     wanted = call.arguments.get("model_config") or {}
-    if "rope_parameters" not in wanted and wanted.keys() & {*_NAMES, "rope_scaling"}:
+    if "rope_parameters" not in wanted and wanted.keys() & {*NAMES, "rope_scaling"}:
         stored = utils.load_config(call.arguments["model_path"]).get("rope_parameters")
-        if isinstance(stored, dict) and not _is_by_layer(stored):
+        if isinstance(stored, dict) and not is_by_layer(stored):
             call.arguments["model_config"] = wanted | {"rope_parameters": _with(wanted, stored)}
     return original(*call.args, **call.kwargs)
 
@@ -169,7 +133,7 @@ def _obey_the_caller(original: Function, /, *args: Any, **kwargs: Any) -> Any:
 def _with(wanted: Config, stored: Config) -> Config:
     if "rope_scaling" in wanted and not wanted["rope_scaling"]:
         stored = stored | {"rope_type": "default", "type": "default"}
-    return stored | {key: wanted[key] for key in _NAMES if key in wanted}
+    return stored | {key: wanted[key] for key in NAMES if key in wanted}
 
 
 def _build_rope(
@@ -183,9 +147,10 @@ def _build_rope(
 ) -> Any:
     settings = scaling_config and yarn.translated(scaling_config, max_position_embeddings)
     rope = original(dims, base, traditional, settings, max_position_embeddings, **options)
-    if settings != scaling_config or yarn.is_lost(settings):
+    if settings != scaling_config or yarn.is_unrounded(settings):
         PATCH.note_change("YaRN's keys are read as transformers reads them")
-        yarn.finish(rope, settings or {}, base)
+    if settings and yarn.is_unrounded(settings):
+        yarn.unround(rope, settings, base)
     return rope
 
 
@@ -210,7 +175,6 @@ PATCH = Patch(
     scenarios=(
         "config-rope-parameters",
         "config-rope-forms",
-        "config-yarn-attention-factor",
         "config-yarn-keys",
     ),
     install=install,

@@ -35,6 +35,7 @@ def install(edits: Edits) -> None:
     edits.wrap_method(handler, "handle_chat_completions", _blame_the_messages)
     edits.wrap_method(handler, "handle_completion", _accept)
     wrap_generation(edits, _blame_the_model)
+    edits.wrap_method(mlx_server().ModelProvider, "load", _without_exiting)
     edits.wrap_method(generator, "_next_request", _note_arguments)
     edits.wrap_method(generator, "_tokenize", _check_against_model)
 
@@ -96,6 +97,15 @@ def _blame_the_model(original: Function, call: Call) -> Any:
     except Exception as error:  # The request was valid, so the model failed to load.
         named = [field for field in ("draft_model", "adapters") if call.handler.body.get(field)]
         raise BadRequest(" or ".join(["model", *named]), describe(error), status=404) from error
+
+
+def _without_exiting(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """A model's module may exit for lack of a package, and the server catches only errors."""
+    try:
+        return original(*args, **kwargs)
+    except SystemExit as error:
+        PATCH.note_change("a model that calls sys.exit as it loads was refused")
+        raise ValueError("it calls sys.exit as it loads; the server's output says why") from error
 
 
 def _note_arguments(original: Function, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -172,7 +182,12 @@ PATCH = Patch(
         "https://github.com/ml-explore/mlx-lm/issues/1505",
         "https://github.com/ml-explore/mlx-lm/pull/1513",
     ),
-    scenarios=("server-survives-bad-request", "server-names-bad-field", "server-odd-requests"),
+    scenarios=(
+        "server-survives-bad-request",
+        "server-names-bad-field",
+        "server-odd-requests",
+        "server-survives-exiting-model",
+    ),
     install=install,
     probe=probe,
     waits_for=SERVER,

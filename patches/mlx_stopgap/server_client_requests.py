@@ -5,6 +5,7 @@ A history stays as it was sent wherever the chat template can render it.
 
 import importlib
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
@@ -59,9 +60,6 @@ def _plain_fields(body: Json) -> Json:
     if body.get("max_completion_tokens") is not None:
         nulls.discard("max_tokens")
     changes: Json = {}
-    match body.get("logprobs"):  # For completions, it is the number of alternatives.
-        case int(count) if not isinstance(count, bool) and count >= 0:
-            changes |= {"logprobs": True, "top_logprobs": count or -1}
     match body.get("seed"):
         case int(seed) if -(2**63) <= seed < 0:
             changes["seed"] = seed % 2**64
@@ -137,17 +135,27 @@ def _tokenize(original: Function, generator: Any, tokenizer: Any, request: Any, 
         for each in developers:
             each["role"] = "system"
     # Made first, since the server changes messages in place.
-    plain = [*map(_plain_message, request.messages)], _plain_tools(request.tools)
-    is_plain = plain == (request.messages, request.tools)
-    try:
-        return original(generator, tokenizer, request, *args)
-    except Exception:
-        if is_plain:
-            raise
-    request.messages, request.tools = plain
-    tokenized = original(generator, tokenizer, request, *args)
-    note("a history was put into the form that the chat template takes")
+    forms = [(request.messages, request.tools), *_plainer_forms(request)]
+    for at, form in enumerate(forms):
+        request.messages, request.tools = form
+        try:
+            tokenized = original(generator, tokenizer, request, *args)
+            break
+        except Exception:
+            if at == len(forms) - 1:
+                raise
+    if at:
+        note("a history was put into the form that the chat template takes")
     return tokenized
+
+
+def _plainer_forms(request: Any) -> Iterator[tuple[list[Json], Any]]:
+    """Some templates take a call's arguments only as an object."""
+    last = request.messages, request.tools
+    for as_objects in (False, True):
+        messages = [_plain_message(each, as_objects) for each in request.messages]
+        if (form := (messages, _plain_tools(request.tools))) != last:
+            yield (last := form)
 
 
 def _are_tokens(prompt: Any, model: Any, tokenizer: Any) -> bool:
@@ -177,12 +185,12 @@ def _without_nulls(fields: Json) -> Json:
     return {key: value for key, value in fields.items() if value is not None}
 
 
-def _plain_message(message: Json) -> Json:
+def _plain_message(message: Json, as_objects: bool = False) -> Json:
     plain = _without_nulls(message) | {"content": message.get("content")}
     if _are_objects(plain["content"]):
         plain["content"] = [*map(_plain_part, message["content"])]
     if _are_objects(plain.get("tool_calls")) and (calls := plain.pop("tool_calls")):
-        plain["tool_calls"] = [*map(_plain_call, calls)]
+        plain["tool_calls"] = [_plain_call(each, as_objects) for each in calls]
     return plain
 
 
@@ -190,7 +198,7 @@ def _plain_part(part: Json) -> Json:
     return {"type": "text", "text": part.get("refusal")} if part.get("type") == "refusal" else part
 
 
-def _plain_call(call: Json) -> Json:
+def _plain_call(call: Json, as_object: bool) -> Json:
     """The server wants the arguments as JSON text."""
     if not isinstance(function := call.get("function"), dict):
         return call
@@ -199,6 +207,8 @@ def _plain_call(call: Json) -> Json:
         arguments = "{}" if json.loads(arguments) is None else arguments
     except (TypeError, ValueError):  # An object, or text in which the model broke off.
         arguments = json.dumps(arguments)
+    if as_object and not isinstance(value := json.loads(arguments), dict):
+        arguments = json.dumps({"arguments": value})
     return _without_nulls(call) | {"function": function | {"arguments": arguments}}
 
 
@@ -216,7 +226,7 @@ def probe() -> bool:
         refusal = [{"type": "refusal", "refusal": "a"}]
         answers = [
             server.ask("a", **dict.fromkeys(_DEFAULTED)),
-            server.ask(["a"], max_tokens=1, logprobs=1, seed=-1),
+            server.ask(["a"], max_tokens=1, seed=-1),
             server.ask([1], max_tokens=1, top_logprobs=_MOST_ALTERNATIVES, presence_penalty=-1),
             server.ask(refusal, chat=True, max_tokens=1),
         ]

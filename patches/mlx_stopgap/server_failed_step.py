@@ -8,6 +8,7 @@ whether the server can still generate.
 import importlib
 import json
 import logging
+from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -27,8 +28,11 @@ from ._shared.server import (
     wrap_generation,
 )
 
+_DEFAULT = "default_model"
+
 # For each generator, the queues of the requests that it has taken and not yet finished.
 _under_way: WeakKeyDictionary[Any, WeakSet[Any]] = WeakKeyDictionary()
+_last_served: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # The model of a whole reply.
 _health: WeakKeyDictionary[Any, Health] = WeakKeyDictionary()
 
 
@@ -56,8 +60,8 @@ def _answer_failure(original: Function, handler: Any, request: Any, /, *args: An
     except ConnectionError:
         raise
     except Exception as error:
-        if exchange.has_started and getattr(_health.get(generator), "has_passed", True):
-            _health[generator] = Health(request, exchange.arguments)
+        if exchange.has_started:
+            _doubt_health(generator, request, exchange.arguments, error)
         if isinstance(error, HttpError):
             raise
         logging.exception("mlx_stopgap: a reply failed")
@@ -65,6 +69,18 @@ def _answer_failure(original: Function, handler: Any, request: Any, /, *args: An
         raise HttpError(describe(error), 500) from error
     if exchange.has_started:
         _health.pop(generator, None)
+        _last_served[generator] = exchange.arguments.model
+
+
+def _doubt_health(generator: Any, request: Any, arguments: Any, error: Exception) -> None:
+    """A request may name a model, a draft or an adapter that is broken, while others work."""
+    usual = [_last_served[generator]] if generator in _last_served else []
+    default = replace(arguments.model, model=_DEFAULT, draft=_DEFAULT, adapter=None)
+    if generator.cli_args.model and default not in usual:
+        usual.append(default)
+    has_ended_generation = isinstance(error, HttpError)
+    if (usual or has_ended_generation) and getattr(_health.get(generator), "has_passed", True):
+        _health[generator] = Health(request, arguments, usual)
 
 
 def _report_health(original: Function, handler: Any) -> None:
@@ -89,7 +105,7 @@ def _start_again_after_failure(original: Function, generator: Any) -> None:
         try:
             original(generator)
             return
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             queues = _under_way.pop(generator, None)
             # A failure before any request would only repeat. And one rank of a distributed server
             # cannot start again without the others.

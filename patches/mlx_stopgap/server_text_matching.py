@@ -210,4 +210,6 @@ PATCH = Patch(
     install=install,
     probe=probe,
     waits_for=SERVER,
+    # A call that is cut at a stop cannot be parsed, and mlx-lm alone would lose its text.
+    needs=("server-markers",),
 )

@@ -6,6 +6,7 @@ but not its other arrays, such as RoPE's frequencies, nor an adapter's weights.
 
 import importlib
 import sys
+import weakref
 from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import Any
@@ -17,6 +18,7 @@ from ._core.imports import after_import
 from ._core.patch import Patch
 
 _TUNER = "mlx_lm.tuner.utils"
+_evaluated: set[int] = set()  # The ids of the models that were not loaded lazily.
 
 
 def install(edits: Edits) -> None:
@@ -31,9 +33,12 @@ def install(edits: Edits) -> None:
 
 
 def _evaluate_the_rest(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    loaded = original(*args, **kwargs)
+    model, *_ = loaded = original(*args, **kwargs)
+    if not kwargs.get("lazy", any(args[1:2])):
+        _evaluated.add(id(model))
+        weakref.finalize(model, _evaluated.discard, id(model))
     # The parameters are evaluated already, unless the caller wants them lazy.
-    _evaluate(loaded[0], but=map(id, _arrays_in(loaded[0].parameters())))
+    _evaluate(model, but=map(id, _arrays_in(model.parameters())))
     return loaded
 
 
@@ -41,7 +46,10 @@ def _evaluate_adapters(original: Function, model: Any, *args: Any, **kwargs: Any
     # Only ids, since a full fine-tune replaces every weight, and the old ones must be freed.
     before = [*map(id, _arrays_in(model))]
     adapted = original(model, *args, **kwargs)
-    _evaluate(adapted, but=before)
+    if id(model) in _evaluated:
+        _evaluate(adapted, but=())
+    elif sum(1 for _ in _arrays_in(adapted)) > len(before):  # Unlike a full fine-tune's, small.
+        _evaluate(adapted, but=before)
     return adapted
 
 

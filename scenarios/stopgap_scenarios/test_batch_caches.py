@@ -12,6 +12,7 @@ from mlx_lm.models.cache import BatchRotatingKVCache, load_prompt_cache, save_pr
 from packaging.version import Version
 
 from stopgap_harness.kit import (
+    batch_api,
     control,
     control_same,
     expect,
@@ -174,3 +175,24 @@ def test_a_batchs_window_can_be_saved(tmp_path: Path) -> None:
         expect(keys_after(load_prompt_cache(file)[0], 4.0), right, "the keys after one more token")
     except AttributeError as error:
         violation(f"the loaded cache raises AttributeError: {error}")
+
+
+@scenario(
+    "batch-live-token-list",
+    faulty_in=">=0.31.2",
+    links=["https://github.com/xorbitsai/inference/issues/5339"],
+)
+def test_the_tokens_of_an_extracted_cache_stay_as_they_were() -> None:
+    """The tokens that extract_cache hands out do not grow, so a prompt cache can evict them."""
+    can_extract = hasattr(batch_api.generate.BatchGenerator, "extract_cache")
+    require(can_extract, "BatchGenerator.extract_cache", since="0.31.2")
+    generator = batch_api.new_generator(model_of("llama"), None, ())
+    (uid,) = generator.insert([LONG], max_tokens=[8])
+    while not batch_api.step(generator):
+        pass
+    _, tokens = generator.extract_cache([uid])[uid]
+    extracted = list(tokens)
+    control(extracted[: len(LONG)] == LONG, "they begin with the prompt")
+    batch_api.step(generator)
+    generator.close()
+    expect(len(tokens), len(extracted), "the number of tokens, one step later")

@@ -82,7 +82,6 @@ def test_the_keys_that_transformers_saves_are_read(named: Inputs) -> None:
 
 
 @scenario("config-yarn-attention-factor", faulty_in=">=0.30.7")
-@inputs("model", RULE, RESPELLED | {"rope": "yarn"})
 def test_attention_factor_is_obeyed() -> None:
     """With YaRN's factor 64 and attention_factor 1.0, a vector keeps its length."""
     control(growth_under(YARN) == 1.416, "without that key, it grows as YaRN says")
@@ -97,14 +96,14 @@ def growth_under(scaling: dict[str, Any]) -> float:
 
 
 @scenario("config-yarn-keys", faulty_in=">=0.30.7")
-@inputs("model", RULE, RESPELLED | {"rope": "yarn", "arch": "gpt_oss"})
+@inputs(
+    "model", RULE, RESPELLED | {"rope": "yarn"}, RESPELLED | {"rope": "yarn", "arch": "gpt_oss"}
+)
 def test_yarn_means_what_transformers_says() -> None:
     """YaRN obeys truncate, which gpt-oss turns off, and has transformers' defaults and nulls."""
     control(is_turned_as(YARN), "plain YaRN agrees with its definition")
     cases: list[tuple[dict[str, Any], dict[str, Any]]] = [
         ({"truncate": False}, {"rounds": False}),
-        ({"attention_factor": 0.5, "mscale": 2, "mscale_all_dim": 1}, {"growth": 0.5}),
-        ({"attention_factor": 2.0, "factor": 1.0}, {"growth": 2.0, "factor": 1.0}),
         ({"mscale": 2}, {}),
         ({"mscale_all_dim": 1}, {}),
         ({"factor": None, "attention_factor": None}, {}),
@@ -118,12 +117,11 @@ def test_yarn_means_what_transformers_says() -> None:
 
 def is_turned_as(
     scaling: dict[str, Any],
-    factor: float = 64,
     length: int = 128,
-    growth: float = 1 + math.log(64) / 10,
     rounds: bool = True,
 ) -> bool:
     """Whether mlx-lm turns each pair of dimensions as YaRN does with these numbers."""
+    factor, growth = 64, 1 + math.log(64) / 10
     fast, slow = (DIMS / 2 * math.log(length / math.tau / turns, BASE) for turns in (32, 1))
     fast, slow = (math.floor(fast), math.ceil(slow)) if rounds else (fast, slow)
     fast, position, angles = max(fast, 0), 50, []

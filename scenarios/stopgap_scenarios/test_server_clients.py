@@ -22,6 +22,11 @@ STRICT = (
     "{% if not call.arguments %}{{ call.arguments.items() | list }}{% endif %}"
     "{% endif %}{{ message.content }}{% endfor %}"
 )
+TAKES_OBJECTS = (
+    "{% for message in messages %}{% for call in message.tool_calls or [] %}"
+    "{% for key, value in call.function.arguments | items %}{{ key }}={{ value }}{% endfor %}"
+    "{% endfor %}{{ message.content }}{% endfor %}"
+)
 
 
 @scenario(
@@ -62,10 +67,10 @@ def test_the_usage_is_a_chunk(named: Inputs) -> None:
 @scenario("server-api-values", faulty_in=">=0.30.7")
 @inputs("server", SERVED, {"field": ["prompt", [1]], "route": "completions"})
 def test_the_apis_whole_range_is_served(named: Inputs) -> None:
-    """20 top_logprobs, a number for logprobs, a negative seed and a prompt of tokens are served."""
+    """20 top_logprobs, a negative seed or penalty and a prompt of tokens are served."""
     named.expect()
     server = reciter()
-    values = {"top_logprobs": 20, "logprobs": 1, "presence_penalty": -1, "seed": -1}
+    values = {"top_logprobs": 20, "presence_penalty": -1, "seed": -1}
     for field, value in values.items():
         expect(text_of(server, **{field: value}), "ok", f"the reply with {field} {value}")
     text = server.prompt("ok")
@@ -84,6 +89,9 @@ def test_a_clients_history_is_served() -> None:
     tools = [{"type": "function", "function": {"name": "f"}}]
     found = reply_after(server, HISTORIES["a call"], tools=tools)
     expect(found, "ok", "the reply if a tool has no description")
+    as_objects = reciter(tokenizer_config={"chat_template": TAKES_OBJECTS})
+    for name in ("a call", "a call that broke off", "a call with a list"):
+        expect(reply_after(as_objects, HISTORIES[name]), "ok", f"the reply after {name}, by items")
     # The model finds its cue only if the developer's message reaches it.
     cue = {"role": "developer", "content": server.prompt("ok")}
     found = server.complete("", CHAT, messages=[cue, {"role": "user", "content": ""}]).text

@@ -59,7 +59,7 @@ def test_every_patch_has_a_count_or_none():
         ("server-bad-requests", {"prompt": ""}),
         ("server-bad-requests", {"seed": 2**64}),
         ("server-client-requests", {"temperature": None}),
-        ("server-client-requests", {"logprobs": 0}),
+        ("server-client-requests", {"prompt": ["b"]}),
         ("server-bad-requests", {"top_k": 10**6, "temperature": 1.0}),
         ("server-bad-requests", {"stream": True, "stream_options": {}}),
         ("server-xtc-validation", {"xtc_threshold": 0.7}),

@@ -26,6 +26,8 @@ def describe_upgrade(
     found: Findings | None = None,
 ) -> str:
     run = assessment.run
+    if old.trouble or new.trouble:
+        return _page(_heading(old, new), "Nothing could be compared.", *_closing(assessment))
     patches = {patch.id: patch for patch in run.patches}
     summaries = {scenario.id: scenario.summary for scenario in run.scenarios}
 
@@ -53,7 +55,7 @@ def describe_upgrade(
         return f"`{id}`: {escape(summaries[id])} {fate}"
 
     return _page(
-        f"## mlx-lm {escape(short(old.id))} to {escape(short(new.id))}",
+        _heading(old, new),
         *_breakage(breakage),
         bullets("Drop, as these faults are gone:", [*map(patch_line, upgrade.drop)]),
         bullets("Keep:", [patch_line(patch.id) for patch in kept]),
@@ -70,12 +72,16 @@ def describe_upgrade(
 
 def describe_comparison(found: Findings, old: Target, new: Target) -> str:
     return _page(
-        f"## mlx-lm {escape(short(old.id))} to {escape(short(new.id))}",
+        _heading(old, new),
         *models.blocks(found),
         escape(
             f"Stock, on {new.device}, with mlx {old.mlx or 'unknown'} and {new.mlx or 'unknown'}."
         ),
     )
+
+
+def _heading(old: Target, new: Target) -> str:
+    return f"## mlx-lm {escape(short(old.id))} to {escape(short(new.id))}"
 
 
 def as_plain_text(markdown: str) -> str:

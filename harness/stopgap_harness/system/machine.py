@@ -3,8 +3,6 @@
 import platform
 from importlib import metadata
 
-import psutil
-
 from stopgap_harness.errors import NoAnswer
 
 
@@ -20,6 +18,8 @@ def describe_host() -> str:
 
 def free_memory_bytes() -> int:
     """What can be had without swapping."""
+    import psutil  # Late: a target has this module too, and lacks psutil.
+
     return int(psutil.virtual_memory().available)
 
 

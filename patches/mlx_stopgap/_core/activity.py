@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 counts: Counter[str] = Counter()
+log = logging.getLogger("mlx_stopgap")
 _lock = threading.Lock()
 _is_paused = False
 
@@ -20,7 +21,7 @@ def note_change(patch_id: str, what: str, logs_each: bool = False) -> None:
         is_first = counts[patch_id] == 1
     if is_first or logs_each:
         # A warning, since a program that has not set up logging shows nothing less.
-        logging.getLogger("mlx_stopgap").warning("%s changed an outcome: %s", patch_id, what)
+        log.warning("%s changed an outcome: %s", patch_id, what)
 
 
 @contextmanager

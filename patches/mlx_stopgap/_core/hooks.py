@@ -76,7 +76,7 @@ class Hook:
         self._chain = chain
 
 
-def original_of(function: object) -> object:
+def original_of(function: object) -> Any:
     """What a wrapper of ours stands for, also once it has been taken out."""
     return hook._original if (hook := Hook.behind(function)) else function
 

@@ -31,6 +31,8 @@ class Patch(NamedTuple):
     probe: Callable[[], bool] | None = None
     # The request fields whose wrong values it sets out to refuse, even where stock serves them.
     refuses: tuple[str, ...] = ()
+    # Patches without which it would do harm. It brings them along, and goes when they go.
+    needs: tuple[str, ...] = ()
     # Whether it calls `note_change`, where that is not the rule for its kind: see `can_count`.
     counts: bool | None = None
 
@@ -42,6 +44,10 @@ class Patch(NamedTuple):
     def note_change(self, what: str, logs_each: bool = False) -> None:
         """Call where the outcome differs from mlx-lm's own. `what` must hold no user's text."""
         activity.note_change(self.id, what, logs_each)
+
+    def note_limit(self, what: str) -> None:
+        """Call where mlx-lm's reading stands, though it is not what was asked for."""
+        activity.log.warning("%s leaves it to mlx-lm: %s", self.id, what)
 
     @property
     def gate(self) -> str:

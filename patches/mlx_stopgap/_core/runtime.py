@@ -6,7 +6,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from .activity import counts
@@ -45,6 +45,8 @@ _installed: dict[str, Edits] = {}
 # Switched off by argument. A plain apply(), perhaps from some library, leaves these off.
 _kept_off: set[str] = set()
 _gated_on: set[str] = set()
+_gated_off: set[str] = set()
+_forced: set[str] = set()
 _reasons = dict.fromkeys(PATCHES, "apply() has not been called for it")
 _apply_is_due = threading.Event()  # Set from `apply_on_import` until that import.
 
@@ -62,7 +64,7 @@ def apply(only: Ids | None = None, *, disable: Ids = (), force: Ids = ()) -> lis
     forced = _switches(force, "force", "MLX_STOPGAP_FORCE")
     words = set() if only is None else _words(only)
     asked_for = forced.keys() | _patch_ids(words, "only")
-    chosen = set(PATCHES) if only is None else asked_for
+    chosen = set(PATCHES) if only is None else asked_for | _needed_by(asked_for)
     named = forced.keys() | _patch_ids(words.difference(KINDS), "only")
     with _lock:
         _kept_off.difference_update(asked_for)
@@ -77,11 +79,17 @@ def apply(only: Ids | None = None, *, disable: Ids = (), force: Ids = ()) -> lis
         for id in [id for id in PATCHES if id in unsettled]:
             with _noting_failure(id, failures):
                 gates[id] = Gate(True, f"forced by {forced[id]}") if id in forced else gate_of(id)
+        for id in _needed_by(unsettled - forced.keys()) - unsettled - _installed.keys():
+            with suppress(Declined):  # It is switched off, but upstream may have mended its fault.
+                if not gate_of(id).is_on:
+                    _gated_off.add(id)
         for id, gate in gates.items():
             with _noting_failure(id, failures):
                 _settle(PATCHES[id], gate, may_wait=id not in named)
         _gated_on.update(id for id in gates.keys() - forced.keys() if gates[id].is_on)
         _gated_on.difference_update(id for id in failures if id in gates and gates[id].by_probe)
+        _forced.update(forced.keys() & _installed.keys())
+        _uninstall_those_in_need()
         _complain(failures, named)
         return status()
 
@@ -121,6 +129,7 @@ def revert(only: Ids | None = None) -> list[Decision]:
         for patch_id in reversed(list(_installed)):
             if patch_id in chosen:
                 _uninstall(patch_id, "reverted")
+        _uninstall_those_in_need()
         return status()
 
 
@@ -138,6 +147,7 @@ def _catch_up() -> None:
 def _settle(patch: Patch, gate: Gate, may_wait: bool) -> None:
     _reasons[patch.id] = gate.reason
     if not gate.is_on:
+        _gated_off.add(patch.id)
         return
     edits = _installed[patch.id] = Edits(place=list(PATCHES).index(patch.id))
     if may_wait and patch.waits_for and patch.waits_for not in sys.modules:
@@ -153,6 +163,7 @@ def _install_late(patch: Patch, edits: Edits) -> None:
     failures: dict[str, Exception] = {}
     with _noting_failure(patch.id, failures):
         patch.install(edits)
+    _uninstall_those_in_need()
     _complain(failures, named=set())
 
 
@@ -180,7 +191,18 @@ def _complain(failures: dict[str, Exception], named: set[str]) -> None:
 def _uninstall(patch_id: str, reason: str) -> None:
     if patch_id in _installed:
         _installed.pop(patch_id).undo()
+    _forced.discard(patch_id)
     _reasons[patch_id] = reason
+
+
+def _needed_by(patch_ids: Iterable[str]) -> set[str]:
+    return {need for id in patch_ids for need in PATCHES[id].needs if need in PATCHES}
+
+
+def _uninstall_those_in_need() -> None:
+    for id in _installed.keys() - _forced:
+        if lacking := set(PATCHES[id].needs) - _installed.keys() - _gated_off:
+            _uninstall(id, f"it needs {min(lacking)}, which is not applied")
 
 
 def _switches(ids: Ids, argument: str, variable: str) -> dict[str, str]:

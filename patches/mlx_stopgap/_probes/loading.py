@@ -42,11 +42,8 @@ def misreads_rope() -> bool:
         flat = turned(arch, **_THETA, rope_scaling=scaling or None)
         if not agree(flat, turned(arch, rope_parameters=_THETA | scaling)):
             return True
-    return not (
-        agree(with_yarn(attention_factor=1.0), with_yarn(mscale=1, mscale_all_dim=1))
-        and agree(with_yarn(mscale=2), with_yarn())
-        and not agree(with_yarn(truncate=False), with_yarn())
-    )
+    plain = with_yarn()
+    return agree(with_yarn(truncate=False), plain) or not agree(with_yarn(mscale=2), plain)
 
 
 def leaves_lazy_arrays() -> bool:

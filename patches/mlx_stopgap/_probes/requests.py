@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from .server import NO_ANSWER, Server
+from .server import MODEL_THAT_EXITS, NO_ANSWER, Server
 from .vocabulary import TOKENS
 
 _NAN = float("nan")
@@ -32,7 +32,7 @@ _DOUBTFUL: dict[str, list[Any]] = {
     "seed": [-1, 2**64],
     "stop": [[None], "\ud800", {"z": 1}],
     "logit_bias": [{"x": 1}, {"1": [1]}, [1]],
-    "model": [7],
+    "model": [7, MODEL_THAT_EXITS],
     "draft_model": [[1]],
     "repetition_context_size": [2**64],
     **{field: [10**400] for field in _PENALTIES},

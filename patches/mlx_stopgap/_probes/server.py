@@ -32,6 +32,7 @@ from .sampling import sampling
 from .vocabulary import IDS, MARKERS, OTHER_END, SUCCESSORS, TOKENS, Tokenizer
 
 NO_ANSWER = 0
+MODEL_THAT_EXITS = "exits"
 # Between them: both routes, whole and streamed, in the batch and, with a seed, outside it.
 WAYS: list[dict[str, Any]] = [
     {},
@@ -88,7 +89,7 @@ class _Requests(queue.Queue[Any]):
             super().put((replies, copy.copy(item[1]), dataclasses.replace(item[2], **changes)))
         try:
             self._loop()
-        except (_Leave, _Stuck, Exception) as ending:
+        except (_Leave, _Stuck, Exception, SystemExit) as ending:
             # Closes the loop's BatchGenerator now, which on Metal holds the wired memory limit.
             traceback.clear_frames(ending.__traceback__)
             if isinstance(ending, _Leave):
@@ -182,7 +183,9 @@ class Server:
         return _read(sent.getvalue().decode()) if sent.tell() else Answer(NO_ANSWER)
 
     def _apart(self) -> Any:
-        def load(*_: Any, return_config: bool = False, **__: Any) -> tuple[Any, ...]:
+        def load(path: str, *_: Any, return_config: bool = False, **__: Any) -> tuple[Any, ...]:
+            if path == MODEL_THAT_EXITS:
+                raise SystemExit(1)
             return (self.model, self._tokenizer, *([{}] if return_config else []))
 
         alone = SimpleNamespace(size=lambda: 1, rank=lambda: 0)

@@ -74,9 +74,6 @@ class Divider:
         yield from self._end_open_call(ending)
         yield from self._text(self._walker.part, self._walker.release())
 
-    def forget_held(self) -> None:
-        self._walker.release()
-
     def _end_open_call(self, ending: Ending) -> Iterator[Piece]:
         while self._walker.part == "tool":
             if ending != "parses what it does not hold":

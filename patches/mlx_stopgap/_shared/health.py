@@ -5,6 +5,7 @@ Waiting for a client's success would not do: a load balancer sends nothing to a 
 
 import threading
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +13,8 @@ _PATIENCE = 2  # Seconds. The trial may have to wait behind other requests.
 
 
 class Health:
-    def __init__(self, request: Any, arguments: Any) -> None:
-        """The trial has the failed request's model and path, and nothing else of it."""
+    def __init__(self, request: Any, arguments: Any, usual_models: Sequence[Any]) -> None:
+        """The failed request's model is tried first, as it is loaded. It alone may be broken."""
         self._request = replace(request, request_type="text", prompt="Hi", messages=[], tools=None)
         penalties = {name: 0.0 for name in vars(arguments.logits) if name.endswith("_penalty")}
         self._arguments = replace(
@@ -22,8 +23,13 @@ class Health:
             logits=replace(arguments.logits, logit_bias=None, **penalties),
             stop_words=[],
             max_tokens=2,
+            num_draft_tokens=1,
             top_logprobs=0,
+            seed=None,
         )
+        others = [each for each in usual_models if each != arguments.model]
+        self._models = [arguments.model, *others]
+        self._usual_models = usual_models or self._models
         self.has_passed = self._has_failed = False
         self._trial = threading.Thread()
         self._lock = threading.Lock()
@@ -38,10 +44,13 @@ class Health:
         return not self._has_failed
 
     def _try(self, generator: Any) -> None:
+        self.has_passed = any(self._replies(generator, each) for each in self._models)
+        self._has_failed, self._models = not self.has_passed, [*self._usual_models]
+
+    def _replies(self, generator: Any, model: Any) -> bool:
         try:
-            _, responses = generator.generate(self._request, self._arguments)
+            _, responses = generator.generate(self._request, replace(self._arguments, model=model))
             deque(responses, maxlen=0)
-            self.has_passed = True
         except Exception:
-            self.has_passed = False
-        self._has_failed = not self.has_passed
+            return False
+        return True

@@ -50,16 +50,15 @@ def _keep_matched_text(original: Function, generator: Any, /, *args: Any, **kwar
 def _in_parts(reply: Reply, responses: Responses) -> Responses:
     """Not a generator itself: the handler reads the context before the first response."""
     context, tokenizer, exchange = reply.context, reply.tokenizer, exchange_of(reply.handler)
-    part = first_part(reply.tokenized, tokenizer)
-    stops = () if exchange.cuts_stops else reply.arguments.stop_words
-    transitions = transitions_of(tokenizer, stops if searches_text() else ())
+    has_stops = bool(reply.arguments.stop_words) and not exchange.cuts_stops
+    if has_stops and not _reads_labels():
+        return responses  # The handler searches the text for them, so that must stay as it is.
+    part, transitions = first_part(reply.tokenized, tokenizer), transitions_of(tokenizer)
     if searches_text():
         signs = [(sign, to) for to, sign in _SIGNS.items()]
         context.text_sm = mlx_server().TextStateMachine(dict.fromkeys(VISIBLE, signs))
         context.initial_state = part if part in VISIBLE else "normal"
     elif not _reads_labels():
-        if stops:  # This handler leaves at a stop unannounced, and what we hold would be lost.
-            return responses
         # It leaves reasoning only at its end, and cannot go back.
         transitions["normal"].pop(tokenizer.think_start, None)
         transitions["reasoning"].pop(tokenizer.tool_call_start, None)
@@ -96,15 +95,9 @@ def _divided(
         is_stop = response.finish_reason == "stop"
         # At a stop the handler drops the response's own text.
         pieces = [*divider.feed("" if is_stop else response.text, None if by_text else part)]
-        if by_text and is_stop and _ends_on_own_stop(reply, response):
-            divider.forget_held()
         if is_stop or (response.finish_reason and has_token(response)):
             pieces += divider.finish(at_a_stop if is_stop else "parses all")
         yield response, pieces
-
-
-def _ends_on_own_stop(reply: Reply, response: Any) -> bool:
-    return not (reply.ends_sequence(response) or exchange_of(reply.handler).cuts_stops)
 
 
 def _with_an_end(reply: Reply, responses: Responses) -> Responses:

@@ -8,13 +8,8 @@ Settings = dict[str, Any]
 
 _ORIGINAL, _ASSUMED_LENGTH = "original_max_position_embeddings", 4096
 _BETAS = {"beta_fast": 32, "beta_slow": 1}
-_READ = (
-    "factor",
-    "mscale",
-    "mscale_all_dim",
-    _ORIGINAL,
-    *_BETAS,
-)  # mlx-lm takes no null for these.
+# mlx-lm takes no null for these.
+_READ = ("factor", "mscale", "mscale_all_dim", _ORIGINAL, *_BETAS)
 
 
 def translated(settings: Settings, longest: int | None) -> Settings:
@@ -27,35 +22,25 @@ def translated(settings: Settings, longest: int | None) -> Settings:
         new[_ORIGINAL] = longest
     if "factor" not in new and longest:
         new["factor"] = longest / new.get(_ORIGINAL, _ASSUMED_LENGTH)
-    factor = new.get("factor")
-    if not isinstance(factor, int | float) or factor <= 1:
-        return new
-    # mlx-lm scales by growth(mscale) / growth(mscale_all_dim), and models use the latter again.
-    wanted, divisor = _attention_factor(new), _growth(factor, new.get("mscale_all_dim", 0))
-    if not math.isclose(wanted, _growth(factor, new.get("mscale", 1)) / divisor):
-        new["mscale"] = (wanted * divisor - 1) / (0.1 * math.log(factor))
-        new["attention_factor"] = wanted
+    if _has_half_a_ratio(new):
+        # transformers then scales by growth(1). Models use mscale_all_dim again, so that stays.
+        wanted = _growth(new, 1) * _growth(new, new.get("mscale_all_dim", 0))
+        if not math.isclose(wanted, _growth(new, new.get("mscale", 1))):
+            new["mscale"] = (wanted - 1) / (_growth(new, 1) - 1)
     return new
 
 
-def is_lost(settings: object) -> bool:
-    """Whether they ask for something that no key of mlx-lm can say."""
+def is_unrounded(settings: object) -> bool:
+    """Whether they turn `truncate` off, which no key of mlx-lm can say."""
     if not isinstance(settings, dict):
         return False
     if not _is_yarn(settings):
-        return any(map(is_lost, settings.values()))  # They may be given by type of layer.
-    is_unscaled = settings.get("factor") in (0, 1) and settings.get("attention_factor") not in (
-        None,
-        1,
-    )
-    return is_unscaled or not settings.get("truncate", True)
+        return any(map(is_unrounded, settings.values()))  # They may be given by type of layer.
+    return not settings.get("truncate", True)
 
 
-def finish(rope: Any, settings: Settings, base: float) -> None:
+def unround(rope: Any, settings: Settings, base: float) -> None:
     """Put that into the layer which mlx-lm has built."""
-    rope.mscale = _attention_factor(settings)
-    if settings.get("truncate", True):
-        return
     mx = importlib.import_module("mlx.core")
     length = settings.get(_ORIGINAL, _ASSUMED_LENGTH)
     # The pairs of dimensions that turn so many times within the original length, not rounded.
@@ -71,14 +56,13 @@ def _is_yarn(settings: Settings) -> bool:
     return (settings.get("type") or settings.get("rope_type")) == "yarn"
 
 
-def _growth(factor: float, mscale: float) -> float:
-    return 1 + 0.1 * mscale * math.log(max(factor, 1))
+def _has_half_a_ratio(settings: Settings) -> bool:
+    """A 0 is mlx-lm's way to say "none", and published values of attention_factor were wrong."""
+    given = [settings[key] for key in ("mscale", "mscale_all_dim") if key in settings]
+    factor = settings.get("factor")
+    is_scaled = isinstance(factor, int | float) and factor > 1
+    return is_scaled and len(given) == 1 and all(given) and settings.get("attention_factor") is None
 
 
-def _attention_factor(settings: Settings) -> float:
-    mscale, divisor = settings.get("mscale"), settings.get("mscale_all_dim")
-    if settings.get("attention_factor") is not None:
-        return float(settings["attention_factor"])
-    if mscale and divisor:
-        return _growth(settings["factor"], mscale) / _growth(settings["factor"], divisor)
-    return _growth(settings["factor"], 1)
+def _growth(settings: Settings, mscale: float) -> float:
+    return 1 + 0.1 * mscale * math.log(settings["factor"])

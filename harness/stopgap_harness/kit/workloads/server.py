@@ -167,6 +167,12 @@ def says_what_the_model_said(given: Given, session: Session) -> None:
 
 
 @SERVER.rule
+def has_the_calls_that_it_announces(given: Given, session: Session) -> None:
+    if (reply := _reply_of(session)) and reply.finish_reason == "tool_calls":
+        expect(bool(reply.tool_calls), True, "with the finish reason tool_calls, there is a call")
+
+
+@SERVER.rule
 def sends_one_kind_of_packet(given: Given, session: Session) -> None:
     if (reply := _reply_of(session)) and len(reply.kinds) != 1:
         violation(f"the events of one stream are of the kinds {sorted(map(str, reply.kinds))}")

@@ -26,7 +26,7 @@ _VALUES: dict[str, tuple[list[Any], list[Any]]] = {
     "num_draft_tokens": ([1], [0, -1, 1.5]),
     "seed": ([0, 2**32, 2**64 - 1, -1], [-(2**64), 2**64, 1.5]),
     "top_logprobs": ([1, 10, 20], [0, -1, -2, 21, _TOKENS + 1]),
-    "logprobs": ([False, True, 0, 1], [-1]),
+    "logprobs": ([False, True], [0, 1, -1]),
     "stream": ([True], []),
     "stop": ([[], "z", ["z", "zz"]], [5, [""], ["z", None], [["z"]], _SURROGATE, {"z": 1}]),
     "logit_bias": (

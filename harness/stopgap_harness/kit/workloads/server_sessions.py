@@ -59,6 +59,7 @@ HISTORIES: dict[str, Json] = {
     "a call with null arguments": _called(None),
     "a call with an object": _called({"v": "a"}),
     "a call that broke off": _called('{"v": "a'),
+    "a call with a list": _called('["a"]'),
     "null fields": {"role": "assistant", "content": "a", "tool_calls": None, "refusal": None},
     "no calls": {"role": "assistant", "content": "a", "tool_calls": []},
     "parts": {"role": "system", "content": [{"type": "text", "text": "a"}]},
