@@ -6,6 +6,7 @@ import runpy
 import pytest
 
 from helpers import ROOT
+from stopgap_harness.judging.rules import RULES
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -25,3 +26,13 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_the_docs_print_the_rules_for_verdicts():
+    rows = [
+        f"| {rule.shows} | {rule.meaning} | `{rule.verdict}` | {'no' if rule.bars_a_drop else ''} "
+        f"| {'3' if rule.no_answer else ''} |".replace("|  |", "| |").replace("|  |", "| |")
+        for rule in RULES
+    ]
+    table = "\n".join(["--- |", *rows, "\n"])
+    assert table in (ROOT / "docs/verdicts.md").read_text(), table

@@ -68,7 +68,7 @@ def test_scenarios_that_held_in_a_run_without_the_patch_do_not_let_it_go(target)
     once, _ = merged(*runs)
     for assessment in (once, merged(once.run)[0]):
         assert assessment.verdicts["p"][-1].verdict == "inconclusive"
-        assert assessment.drop_from == {"p": None}
+        assert assessment.advice["p"].drop_from is None
 
 
 def test_an_older_comparison_still_keeps_a_patch():

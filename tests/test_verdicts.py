@@ -4,20 +4,35 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import made_up_run
+import generated_runs
+from helpers import ROOT, made_up_run
+from stopgap_harness.judging.advice import advise
 from stopgap_harness.judging.assessment import OpenFault, assess
-from stopgap_harness.judging.verdicts import Verdict, drop_from, judge
+from stopgap_harness.judging.rules import RULES
+from stopgap_harness.judging.verdicts import Verdict, evidence_on, verdict_on
 from stopgap_harness.records.comparisons import Difference, InputComparison
+from stopgap_harness.records.runs import Result
+from stopgap_harness.reports.advice import sentence
 from stopgap_harness.reports.answers import by_heading
-from stopgap_harness.reports.sentences import advice
+from stopgap_harness.tracking.fault_details import showing_on
+from stopgap_harness.tracking.fault_finder import Fault
 from stopgap_harness.tracking.upgrade import compare
 from stopgap_harness.tracking.watch import news_in
 
 H, V, N, E = "holds", "violated", "not_applicable", "error"
 
 
-def outcomes(pair):
-    return {id: outcome for id, outcome in zip("ab", pair, strict=True) if outcome}
+def judge(stock, forced):
+    """Each has the outcomes of two scenarios."""
+    run = made_up_run({"0.32.2": (False, None, None, None)})
+    results = tuple(
+        Result("0.32.2", id, arm, patch, outcome)
+        for arm, patch, outcomes in (("stock", None, stock), ("forced", "p", forced))
+        for id, outcome in zip("ab", outcomes, strict=True)
+        if outcome
+    )
+    patch = replace(run.patches[0], scenarios=("a", "b"))
+    return verdict_on(replace(run, results=results), patch, run.targets[0]).verdict
 
 
 @pytest.mark.parametrize(
@@ -45,7 +60,7 @@ def outcomes(pair):
     ],
 )
 def test_verdict_table(stock, forced, verdict):
-    assert judge("ab", outcomes(stock), outcomes(forced))[0] == verdict
+    assert judge(stock, forced) == verdict
 
 
 any_pair = st.tuples(*[st.sampled_from([H, V, N, E, None])] * 2)
@@ -53,7 +68,7 @@ any_pair = st.tuples(*[st.sampled_from([H, V, N, E, None])] * 2)
 
 @given(any_pair, any_pair)
 def test_only_complete_and_clean_evidence_lets_a_patch_go(stock, forced):
-    droppable = judge("ab", outcomes(stock), outcomes(forced))[0] == "droppable"
+    droppable = judge(stock, forced) == "droppable"
     clean = set(stock) <= {H, N} and H in stock
     unharmed = all(after in (before, H, None) for before, after in zip(stock, forced, strict=True))
     assert droppable == (clean and unharmed)
@@ -74,13 +89,17 @@ def test_only_complete_and_clean_evidence_lets_a_patch_go(stock, forced):
     ],
 )
 def test_drop_from(verdicts, expected):
-    row = [Verdict(str(n), "p", name, False, "") for n, name in enumerate(verdicts.split())]
-    assert drop_from(row) == expected
+    row = [
+        Verdict(str(number), "p", name, False, "", fault_gone=name == "droppable")
+        for number, name in enumerate(verdicts.split())
+    ]
+    run = made_up_run({each.target: SOUND for each in row})
+    assert advise(run, run.patches[0], row).drop_from == expected
 
 
 def test_releases_are_ordered_as_versions():
     run = made_up_run({"0.10.0": (False, H, None, H), "0.9.0": (True, V, H, H)}, "<0.10")
-    assert assess(run).drop_from == {"p": "0.10.0"}
+    assert assess(run).advice["p"].drop_from == "0.10.0"
 
 
 @pytest.mark.parametrize(
@@ -154,7 +173,7 @@ def every_answer(run):
     """Whether `run`, `watch`, `upgrade` and the page each let the patch go."""
     assessment = assess(run)
     return {
-        bool(assessment.drop_from["p"]),
+        bool(assessment.advice["p"].drop_from),
         bool(news_in(assessment).can_go),
         bool(compare(assessment, run.targets[0], run.targets[-1]).drop),
         bool(by_heading(assessment)["drop"]),
@@ -165,7 +184,7 @@ def test_a_fault_that_is_known_to_return_in_a_release_that_was_not_run_keeps_the
     releases = {"0.31.1": NEEDED, "0.31.3": SOUND}
     assert every_answer(made_up_run(releases, "<0.31.2")) == {True}
     assert every_answer(run := made_up_run(releases, "!=0.31.2,!=0.31.3")) == {False}
-    assert "keep it: 0.32.0 has its fault" in advice(assess(run), "p")
+    assert "keep it: 0.32.0 has its fault" in sentence(assess(run), "p")
 
 
 def test_a_sibling_that_holds_does_not_speak_for_a_scenario_that_no_longer_applies():
@@ -196,3 +215,49 @@ def test_generated_inputs_overrule_scenarios_that_hold(kind, verdict, status):
     _, found = assess(run).verdicts["p"]
     assert (found.verdict, assess(run).exit_status) == (verdict, status)
     assert '{"top_k": 7}' in found.reason and every_answer(run) == {kind == "harmed"}
+
+
+@pytest.fixture(scope="module")
+def generated():
+    return [*map(generated_runs.run_number, range(generated_runs.COUNT))]
+
+
+def is_kept_for_later_inputs(run, verdict):
+    """a57f8f0 let a patch go on one release, while it called it needed on a later one."""
+    later = (verdict.kept_because or "").removesuffix(" has its fault")
+    faults = [
+        each
+        for target in run.targets
+        if target.id == later
+        for each in evidence_on(run, run.patches[0], target)
+        if each.fault
+    ]
+    return bool(faults) and all(each.source == "input" for each in faults)
+
+
+@pytest.mark.xdist_group("generated")
+def test_generated_runs_are_judged_as_a57f8f0_judged_them(generated):
+    stored = (ROOT / "tests/stored/judged-a57f8f0.txt").read_text().splitlines()
+    for number, (run, before) in enumerate(zip(generated, stored, strict=True)):
+        verdicts, _, rest = before.partition("|")
+        expected = [
+            was.replace("FK", "F").replace("F", "FK") if is_kept_for_later_inputs(run, now) else was
+            for was, now in zip(verdicts.split(), assess(run).verdicts["p"], strict=True)
+        ]
+        assert generated_runs.judged(run) == f"{' '.join(expected)}|{rest}", number
+
+
+@pytest.mark.xdist_group("generated")
+def test_the_generated_runs_reach_every_rule(generated):
+    deciding = {
+        evidence_on(run, run.patches[0], t)[0].shows for run in generated for t in run.targets
+    }
+    assert deciding == {rule.shows for rule in RULES}
+
+
+@pytest.mark.xdist_group("generated")
+def test_show_finds_the_fault_wherever_run_says_needed(generated):
+    for run in generated:
+        (patch,) = run.patches
+        needed = [t for t in run.targets if verdict_on(run, patch, t).verdict == "needed"]
+        assert all(showing_on(run, Fault.of(patch), target) for target in needed)

@@ -4,13 +4,17 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.specifiers import SpecifierSet
-from packaging.version import Version
-
 from stopgap_harness.errors import Exit
+from stopgap_harness.judging.advice import Advice, advise
+from stopgap_harness.judging.evidence import Evidence
 from stopgap_harness.judging.history import Moment
-from stopgap_harness.judging.notes import is_unproven
-from stopgap_harness.judging.verdicts import Verdict, drop_from, predates_the_fault, verdicts_on
+from stopgap_harness.judging.verdicts import (
+    Verdict,
+    evidence_on,
+    is_unproven,
+    predates_the_fault,
+    verdicts_on,
+)
 from stopgap_harness.records.benchmarks import Comparison
 from stopgap_harness.records.hunts import Hunt
 from stopgap_harness.records.runs import GATED, STOCK, Run, ScenarioInfo, Target
@@ -40,7 +44,7 @@ class OpenFault:
 class Assessment:
     run: Run
     verdicts: dict[str, list[Verdict]]  # By patch, oldest release first.
-    drop_from: dict[str, str | None]
+    advice: dict[str, Advice]  # By patch.
     actions: list[Action]
     open_faults: list[OpenFault]
     history: Sequence[Moment] = ()  # Of the stored runs that were merged into this one.
@@ -50,28 +54,18 @@ class Assessment:
     def verdict(self, patch_id: str, target: Target) -> Verdict:
         return next(each for each in self.verdicts[patch_id] if each.target == target.id)
 
+    def lead(self, verdict: Verdict) -> Evidence:
+        """The evidence that decided it."""
+        return evidence_on(
+            self.run, self.run.patch(verdict.patch), self.run.target(verdict.target)
+        )[0]
+
     def reading(self, verdict: Verdict) -> str:
         """The verdict for people: "not affected" on a release from before the fault."""
-        (patch,) = (each for each in self.run.patches if each.id == verdict.patch)
-        (target,) = (each for each in self.run.targets if each.id == verdict.target)
+        patch, target = self.run.patch(verdict.patch), self.run.target(verdict.target)
         if verdict.verdict == "droppable" and predates_the_fault(self.run, patch, target):
             return NOT_AFFECTED
         return verdict.verdict
-
-    def drop_when(self, patch_id: str) -> str | None:
-        """The requirement that lets the patch go, in the package that its gate speaks of."""
-        (patch,) = (each for each in self.run.patches if each.id == patch_id)
-        if (release := self.drop_from[patch_id]) is None:
-            return None
-        versions = {target.id: target.version_of(patch.package) for target in self.run.targets}
-        needed = [versions[v.target] for v in self.verdicts[patch_id] if v.verdict == "needed"]
-        first = versions[release]
-        # Only some releases of another package are pinned. Our gate ends where bisection put it.
-        if patch.package != "mlx-lm" and not patch.is_own and first and all(needed):
-            ends = [each.version for each in SpecifierSet(patch.affects) if each.operator == "<"]
-            last = max(map(Version, filter(None, needed)))
-            first = next((end for end in ends if last < Version(end) <= Version(first)), first)
-        return f"{patch.package}>={first}"
 
     @property
     def exit_status(self) -> Exit:
@@ -93,7 +87,7 @@ class Assessment:
         theirs = uninstalled | {p.id for p in run.patches if p.tests or not p.scenarios}
         verdicts = [each for row in self.verdicts.values() for each in row]
         theirs |= {v.patch for v in verdicts if v.verdict == "not_applicable" and v.no_answer}
-        theirs |= {v.patch for v in verdicts if v.reason in run.outside_troubles}
+        theirs |= {v.patch for v in verdicts if self.lead(v).shows == "could not run"}
         return (
             self._lacks_an_answer(apart_from=theirs)
             or any(r.patch not in uninstalled for r in run.errors)
@@ -124,10 +118,8 @@ def assess(run: Run) -> Assessment:
     for server in run.servers():
         actions += _server_actions(run, server)
     actions += [action for hunt in run.hunts for action in _discoveries(hunt)]
-    # A commit's own version says nothing about where it stands among the releases.
-    releases = {target.id for target in run.targets if target.kind == "release"}
-    drops = {p: drop_from([v for v in row if v.target in releases]) for p, row in verdicts.items()}
-    return Assessment(run, verdicts, drops, actions, open_faults)
+    advice = {each.id: advise(run, each, verdicts[each.id]) for each in run.patches}
+    return Assessment(run, verdicts, advice, actions, open_faults)
 
 
 def slowdown(slow: Comparison) -> Action:
@@ -142,25 +134,23 @@ def _discoveries(hunt: Hunt) -> list[Action]:
 
 
 _GATE_TROUBLE = {
-    ("needed", False): ("gate_too_narrow", "is needed but its gate is off: widen the gate"),
-    ("droppable", True): ("gate_too_wide", "is not needed but its gate is on: narrow the gate"),
+    ("needed", False): ("gate_too_narrow", "is needed but its gate is off: widen {gate}"),
+    ("droppable", True): ("gate_too_wide", "is not needed but its gate is on: narrow {gate}"),
     ("ineffective", True): ("patch_ineffective", "is ineffective and its gate is on: mend it"),
     ("harmful", True): (
         "patch_harmful",
-        "is harmful and its gate is on: mend it, or narrow the gate",
+        "is harmful and its gate is on: mend it, or narrow {gate}",
     ),
 }
 
 
 def _gate_actions(run: Run, verdict: Verdict) -> Iterator[Action]:
     if trouble := _GATE_TROUBLE.get((verdict.verdict, verdict.gate)):
-        kind, advice = trouble
-        if verdict.verdict == "droppable" and is_unproven(run, verdict.patch):
-            advice = "is not shown to be needed: add a target that has its fault, or a test of it"
-        elif any(each.id == verdict.patch and each.is_own for each in run.patches):
-            advice = advice.replace("the gate", "its `affects`")
-        message = f"{verdict.patch} {advice} ({verdict.reason})"
-        yield Action(verdict.target, kind, verdict.patch, message)
+        (kind, words), patch = trouble, run.patch(verdict.patch)
+        if verdict.verdict == "droppable" and is_unproven(run, patch):
+            words = "is not shown to be needed: add a target that has its fault, or a test of it"
+        words = words.format(gate="its `affects`" if patch.is_own else "the gate")
+        yield Action(verdict.target, kind, patch.id, f"{patch.id} {words} ({verdict.reason})")
 
 
 def _declaration_actions(run: Run, target: Target) -> Iterator[Action]:

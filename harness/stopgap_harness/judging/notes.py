@@ -39,17 +39,6 @@ def never_violated(run: Run) -> list[str]:
     return [s.id for s in run.scenarios if (s.own or s.id in leaned_on) and s.id not in seen]
 
 
-def is_unproven(run: Run, patch_id: str) -> bool:
-    """Whether this is a project's own patch, whose fault the run has seen nowhere."""
-    (patch,) = (each for each in run.patches if each.id == patch_id)
-    has_shown = any((test.patch, test.shows) == (patch.id, "fault") for test in run.tests)
-    has_shown |= any(
-        c.patch == patch.id and c.shows_a_change for c in run.comparisons if not patch.scenarios
-    )
-    is_unseen = not has_shown and {*patch.scenarios} <= {*never_violated(run)}
-    return bool(patch.install) and not patch.feature and is_unseen
-
-
 def _about_changes(run: Run, target: Target) -> Iterator[Note]:
     own, changed = {patch.id for patch in run.patches if patch.is_own}, run.changes_on(target)
     for patch in run.patches:

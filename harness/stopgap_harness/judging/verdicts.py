@@ -1,22 +1,23 @@
-"""From outcomes to a verdict on each patch. Every command and format asks here what can go."""
+"""From a run's evidence to the verdict on a patch on one target."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
 
-from stopgap_harness.judging import doubts
-from stopgap_harness.judging.notes import is_unproven
-from stopgap_harness.judging.own_tests import judge_tests
-from stopgap_harness.judging.untested import judge_inputs
-from stopgap_harness.records.comparisons import InputComparison
-from stopgap_harness.records.own_tests import OwnTest
-from stopgap_harness.records.runs import STOCK, Arm, Outcome, PatchInfo, Result, Run, Target
+from packaging.version import Version
+
+from stopgap_harness.judging import inputs
+from stopgap_harness.judging.evidence import Evidence
+from stopgap_harness.judging.notes import never_violated
+from stopgap_harness.judging.own_tests import from_tests
+from stopgap_harness.judging.rules import RULES, VerdictName
+from stopgap_harness.judging.scenarios import from_scenarios
+from stopgap_harness.records.runs import Arm, PatchInfo, Run, ScenarioInfo, Target
 from stopgap_harness.records.upstream import UpstreamState
+from stopgap_harness.targets.releases import PINNED
 
-VerdictName = Literal[
-    "needed", "ineffective", "droppable", "harmful", "not_applicable", "inconclusive", "feature"
-]
-Outcomes = Mapping[str, Outcome]
+_RULE_FOR = {rule.shows: rule for rule in RULES}
+_PLAINEST_FIRST = ("scenario", "test", "input")
+_UNCONFIRMED = "these results come from partial runs: run it again to confirm"
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Verdict:
 
     @property
     def can_go(self) -> bool:
-        return (self.verdict == "droppable" or self.fault_gone) and not self.kept_because
+        return self.fault_gone and not self.kept_because
 
 
 def verdicts_on(run: Run, patch: PatchInfo) -> list[Verdict]:
@@ -43,196 +44,135 @@ def verdicts_on(run: Run, patch: PatchInfo) -> list[Verdict]:
     return [verdict_on(run, patch, target) for target in run.targets_by_release()]
 
 
-def judge(scenarios: Sequence[str], stock: Outcomes, forced: Outcomes) -> tuple[VerdictName, str]:
-    """Judge a patch by its scenarios. One that was not run is absent from the outcomes."""
+def verdict_on(run: Run, patch: PatchInfo, target: Target) -> Verdict:
+    """The only place where a verdict is decided."""
+    evidence = evidence_on(run, patch, target)
+    is_unconfirmed = _shows_it_gone(evidence) and patch.id in target.unconfirmed
+    if is_unconfirmed:
+        evidence = _by_rule([Evidence("setup", "doubt", _UNCONFIRMED), *evidence])
+    rule = _RULE_FOR[evidence[0].shows]
+    name, reason = rule.verdict, _reason(evidence)
+    if patch.feature and name in ("needed", "droppable"):  # Nothing can show that it is unwanted.
+        is_of_scenarios = (evidence[0].source, name) == ("scenario", "droppable")
+        found = evidence[0].reason if is_of_scenarios else "it harms none of the tests that ran"
+        name, reason = "feature", f"a feature, and {found}"
+    is_gone = _shows_it_gone(evidence) and not patch.feature
+    comparison = run.comparison(target, patch)
+    return Verdict(
+        target.id,
+        patch.id,
+        name,
+        patch.id in target.gates_on,
+        reason,
+        target.device,
+        inputs=comparison.inputs if comparison else 0,
+        fault_gone=is_gone,
+        kept_because=_kept_because(run, patch, target) if is_gone else None,
+        no_answer=rule.no_answer or is_unconfirmed,
+        upstream=target.upstream[patch.id].state if patch.id in target.upstream else None,
+    )
 
-    def on_stock(outcome: Outcome) -> list[str]:
-        return [id for id in scenarios if stock.get(id) == outcome]
 
-    if broken := [id for id in on_stock("holds") if forced.get(id, "holds") != "holds"]:
-        return "harmful", f"{broken[0]} holds on stock and fails with the patch"
-    if errors := on_stock("error"):
-        return "inconclusive", f"{errors[0]} ended in an error on stock"
-    failing = [id for id in scenarios if forced.get(id) in ("violated", "error")]
-    if violated := on_stock("violated"):
-        if unmended := failing + [id for id in violated if forced.get(id) == "not_applicable"]:
-            return "ineffective", f"{unmended[0]} does not hold with the patch"
-        if untried := [id for id in violated if id not in forced]:
-            return "inconclusive", f"{untried[0]} was not run with the patch"
-        return "needed", f"{violated[0]} is violated on stock and holds with the patch"
-    # One scenario can show that a patch is needed. Only all of them can show that it is not.
-    if left_out := [id for id in scenarios if id not in stock]:
-        return "inconclusive", f"{len(left_out)} of its {len(scenarios)} scenarios were not run"
-    if on_stock("holds") and failing:
-        return "harmful", f"{failing[0]} does not apply on stock and fails with the patch"
-    if on_stock("holds"):
-        return (
-            "droppable",
-            f"{len(on_stock('holds'))} of its scenarios apply, and all hold on stock",
-        )
-    return "not_applicable", "none of its scenarios applies"
+def evidence_on(run: Run, patch: PatchInfo, target: Target) -> list[Evidence]:
+    """In the order of the rules, so the first decides."""
+    found = [*_of_setup(run, patch, target)]
+    if patch.scenarios:
+        found += from_scenarios(run, patch, target)
+    elif comparison := run.comparison(target, patch):
+        found += inputs.alone(comparison)
+    found += from_tests(run, patch, target)
+    if not found and patch.tests:
+        return [Evidence("test", "not run", "its tests were not run")]
+    return _by_rule(found) or [Evidence("setup", "no test", "it names no test and no scenario")]
 
 
-def drop_from(verdicts: Sequence[Verdict]) -> str | None:
-    """The start of the last unbroken stretch where it can go, if `needed` came before it."""
-    start = len(verdicts)
-    while start and verdicts[start - 1].can_go:
-        start -= 1
-    was_needed = any(verdict.verdict == "needed" for verdict in verdicts[:start])
-    return verdicts[start].target if was_needed and start < len(verdicts) else None
+def fault_on(run: Run, patch: PatchInfo, target: Target) -> Evidence | None:
+    """The evidence that the target has the patch's fault, whatever the patch does about it."""
+    seen = [each for each in evidence_on(run, patch, target) if each.fault]
+    return min(seen, key=lambda each: _PLAINEST_FIRST.index(each.source), default=None)
+
+
+def _of_setup(run: Run, patch: PatchInfo, target: Target) -> Iterator[Evidence]:
+    if patch.is_source_only:
+        yield Evidence("setup", "source only", "it names no `install`, so only its source was read")
+    arms = (run.results_of(target, arm) for arm in (patch.baseline, Arm("forced", patch.id)))
+    results = (each[id] for each in arms for id in patch.scenarios if id in each)
+    if trouble := target.trouble or next((r.detail for r in results if r.outside_trouble), None):
+        yield Evidence("machine", "could not run", trouble)
+    if cause := target.install_errors.get(patch.id):
+        yield Evidence("setup", "could not run", f"it could not be installed: {cause}")
+
+
+def _by_rule(evidence: Sequence[Evidence]) -> list[Evidence]:
+    return sorted(evidence, key=lambda each: RULES.index(_RULE_FOR[each.shows]))
+
+
+def _shows_it_gone(evidence: Sequence[Evidence]) -> bool:
+    shown = {each.shows for each in evidence}
+    return "no fault" in shown and not any(_RULE_FOR[each].bars_a_drop for each in shown)
+
+
+def _reason(evidence: Sequence[Evidence]) -> str:
+    """That of the first. Where it takes every source to agree, what each one says."""
+    first = evidence[0]
+    if first.shows == "no fault":
+        told = [each for each in evidence if each.shows in ("no fault", "only installation")]
+    elif (
+        first.source not in ("machine", "setup")
+        and _RULE_FOR[first.shows].verdict == "inconclusive"
+    ):
+        is_test = first.source == "test"
+        told = [first, *[each for each in evidence if (each.source == "test") != is_test][:1]]
+    else:
+        told = [first]
+    return "; ".join(each.reason for each in told)
+
+
+def is_unproven(run: Run, patch: PatchInfo) -> bool:
+    """Whether this is a project's own patch, whose fault the run has seen nowhere."""
+    if not patch.install or patch.feature or {*patch.scenarios} - {*never_violated(run)}:
+        return False
+    # Inputs are drawn around the scenarios, so they are no proof where those never failed.
+    sources = ("test",) if patch.scenarios else ("test", "input")
+    evidence = (each for target in run.targets for each in evidence_on(run, patch, target))
+    return not any(each.shows == "mended fault" and each.source in sources for each in evidence)
+
+
+def _kept_because(run: Run, patch: PatchInfo, target: Target) -> str | None:
+    """Whoever requires this release or a later one may get one that has the fault."""
+    if is_unproven(run, patch):
+        return f"none of its {'tests' if patch.tests else 'scenarios'} was seen to fail"
+    if target.kind != "release":
+        return None
+    others = [each for each in run.targets_by_release() if not each.is_before(target)]
+    seen = {each: found for each in others if (found := fault_on(run, patch, each))}
+    # What only inputs find on a fork keeps the patch there, and says nothing of the releases.
+    later = [t.id for t, found in seen.items() if t.kind == "release" or found.source != "input"]
+    declared = declared_after(run.scenarios_of(patch), target.id, target.version_of)
+    later += [release for release in declared if all(each.id != release for each in run.targets)]
+    return f"{later[0]} has its fault" if later else None
+
+
+def declared_after(
+    scenarios: Sequence[ScenarioInfo], release: str, version_of: Callable[[str], str | None]
+) -> list[str]:
+    """The later pinned releases that are declared to have a fault that this one lacks."""
+    # A declaration that is wrong about this release says nothing of later ones.
+    declared = [s for s in scenarios if not s.is_declared_faulty(version_of(s.package))]
+    return [
+        later
+        for later, mlx in PINNED.items()
+        if Version(later) > Version(release)
+        if any(s.is_declared_faulty({"mlx-lm": later, "mlx": mlx}.get(s.package)) for s in declared)
+    ]
 
 
 def predates_the_fault(run: Run, patch: PatchInfo, target: Target) -> bool:
     """Whether this release is older than the first that has the patch's fault."""
     if target.kind != "release":
         return False
-    releases = [each for each in run.targets_by_release() if each.kind == "release"]
-    for release in releases:
-        stock = _outcomes(run.results_of(release, STOCK))
-        has_shown = any(test.shows == "fault" for test in run.tests_of(release, patch))
-        if has_shown or "violated" in map(stock.get, patch.scenarios):
-            return releases.index(target) < releases.index(release)
+    for release in run.targets_by_release():
+        if release.kind == "release" and fault_on(run, patch, release):
+            return target.is_before(release)
     declared = [each for each in run.scenarios_of(patch) if each.faulty_in]
     return bool(declared) and all(each.begins_after(target) for each in declared)
-
-
-def verdict_on(run: Run, patch: PatchInfo, target: Target) -> Verdict:
-    comparison, tests = run.comparison(target, patch), run.tests_of(target, patch)
-    found = _by_scenarios(run, patch, target) if patch.scenarios else _by_inputs(comparison)
-    arms = (run.results_of(target, arm) for arm in (patch.baseline, Arm("forced", patch.id)))
-    results = (each[id] for each in arms for id in patch.scenarios if id in each)
-    if patch.is_source_only:
-        found = _Finding("inconclusive", "it names no `install`, so only its source was read")
-    elif cause := target.trouble or next((r.detail for r in results if r.outside_trouble), None):
-        found = _Finding("inconclusive", cause, no_answer=True)
-    elif cause := target.install_errors.get(patch.id):
-        found = _Finding("inconclusive", f"it could not be installed: {cause}", no_answer=True)
-    elif tests:
-        have_passed = {t.test for t in run.tests if (t.patch, t.on.outcome) == (patch.id, "passed")}
-        found = _with_tests(found, tests, have_passed)
-    if found is None and patch.tests:
-        found = _Finding("inconclusive", "its tests were not run")
-    elif found is None:
-        has_code = patch.is_own
-        found = _Finding("inconclusive", "it names no test and no scenario", no_answer=has_code)
-    elif found.name == "not_applicable" and patch.is_own and patch.id in target.gates_on:
-        found = found._replace(no_answer=True)  # The project installs it here, wholly untried.
-    elif found.is_gone and patch.id in target.unconfirmed:
-        reason = "merged results show no fault, but no one run found it gone: run it again"
-        name: VerdictName = "harmful" if found.name == "harmful" else "inconclusive"
-        found = _Finding(name, found.reason if name == "harmful" else reason, no_answer=True)
-    # No scenario or test can show that a feature is no longer wanted.
-    if patch.feature and found.name in ("needed", "droppable"):
-        found = _Finding("feature", "a feature, and it harms none of the tests that ran")
-    is_gone = found.is_gone and not patch.feature
-    return Verdict(
-        target.id,
-        patch.id,
-        found.name,
-        patch.id in target.gates_on,
-        found.reason,
-        target.device,
-        inputs=comparison.inputs if comparison else 0,
-        fault_gone=is_gone,
-        kept_because=_kept_because(run, patch, target) if is_gone else None,
-        no_answer=found.no_answer,
-        upstream=target.upstream[patch.id].state if patch.id in target.upstream else None,
-    )
-
-
-class _Finding(NamedTuple):
-    name: VerdictName
-    reason: str
-    is_gone: bool = False
-    no_answer: bool = False
-    is_idle: bool = False  # It saw nothing for or against, so tests may decide alone.
-
-
-def _by_scenarios(run: Run, patch: PatchInfo, target: Target) -> _Finding:
-    stock = _outcomes(run.results_of(target, patch.baseline))
-    forced = _outcomes(run.results_of(target, Arm("forced", patch.id)))
-    name, reason = judge(patch.scenarios, stock, forced)
-    if patch.replaces:
-        reason = reason.replace("on stock", "with the patch off")
-    comparison = run.comparison(target, patch)
-    is_sound = judge(patch.scenarios, stock, {})[0] == "droppable" and not patch.feature
-    doubt = doubts.unseen_fault(run, patch, target, comparison) if is_sound else None
-    if comparison and name in ("droppable", "needed"):
-        name, reason = _with_inputs(name, reason, comparison)
-    no_answer = name == "droppable" and bool(doubt)
-    by_luck = [each.id for each in run.scenarios_of(patch) if each.may_fail_on(target)]
-    if by_luck and not doubt:
-        doubt = f"{by_luck[0]} held, but may fail here on {target.device}"
-    if name == "droppable" and doubt:
-        name, reason = "inconclusive", doubt
-    is_untried = name == "not_applicable" and set(forced.values()) == {"not_applicable"}
-    if patch.feature and name != "harmful" and not is_untried:
-        failed = [id for id in patch.scenarios if "error" in (stock.get(id), forced.get(id))]
-        name, no_answer = ("inconclusive", True) if failed else ("feature", False)
-        found = "it harms none of the scenarios that ran" if forced else "its gate is off"
-        reason = f"{failed[0]} ended in an error" if failed else f"a feature, and {found}"
-    is_gone = is_sound and not doubt and name in ("droppable", "harmful")
-    return _Finding(name, reason, is_gone, no_answer)
-
-
-# Between tests and scenarios, the earlier of these wins.
-_STRONGEST_FIRST = ["harmful", "ineffective", "needed", "inconclusive", "feature", "droppable"]
-
-
-def _by_inputs(comparison: InputComparison | None) -> _Finding | None:
-    if comparison is None:
-        return None
-    name, reason = judge_inputs(comparison)
-    is_idle = name == "inconclusive" and not comparison.differences
-    return _Finding(name, reason, name == "droppable", bool(comparison.error), is_idle)
-
-
-def _with_tests(
-    other: _Finding | None, tests: Sequence[OwnTest], have_passed: set[str]
-) -> _Finding:
-    """`other` is what the scenarios or the workloads show."""
-    name, reason = judge_tests(tests, have_passed)
-    telling = [test for test in tests if test.shows != "installation"]
-    is_gone = all(test.off.outcome == "passed" and test.shows != "nothing" for test in telling)
-    by_tests = _Finding(name, reason, is_gone and bool(telling), no_answer=name == "inconclusive")
-    if other and not telling:
-        return other._replace(reason=f"{other.reason}; {reason}")
-    if (
-        other is None
-        or other.name == "not_applicable"
-        or (other.is_idle and name != "inconclusive")
-    ):
-        return by_tests
-    stronger = min(other, by_tests, key=lambda each: _STRONGEST_FIRST.index(each.name))
-    if name in ("droppable", "inconclusive") and other.name in ("droppable", "inconclusive"):
-        stronger = stronger._replace(
-            reason=f"{reason}; {other.reason}", no_answer=by_tests.no_answer or other.no_answer
-        )
-    return stronger._replace(is_gone=is_gone and other.is_gone)
-
-
-def _with_inputs(
-    name: VerdictName, reason: str, comparison: InputComparison
-) -> tuple[VerdictName, str]:
-    if harm := comparison.describe("harmed"):
-        return "harmful", harm
-    if name == "needed":
-        return name, reason
-    if mending := comparison.describe("mended"):
-        return "needed", mending
-    if comparison.uninstalled:
-        found = "it cannot be installed here, and stock is right on all"
-    else:
-        found = "it changes the answer to none of"
-    return name, f"{reason}; {found} {comparison.inputs} generated inputs"
-
-
-def _kept_because(run: Run, patch: PatchInfo, target: Target) -> str | None:
-    if is_unproven(run, patch.id):
-        return f"none of its {'tests' if patch.tests else 'scenarios'} was seen to fail"
-    later = doubts.later_faults(run, patch, target)
-    return f"{later[0]} has its fault" if later else None
-
-
-def _outcomes(results: Mapping[str, Result]) -> Outcomes:
-    return {scenario: result.outcome for scenario, result in results.items()}

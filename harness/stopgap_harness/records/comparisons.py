@@ -35,6 +35,15 @@ class Difference:
     among_ours: bool = False  # Both sides had our other patches.
     without_siblings: bool = False  # Neither had the other patches of its installer.
 
+    def describe(self, inputs: int) -> str:
+        others = ", with our other patches on both sides" if self.among_ours else ""
+        others += ", with the rest of its installer off" if self.without_siblings else ""
+        return (
+            f"on {self.count} of {inputs} generated inputs {_MEANINGS[self.kind]}{others}. The "
+            f"smallest, of {self.family}, is {json.dumps(self.input)}. Stock: {self.stock}. "
+            f"Patched: {self.patched}"
+        )
+
 
 @dataclass(frozen=True)
 class InputComparison:
@@ -55,17 +64,6 @@ class InputComparison:
     @property
     def shows_a_change(self) -> bool:
         return any(each.kind in ("mended", "undecided") for each in self.differences)
-
-    def describe(self, kind: Kind) -> str | None:
-        for each in (each for each in self.differences if each.kind == kind):
-            others = ", with our other patches on both sides" if each.among_ours else ""
-            others += ", with the rest of its installer off" if each.without_siblings else ""
-            return (
-                f"on {each.count} of {self.inputs} generated inputs {_MEANINGS[kind]}{others}. The "
-                f"smallest, of {each.family}, is {json.dumps(each.input)}. Stock: {each.stock}. "
-                f"Patched: {each.patched}"
-            )
-        return None
 
 
 @dataclass(frozen=True)

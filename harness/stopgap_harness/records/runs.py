@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import astuple, dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
 from stopgap_harness.records.benchmarks import Bench, Throughput, ThroughputComparison
 from stopgap_harness.records.comparisons import InputComparison
@@ -197,6 +198,12 @@ class Target:
         known = {"mlx-lm": self.mlx_lm, "mlx": self.mlx, "transformers": self.transformers}
         return (known | self.versions).get(package)
 
+    def is_before(self, other: "Target") -> bool:
+        """By the version that each gives itself. Without one, it could be either."""
+        with suppress(InvalidVersion):
+            return Version(self.mlx_lm or "") < Version(other.mlx_lm or "")
+        return False
+
     def installers(self, patches: Iterable[PatchInfo]) -> dict[str, str]:
         """Of a project's patches whose gate is on. One that would not install would spoil all."""
         working = [each for each in patches if each.id in self.changes and each.admits(self)]
@@ -267,6 +274,12 @@ class Run:
     def is_rehearsal(self) -> bool:
         """Whether a stand-in played the Mac, as in this project's tests."""
         return any("stand-in" in (target.device_name or "") for target in self.targets)
+
+    def target(self, id: str) -> Target:
+        return next(each for each in self.targets if each.id == id)
+
+    def patch(self, id: str) -> PatchInfo:
+        return next(each for each in self.patches if each.id == id)
 
     def results_of(self, target: Target, arm: Arm) -> Mapping[str, Result]:
         """One arm's results, by scenario."""

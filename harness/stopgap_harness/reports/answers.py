@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from stopgap_harness.judging.assessment import NOT_AFFECTED, Assessment
-from stopgap_harness.judging.notes import is_unproven
 from stopgap_harness.reports import groups, sentences
+from stopgap_harness.reports.advice import to_do
 from stopgap_harness.reports.grids import Grid
 from stopgap_harness.system.text import short
 
@@ -12,19 +12,12 @@ from stopgap_harness.system.text import short
 def by_heading(assessment: Assessment) -> dict[str, list[tuple[str, str]]]:
     """The patches under the heading that answers for each, with a few words on each."""
     answers: dict[str, list[tuple[str, str]]] = {"drop": [], "look": [], "keep": [], "other": []}
-    for patch in assessment.run.patches:
-        row, advice = assessment.verdicts[patch.id], sentences.advice(assessment, patch.id)
-        names = {verdict.verdict for verdict in row}
-        advice = advice.removeprefix(f"{patch.id}: ")
-        is_troubled = any(v.verdict in ("harmful", "ineffective") and v.gate for v in row)
-        if requirement := assessment.drop_when(patch.id):
-            answers["drop"].append((patch.id, f"once you require {requirement}"))
-        elif is_troubled or "inconclusive" in names or is_unproven(assessment.run, patch.id):
-            answers["look"].append((patch.id, advice))
-        elif row[-1].verdict == "needed":
-            answers["keep"].append((patch.id, f"needed on {short(row[-1].target)}"))
-        else:
-            answers["other"].append((patch.id, advice))
+    for patch, advice in assessment.advice.items():
+        words = {
+            "drop": f"once you require {advice.drop_when}",
+            "keep": f"needed on {short(advice.last.target)}",
+        }.get(advice.heading)
+        answers[advice.heading].append((patch, words or to_do(assessment, patch)))
     return answers
 
 
@@ -34,14 +27,15 @@ def can_go(assessment: Assessment) -> Grid:
         return sentences.stretches(assessment.run, targets).replace(" and ", ", ")
 
     rows = [
-        [patch, assessment.drop_when(patch) or "", on(patch, "needed"), on(patch, NOT_AFFECTED)]
-        for patch, _ in by_heading(assessment)["drop"]
+        [patch, advice.drop_when, on(patch, "needed"), on(patch, NOT_AFFECTED)]
+        for patch, advice in assessment.advice.items()
+        if advice.drop_when
     ]
     return Grid(["Can go", "once you require", "needed on", NOT_AFFECTED], rows)
 
 
 def grounds(assessment: Assessment) -> list[str]:
-    can_go = [patch for patch, release in assessment.drop_from.items() if release]
+    can_go = [patch for patch, advice in assessment.advice.items() if advice.drop_when]
     inputs = sum(v.inputs for patch in can_go for v in assessment.verdicts[patch] if v.can_go)
     sentence = f"On {inputs} generated inputs, these patches no longer change anything."
     return [sentence] if inputs else []

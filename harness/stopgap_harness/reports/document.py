@@ -35,8 +35,8 @@ def groups_to_json(groups: Sequence[Assessment], skipped: Sequence[str] = ()) ->
 def content(assessment: Assessment) -> dict[str, Any]:
     document = {"schema": SCHEMA, **msgspec.to_builtins(assessment.run)}
     for patch in document["patches"]:
-        patch["drop_from"] = assessment.drop_from[patch["id"]]
-        patch["drop_when"] = assessment.drop_when(patch["id"])
+        advice = assessment.advice[patch["id"]]
+        patch |= {"drop_from": advice.drop_from, "drop_when": advice.drop_when}
     document |= msgspec.to_builtins(
         {
             "verdicts": [verdict for row in assessment.verdicts.values() for verdict in row],

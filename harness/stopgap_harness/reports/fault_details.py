@@ -7,7 +7,7 @@ import textwrap
 from stopgap_harness.judging.assessment import Assessment
 from stopgap_harness.records.runs import STOCK, Target
 from stopgap_harness.records.tracks import Track
-from stopgap_harness.reports import sentences, tracks
+from stopgap_harness.reports import advice, sentences, tracks
 from stopgap_harness.reports.markdown import escape
 from stopgap_harness.system.text import printable, short
 from stopgap_harness.tracking.fault_details import Example, FaultDetails, showing_on
@@ -20,7 +20,7 @@ def describe_details(details: FaultDetails, assessment: Assessment, track: Track
         lines += [
             f"Gate: {patch.package}{patch.affects}" if patch.affects else "Gate: always on",
             f"Replaces: {', '.join(details.replaces) or 'nothing here'}",
-            f"Shown by: {', '.join([*patch.scenarios, *patch.tests])}",
+            f"Shown by: {', '.join([*patch.scenarios, *patch.tests]) or 'generated inputs'}",
         ]
     else:
         (scenario,) = (each for each in run.scenarios if each.id == fault.id)
@@ -32,7 +32,7 @@ def describe_details(details: FaultDetails, assessment: Assessment, track: Track
         lines.append(
             f"{short(target.id)} (mlx {target.mlx}): {_evidence(details, assessment, target)}"
         )
-    lines += ["", *([sentences.advice(assessment, fault.id)] if patch else [])]
+    lines += ["", *([advice.sentence(assessment, fault.id)] if patch else [])]
     return printable("\n".join([*lines, sentences.setting(run)])) + "\n"
 
 
@@ -52,7 +52,7 @@ def _symptom(details: FaultDetails) -> str:
 def _stage(details: FaultDetails, assessment: Assessment, track: Track | None) -> str:
     if track:
         return f"{tracks.way(track)}. {track.advice}"
-    if details.fault.patch and (release := assessment.drop_from[details.fault.id]):
+    if details.fault.patch and (release := assessment.advice[details.fault.id].drop_from):
         return f"released, in {release}"
     return f"not measured yet: run `stopgap track -p {details.fault.id}`"
 
@@ -63,7 +63,9 @@ def _evidence(details: FaultDetails, assessment: Assessment, target: Target) -> 
         result = run.results_of(target, STOCK)[fault.id]
         return ": ".join(filter(None, [result.outcome.replace("_", " "), result.detail]))
     verdict, showing = assessment.verdict(fault.id, target), showing_on(run, fault, target)
-    why = f"{showing.name}: {showing.detail}" if showing else verdict.reason
+    why = (
+        f"{showing.name}: {showing.detail}" if showing and showing.input is None else verdict.reason
+    )
     return f"{assessment.reading(verdict).replace('_', ' ')}: {why}"
 
 
@@ -72,6 +74,8 @@ def for_upstream(details: FaultDetails, example: Example, command: str) -> str:
     run, target, showing = details.run, example.target, example.showing
     code = f"commit {target.commit}" if target.commit else target.mlx_lm
     claim = next((each.summary for each in run.scenarios if each.id == showing.name), showing.name)
+    if showing.input is not None:
+        claim = "A generated input ends differently without the patch."
     blocks = [
         f"# {escape(_symptom(details))}",
         "## Versions",
@@ -91,7 +95,7 @@ def for_upstream(details: FaultDetails, example: Example, command: str) -> str:
         blocks += [_fenced(json.dumps(input), "json"), _contrast(wrong)]
     if example.source:
         blocks += ["The test:", _fenced(textwrap.dedent(example.source), "python")]
-    else:
+    elif showing.input is None:
         blocks += [escape(f"The test {showing.name}, without the patch.")]
     blocks += ["## To reproduce", "With mlx-stopgap installed:", _fenced(command, "sh")]
     if links := links_of(details):

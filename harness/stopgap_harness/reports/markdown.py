@@ -3,7 +3,7 @@
 import re
 
 from stopgap_harness.judging.assessment import Assessment
-from stopgap_harness.reports import answers, grids, sentences
+from stopgap_harness.reports import advice, answers, grids, sentences
 from stopgap_harness.reports.grids import Grid
 from stopgap_harness.reports.sections import Item, Section, sections_of
 from stopgap_harness.system.text import printable
@@ -16,7 +16,7 @@ def to_markdown(assessment: Assessment) -> str:
         escape(f"{sentences.setting(run)} Started {sentences.moment(run.started)}."),
         _table(answers.keep_table(kept)) if any(kept.groups) else "",  # If any has a kind.
         _table(grids.verdicts(assessment)),
-        "\n".join(_bullet(Item(sentences.advice(assessment, id))) for id in assessment.verdicts),
+        "\n".join(_bullet(Item(advice.sentence(assessment, id))) for id in assessment.verdicts),
         *(block for each in sections_of(assessment) if each.has_text for block in _section(each)),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import TypeVar
 
-from stopgap_harness.judging.assessment import NOT_AFFECTED, Assessment
+from stopgap_harness.judging.assessment import Assessment
 from stopgap_harness.judging.notes import notes_on
-from stopgap_harness.judging.verdicts import Verdict
 from stopgap_harness.records.runs import STOCK, Arm, Run, Target
 from stopgap_harness.running.options import option_words
 from stopgap_harness.system.text import short
@@ -21,7 +20,7 @@ def conditions(run: Run, target: Target, chip: str | None = None) -> str:
     equipment = [run.model or "the built-in models", *sorted(target.extra_requirements)]
     device = f"a stand-in for {target.device}" if run.is_rehearsal else target.device
     machine = f"{target.platform}, {chip}" if chip else target.platform
-    return f"{device} ({machine}) with {_listed(equipment)}"
+    return f"{device} ({machine}) with {listed(equipment)}"
 
 
 def setting(run: Run) -> str:
@@ -32,7 +31,7 @@ def setting(run: Run) -> str:
     releases = [target.mlx_lm for target in run.targets_by_release() if target.kind == "release"]
     reach = f", up to mlx-lm {releases[-1]}" if releases else ""
     chips = sorted({target.device_name for target in run.targets if target.device_name})
-    parts = [f"Run on {conditions(run, newest, _listed(chips))}{reach}."]
+    parts = [f"Run on {conditions(run, newest, listed(chips))}{reach}."]
     parts += [_origin(target) for target in run.targets if target.commit]
     interpreters = [target for target in run.targets if target.kind == "interpreter"]
     parts += [f"{each.id} has an mlx-lm that calls itself {each.mlx_lm}." for each in interpreters]
@@ -59,48 +58,9 @@ def moment(started: str) -> str:
     return f"{started[:19].replace('T', ' ')} UTC"
 
 
-def advice(assessment: Assessment, patch: str, gives_reasons: bool = True) -> str:
-    """One sentence that answers "can I drop this patch?"."""
-    verdicts = assessment.verdicts[patch]
-
-    (package,) = (each.package for each in assessment.run.patches if each.id == patch)
-    targets = {target.id: target for target in assessment.run.targets}
-
-    def label(target: str) -> str:
-        version = targets[target].version_of(package)
-        return target if package == "mlx-lm" else f"{target} (with {package} {version})"
-
-    def on(name: str) -> str:
-        return _listed(
-            [label(each.target) for each in verdicts if assessment.reading(each) == name]
-        )
-
-    clauses = [f"{name} on {on(name)}" for name in ("needed", "ineffective", "harmful") if on(name)]
-    if requirement := assessment.drop_when(patch):
-        needs = requirement.removeprefix("mlx-lm>=").replace(">=", " ")
-        clauses.append(f"drop it once you require {needs}")
-        unreleased = [v for v in verdicts if targets[v.target].kind != "release"]
-        if still := [v.target for v in unreleased if v.verdict == "needed"]:
-            clauses.append(f"keep it on {_listed(still)}")
-    elif verdicts[-1].verdict == "needed":
-        clauses.append("keep it")
-    elif on("droppable"):
-        clauses.append(f"not needed on {on('droppable')}")
-        if reasons := [v.kept_because for v in verdicts if v.kept_because]:
-            clauses[-1] += f", but keep it: {short(reasons[-1])}"
-    elif on(NOT_AFFECTED):
-        clauses.append(f"not affected on {on(NOT_AFFECTED)}, as the fault came later")
-    if on("feature"):
-        clauses.append(f"a feature, with no harm seen on {on('feature')}")
-    if on("inconclusive"):
-        clauses += _unanswered(assessment.run, verdicts, gives_reasons)
-    clauses = clauses or [f"does not apply to {on('not_applicable')}"]
-    return f"{patch}: {'; '.join(clauses)}."
-
-
 def actions(assessment: Assessment) -> list[str]:
-    groups = _grouped((action.message, action.target) for action in assessment.actions)
-    return [f"On {_listed(targets)}: {message}." for message, targets in groups.items()]
+    groups = grouped((action.message, action.target) for action in assessment.actions)
+    return [f"On {listed(targets)}: {message}." for message, targets in groups.items()]
 
 
 def stretches(run: Run, ids: Sequence[str]) -> str:
@@ -111,49 +71,43 @@ def stretches(run: Run, ids: Sequence[str]) -> str:
         stretch = [target.id for target in group if is_among]
         is_long = kind == "release" and len(stretch) > 2
         names += [f"{stretch[0]} to {stretch[-1]}"] if is_long else stretch
-    return _listed(names)
+    return listed(names)
 
 
 def notes(run: Run) -> list[str]:
-    groups = _grouped((note.message, note.target or "") for note in notes_on(run))
+    groups = grouped((note.message, note.target or "") for note in notes_on(run))
     return [
-        f"{f'On {_listed(on)}: ' if any(on) else ''}{message}." for message, on in groups.items()
+        f"{f'On {listed(on)}: ' if any(on) else ''}{message}." for message, on in groups.items()
     ]
 
 
 def changes(run: Run) -> list[str]:
     """What a project's own patches did to mlx-lm."""
     own = {patch.id for patch in run.patches if patch.is_own}
-    groups = _grouped(
+    groups = grouped(
         ((id, ", ".join([*each.replaced, *(f"{name} (new)" for name in each.added)])), target.id)
         for target in run.targets_by_release()
         for id, each in run.changes_on(target).items()
         if id in own and each.replaced
     )
-    return [f"{id} on {_listed(targets)}: {names}" for (id, names), targets in groups.items()]
+    return [f"{id} on {listed(targets)}: {names}" for (id, names), targets in groups.items()]
 
 
 def findings(assessment: Assessment) -> list[str]:
-    """The verdicts that generated inputs decided, with the smallest such input."""
-    run, lines = assessment.run, []
-    with_a_row = {patch.id for patch in run.patches if patch.is_own}
-    for comparison in run.comparisons:
-        (verdict,) = (
-            v for v in assessment.verdicts[comparison.patch] if v.target == comparison.target
-        )
-        is_told = any(verdict.reason in action.message for action in assessment.actions)
-        is_told |= verdict.patch in with_a_row
-        if (
-            verdict.reason in (comparison.describe("mended"), comparison.describe("harmed"))
-            and not is_told
-        ):
-            lines.append(f"{verdict.patch} on {short(verdict.target)}: {verdict.reason}.")
-    return lines
+    """The verdicts that generated inputs decided, where no row and no action tells that."""
+    told = {(each.subject, each.target) for each in assessment.actions if each.is_about_patch}
+    return [
+        f"{verdict.patch} on {short(verdict.target)}: {verdict.reason}."
+        for patch in assessment.run.patches
+        for verdict in assessment.verdicts[patch.id]
+        if verdict.verdict in ("needed", "harmful") and assessment.lead(verdict).source == "input"
+        if not (patch.is_own or (patch.id, verdict.target) in told)
+    ]
 
 
 def harmless(assessment: Assessment) -> list[str]:
     """The needed patches that were tried for harm."""
-    groups = _grouped(
+    groups = grouped(
         ((verdict.patch, verdict.inputs), verdict.target)
         for row in assessment.verdicts.values()
         for verdict in row
@@ -165,7 +119,7 @@ def harmless(assessment: Assessment) -> list[str]:
 
 def grounds(assessment: Assessment) -> list[str]:
     """What each `droppable` rests on."""
-    groups = _grouped(
+    groups = grouped(
         ((verdict.patch, verdict.reason), verdict.target)
         for row in assessment.verdicts.values()
         for verdict in row
@@ -177,7 +131,7 @@ def grounds(assessment: Assessment) -> list[str]:
 
 def idle_tests(run: Run) -> list[str]:
     """A project's tests that show nothing. pytest's own summary would show a skip as green."""
-    groups = _grouped(
+    groups = grouped(
         ((test.patch, test.target, test.off, test.on), test.test)
         for test in run.tests
         if test.shows == "nothing"
@@ -191,17 +145,17 @@ def idle_tests(run: Run) -> list[str]:
 
 def left_out(run: Run) -> list[str]:
     """Why scenarios say nothing of a server at a URL."""
-    groups = _grouped(
+    groups = grouped(
         ((server.id, result.detail), result.scenario)
         for server in run.servers()
         for result in run.results_of(server, STOCK).values()
         if result.outcome == "not_applicable"
     )
-    return [f"{_listed(ids)} on {server}: {why}" for (server, why), ids in groups.items()]
+    return [f"{listed(ids)} on {server}: {why}" for (server, why), ids in groups.items()]
 
 
 def violations(run: Run) -> list[str]:
-    groups = _grouped(
+    groups = grouped(
         ((result.scenario, result.detail), f"{result.target} {Arm(result.arm, result.patch)}")
         for result in run.all_results
         if result.outcome == "violated"
@@ -230,28 +184,15 @@ def errors(run: Run) -> list[str]:
 
 def _few(names: Sequence[str], count: str) -> str:
     distinct = list(dict.fromkeys(names))
-    return _listed(distinct) if len(distinct) <= 3 else count.format(len(distinct))
+    return listed(distinct) if len(distinct) <= 3 else count.format(len(distinct))
 
 
-def _unanswered(run: Run, verdicts: Sequence[Verdict], gives_reasons: bool) -> list[str]:
-    """The machine's trouble is told once, among the errors."""
-    groups = _grouped(
-        (
-            f" ({v.reason})" if gives_reasons and v.reason not in run.outside_troubles else "",
-            v.target,
-        )
-        for v in verdicts
-        if v.verdict == "inconclusive"
-    )
-    return [f"no answer on {_listed(targets)}{reason}" for reason, targets in groups.items()]
-
-
-def _grouped(pairs: Iterable[tuple[Key, str]]) -> dict[Key, list[str]]:
+def grouped(pairs: Iterable[tuple[Key, str]]) -> dict[Key, list[str]]:
     groups = defaultdict(list)
     for key, member in pairs:
         groups[key].append(member)
     return groups
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
     return short(" and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])))

@@ -9,7 +9,7 @@ from rich.text import Text
 from stopgap_harness.files import cache_folder
 from stopgap_harness.judging.assessment import Assessment
 from stopgap_harness.project.catalog import Catalog
-from stopgap_harness.reports import answers, grids, groups, own_patches, sentences
+from stopgap_harness.reports import advice, answers, grids, groups, own_patches, sentences
 from stopgap_harness.reports.grids import Grid
 from stopgap_harness.reports.sections import OWN_PATCHES, sections_of
 from stopgap_harness.running.cache import Entry
@@ -40,7 +40,7 @@ def show_assessment(assessment: Assessment, on_one_screen: bool = False) -> None
     elif not is_brief:
         _show_grid(console, grids.verdicts(assessment))
     spelled_out = [patch.id for patch in run.patches if not (patch.is_own or is_brief)]
-    _show_lines(console, "", [sentences.advice(assessment, patch) for patch in spelled_out])
+    _show_lines(console, "", [advice.sentence(assessment, patch) for patch in spelled_out])
     for row in own_patches.rows(assessment):
         lines = [f"upstream: {row.upstream}", *(f"evidence: {each}" for each in row.evidence)]
         _show_lines(console, printable(f"{row.patch}: {row.to_do}"), lines)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from stopgap_harness.judging.verdicts import fault_on
 from stopgap_harness.project.catalog import source_of
 from stopgap_harness.records.runs import STOCK, Run, Target
 from stopgap_harness.running.comparing import compare_patches
@@ -20,8 +21,9 @@ class Showing:
     """One way in which the fault shows on a target."""
 
     selection: tuple[str, str]  # The option of `run` that repeats it.
-    name: str  # Of a scenario, or of a project's own test.
+    name: str  # Of a scenario, a project's own test or a workload.
     detail: str
+    input: dict[str, Any] | None = None  # A generated one.
 
 
 @dataclass(frozen=True)
@@ -59,21 +61,26 @@ async def details_of(pool: Pool, fault: Fault, targets: Sequence[Testable]) -> F
     while releases and releases[-1] in faulty:
         first = releases.pop().id
     sources = (source_of(s, pool.plan.project.root) for s in run.scenarios if s.id == showing.name)
-    smallest = await _smallest_input(pool, fault, newest)
+    smallest: tuple[str, dict[str, Any], str] | None
+    if showing.input is None:
+        smallest = await _smallest_input(pool, fault, newest)
+    else:
+        smallest = showing.name, showing.input, showing.detail
     example = Example(faulty[-1], showing, first, not releases, next(sources, None), smallest)
     return FaultDetails(fault, run, replaces, example)
 
 
 def showing_on(run: Run, fault: Fault, target: Target) -> Showing | None:
-    patch = fault.patch
-    results = run.results_of(target, patch.baseline if patch else STOCK)
-    for id in fault.scenarios:
-        if id in results and results[id].outcome == "violated":
-            return Showing(("-s", id), id, results[id].detail)
-    for test in run.tests_of(target, patch) if patch else ():
-        if test.shows == "fault":
-            return Showing(("-p", fault.id), test.test, test.off.detail)
-    return None
+    if fault.patch is None:
+        result = run.results_of(target, STOCK).get(fault.id)
+        is_violated = result and result.outcome == "violated"
+        return (
+            Showing(("-s", fault.id), fault.id, result.detail) if result and is_violated else None
+        )
+    if not ((evidence := fault_on(run, fault.patch, target)) and (seen := evidence.fault)):
+        return None
+    selection = ("-s", seen.case) if evidence.source == "scenario" else ("-p", fault.id)
+    return Showing(selection, seen.case, seen.detail, seen.input)
 
 
 async def _smallest_input(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from stopgap_harness.errors import StopgapError
-from stopgap_harness.judging.verdicts import verdict_on
+from stopgap_harness.judging.verdicts import fault_on, verdict_on
 from stopgap_harness.project.catalog import Catalog
 from stopgap_harness.records.runs import STOCK, PatchInfo, Run, ScenarioInfo, Target
 from stopgap_harness.running.matrix import run_matrix
@@ -74,7 +74,7 @@ class FaultFinder:
             scenarios = tuple(s for s in self.pool.plan.project.catalog.scenarios if s.id in ids)
             pool = self.pool.only(Catalog(tuple(f.patch for f in new if f.patch), scenarios))
             self.take_in(await run_matrix(pool, [target], pool.prepare([target])), new)
-        (described,) = (each for each in self.run.targets if each.id == target.id)
+        described = self.run.target(target.id)
         return {
             fault: replace(self._sighting(described, fault), target=target, mlx=described.mlx)
             for fault in faults
@@ -97,15 +97,14 @@ class FaultFinder:
         results = run.results_of(target, patch.baseline if patch else STOCK)
         if patch is None:
             return Sighting(_STATES[results[fault.id].outcome], results[fault.id].detail)
-        verdict, comparison = verdict_on(run, patch, target), run.comparison(target, patch)
+        verdict, evidence = verdict_on(run, patch, target), fault_on(run, patch, target)
         if verdict.fault_gone:
             return Sighting("gone", verdict.reason)
-        ran = [results[id] for id in patch.scenarios if id in results]
-        for outcome in ("violated", "error"):
-            for result in (each for each in ran if each.outcome == outcome):
-                return Sighting(_STATES[outcome], f"{result.scenario}: {result.detail}")
-        differences = comparison.differences if comparison else ()
-        wrong = next((each.input for each in differences if each.kind.endswith("mended")), None)
-        if wrong or any(test.shows == "fault" for test in run.tests_of(target, patch)):
-            return Sighting("present", verdict.reason, input=wrong)
+        if evidence and (seen := evidence.fault):
+            is_of_a_scenario = evidence.source == "scenario"
+            why = f"{seen.case}: {seen.detail}" if is_of_a_scenario else verdict.reason
+            return Sighting("present", why, input=seen.input)
+        for result in (results[id] for id in patch.scenarios if id in results):
+            if result.outcome == "error":
+                return Sighting("unclear", f"{result.scenario}: {result.detail}")
         return Sighting(_STATES.get(verdict.verdict, "unclear"), verdict.reason)

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from stopgap_harness.errors import NoAnswer
-from stopgap_harness.judging.doubts import declared_after
-from stopgap_harness.judging.notes import is_unproven
+from stopgap_harness.judging.verdicts import declared_after, is_unproven
 from stopgap_harness.records.runs import Run
 from stopgap_harness.records.tracks import Candidate, Stage, Track
 from stopgap_harness.running.own_tests import replaced_by
@@ -75,7 +74,7 @@ class _Tracker:
         return Track(fault.id, stage, why=f"on the default branch, {on_main.why}")
 
     async def _released(self, fault: Fault, stretch: Stretch, on_main: Sighting) -> Track:
-        if fault.patch and is_unproven(self.finder.run, fault.id):
+        if fault.patch and is_unproven(self.finder.run, fault.patch):
             return Track(fault.id, "unknown", why="it was never seen to be needed")
         release, newest = next(iter(stretch.releases.items()))
         scenarios = [each for each in self.finder.run.scenarios if each.id in fault.scenarios]

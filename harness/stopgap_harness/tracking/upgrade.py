@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from stopgap_harness.judging.advice import advise
 from stopgap_harness.judging.assessment import Assessment
 from stopgap_harness.records.runs import STOCK, Run, Target
 
@@ -20,21 +21,13 @@ def compare(assessment: Assessment, old: Target, new: Target) -> Upgrade:
     run = assessment.run
     upgrade = Upgrade([], [], [], newly_violated(run, old, new), {})
     for patch in run.patches:
-        before, after = (assessment.verdict(patch.id, target) for target in (old, new))
-        is_carried = before.gate or before.verdict == "needed"
-        if after.can_go:
-            if is_carried:
-                upgrade.drop.append(patch.id)
-            continue
-        if is_carried:
-            upgrade.keep.append(patch.id)
-        elif after.verdict == "needed":
+        advice = advise(run, patch, [assessment.verdict(patch.id, each) for each in (old, new)])
+        if advice.is_carried:
+            (upgrade.drop if advice.step == "drop" else upgrade.keep).append(patch.id)
+        elif advice.last.verdict == "needed":
             upgrade.add.append(patch.id)
-        if after.verdict not in ("needed", "feature") and (
-            is_carried or after.verdict != "not_applicable"
-        ):
-            why = f"{after.verdict.replace('_', ' ')}: {after.reason}"
-            upgrade.unsettled[patch.id] = after.kept_because or why
+        if advice.doubt and (advice.is_carried or advice.step != "skip"):
+            upgrade.unsettled[patch.id] = advice.doubt
     return upgrade
 
 

@@ -7,7 +7,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from stopgap_harness.judging.assessment import Assessment, assess
-from stopgap_harness.judging.notes import is_unproven
+from stopgap_harness.judging.verdicts import is_unproven
 from stopgap_harness.records.runs import PatchInfo
 from stopgap_harness.running.matrix import run_matrix
 from stopgap_harness.running.pool import Pool
@@ -64,9 +64,9 @@ def news_in(assessment: Assessment) -> News:
     pinned, *later = run.targets_by_release()
     news = News([target.id for target in later])
     for patch in run.patches:
-        if requirement := assessment.drop_when(patch.id):
+        if requirement := assessment.advice[patch.id].drop_when:
             news.can_go[patch.id] = requirement
-        if patch.feature or is_unproven(run, patch.id):
+        if patch.feature or is_unproven(run, patch):
             continue
         if (gate := _right_gate(assessment, patch)) != patch.affects:
             news.gate_edits.append(GateEdit(patch.id, patch.package, patch.affects, gate))

@@ -1,0 +1,78 @@
+"""The evidence of generated inputs."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from stopgap_harness.judging.evidence import Evidence, Fault
+from stopgap_harness.judging.rules import Shows
+from stopgap_harness.records.comparisons import InputComparison, Kind
+
+_MOST_LINES = 15
+
+_BESIDE_SCENARIOS: dict[Kind, Shows] = {
+    "harmed": "harm",
+    "mended": "mended fault",
+    **dict.fromkeys(("undecided", "unmended", "unchecked"), "doubt"),
+}
+# With no test to say what the patch is for, any change that it makes counts for it.
+_ALONE: dict[Kind, Shows] = {
+    "harmed": "harm",
+    "mended": "mended fault",
+    "undecided": "mended fault",
+    "unchecked": "gap",
+}
+
+
+def beside_scenarios(found: InputComparison) -> Iterator[Evidence]:
+    if found.error:
+        yield Evidence("input", "doubt", f"its generated inputs could not be run: {found.error}")
+    elif not found.inputs:
+        yield Evidence("input", "doubt", "none of its generated inputs applies here")
+    yield from _of_differences(found, _BESIDE_SCENARIOS)
+    if found.uninstalled:
+        reason = "it cannot be installed here, and stock is right on all"
+    else:
+        reason = "it changes the answer to none of"
+    yield Evidence("input", "no fault", f"{reason} {found.inputs} generated inputs")
+
+
+def alone(found: InputComparison) -> Iterator[Evidence]:
+    """For a patch with no scenario. It can go only by what it changed on an earlier target."""
+    yield from _of_differences(found, _ALONE)
+    unproven: Shows = "gap" if found.differences else "no change"
+    if found.error:
+        shows: Shows = "doubt" if found.differences else "no workload"
+        yield Evidence("input", shows, f"no workload could be run: {found.error}")
+        return
+    if not found.inputs or found.unreached is None:
+        yield Evidence("input", unproven, "no workload reaches its code")
+        return
+    same = f"none of {found.inputs} inputs ends differently with it on and off"
+    changed = f"the {found.earlier_inputs} that it changed on {found.earlier}"
+    lines = _lines(found.unreached)
+    if not found.earlier:
+        yield Evidence("input", unproven, f"{same}, here or on an earlier target{lines}")
+    elif left := next((each for each in found.differences if each.kind == "unmended"), None):
+        but = f"on {left.count} of {changed}, stock does not do what it did there"
+        fault = Fault(left.family, left.stock, left.input)
+        yield Evidence("input", "gap", f"{same}, but {but}, as on {left.input}{lines}", fault)
+    else:
+        shows = unproven if lines or found.differences else "no fault"
+        yield Evidence("input", shows, f"{same}, and on {changed}, stock now does so too{lines}")
+
+
+def _of_differences(found: InputComparison, meanings: Mapping[Kind, Shows]) -> Iterator[Evidence]:
+    for kind, shows in meanings.items():
+        for each in (each for each in found.differences if each.kind == kind):
+            is_a_fault = shows == "mended fault" or kind == "unmended"
+            fault = Fault(each.family, each.stock, each.input) if is_a_fault else None
+            yield Evidence("input", shows, each.describe(found.inputs), fault)
+
+
+def _lines(unreached: tuple[str, ...]) -> str:
+    by_file = defaultdict(list)
+    for file, _, line in (each.rpartition(":") for each in unreached[:_MOST_LINES]):
+        by_file[file].append(line)
+    places = "; ".join(f"{file}:{', '.join(lines)}" for file, lines in by_file.items())
+    more = f" and {count} more in the JSON" if (count := len(unreached[_MOST_LINES:])) else ""
+    return f". Nothing reached {places}{more}" if unreached else ""
