@@ -13,6 +13,7 @@ from stopgap_harness.running.arms import run_arm
 from stopgap_harness.running.options import Options
 from stopgap_harness.running.plan import Plan
 from stopgap_harness.running.pool import Pool, open_pool
+from stopgap_harness.running.sides import Side
 from stopgap_harness.system.progress import show_progress
 from stopgap_harness.targets.environments import Testable
 from stopgap_harness.targets.releases import PINNED
@@ -39,7 +40,7 @@ def uses_by_edit(pool: Pool, targets: list[Testable]) -> dict[str, list[Use]]:
 async def holding(pool: Pool, target: Testable, patch: str, left_out: int | str) -> set[str]:
     scenarios = pool.plan.project.catalog.select([], [patch]).scenarios
     installer = f"leave_out:{patch.replace('-', '_')}__{left_out}"
-    results = await run_arm(pool, target, Arm("forced", patch), scenarios, {patch: installer})
+    results = await run_arm(pool, Side(target, Arm("forced", patch), {patch: installer}), scenarios)
     return {result.scenario for result in results if result.outcome == "holds"}
 
 

@@ -181,7 +181,7 @@ def test_only_as_many_copies_are_timed_together_as_surely_fit(
 def test_an_interrupt_keeps_the_figures_so_far(project):
     project.edit("stopgap_harness/system/progress.py", "BETWEEN_LINES = 5", "BETWEEN_LINES = 0")
     process = project.start(RELEASE, RELEASE, "--arch", "qwen2", command="compare")
-    next(line for line in process.stderr if line.startswith("[2/"))
+    next(line for line in process.stderr if line.startswith("[3/"))
     process.send_signal(signal.SIGINT)
     report = Report.of(process)
     (speed,) = report.document["speed"]

@@ -198,7 +198,7 @@ def test_what_a_difference_means(stock, patched, refuses, kind):
 @pytest.mark.parametrize(("is_close", "kind"), [(True, "undecided"), (False, "harmed")])
 def test_a_patch_with_no_test_may_cost_as_much_precision_as_quantizing(is_close, kind):
     patched = replace(WRONG, is_close=is_close)
-    assert Pair(Drawn("model", {}), RIGHT, patched, knows_no_fault=True).kind([]) == kind
+    assert Pair(Drawn("model", {}), RIGHT, patched, patch_has_no_test=True).kind([]) == kind
     assert Pair(Drawn("model", {}), RIGHT, patched).kind([]) == "harmed"
 
 

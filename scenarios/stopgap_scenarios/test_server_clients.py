@@ -1,6 +1,8 @@
 """What the OpenAI API takes, and what its clients send, is served."""
 
 import threading
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -10,6 +12,7 @@ from stopgap_harness.kit.http.failures import NoReply, Refused, ServerDown
 from stopgap_harness.kit.http.reciter import Reciter, reciter
 from stopgap_harness.kit.http.routes import CHAT, COMPLETION, Route
 from stopgap_harness.kit.workloads.server_sessions import HISTORIES
+from stopgap_harness.served_model.folder import write_model
 
 SERVED = "answers_as_it_should"
 NULLABLE = ("max_tokens", "temperature", "top_p", "stream", "logprobs", "top_logprobs")
@@ -133,3 +136,18 @@ def test_the_default_template_can_be_asked_for(
             raise
         violation("the request gets no reply: the tokenizer has no default_chat_template")
     expect(answer.text, "o", "the reply")
+
+
+@scenario("server-survives-exiting-model", faulty_in=">=0.30.7")
+def test_a_model_that_exits_as_it_loads(tmp_path: Path) -> None:
+    """A request for olmo, whose module calls sys.exit without ai2-olmo, gets a 4xx."""
+    control(not find_spec("hf_olmo"), "ai2-olmo is not installed")
+    server = reciter()
+    control(server.say("ok").text == "ok", "a plain request is served")
+    try:
+        server.say("ok", model=str(write_model(tmp_path, model_type="olmo")))
+    except Refused as refused:
+        expect(refused.status // 100, 4, f"the class of the status in {refused}")
+    except (NoReply, ServerDown) as failure:
+        violation(f"the request gets no answer: {failure}")
+    expect(server.server.is_generating, True, "generation goes on")

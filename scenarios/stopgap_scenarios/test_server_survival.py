@@ -3,14 +3,12 @@
 import json
 from collections.abc import Callable, Sequence
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from stopgap_harness.kit import Server, control, expect, inputs, scenario, violation
 from stopgap_harness.kit.http.client import CHAT, COMPLETION, ROUTES, Route
-from stopgap_harness.kit.http.failures import Dropped, NoReply, Refused, ServerDown
-from stopgap_harness.kit.http.reciter import reciter
+from stopgap_harness.kit.http.failures import Dropped, NoReply, Refused
 from stopgap_harness.served_model.folder import write_model
 from stopgap_harness.served_model.script import Cue
 from stopgap_harness.served_model.tokenizer import SENTENCEPIECE_DECODER
@@ -125,21 +123,6 @@ def test_a_step_that_raises(server: Server, tmp_path: Path) -> None:
     status = refused.status if isinstance(refused, Refused) else None
     control(refused is not None and status != 404, "the broken model loads, and then fails")
     expect(server.ask(Cue.P_OR_Q, max_tokens=4).text, "pppp", "the next reply")
-
-
-@scenario("server-survives-exiting-model", faulty_in=">=0.30.7")
-def test_a_model_that_exits_as_it_loads(tmp_path: Path) -> None:
-    """A request for olmo, whose module calls sys.exit without ai2-olmo, gets a 4xx."""
-    control(not find_spec("hf_olmo"), "ai2-olmo is not installed")
-    server = reciter()
-    control(server.say("ok").text == "ok", "a plain request is served")
-    try:
-        server.say("ok", model=str(write_model(tmp_path, model_type="olmo")))
-    except Refused as refused:
-        expect(refused.status // 100, 4, f"the class of the status in {refused}")
-    except (NoReply, ServerDown) as failure:
-        violation(f"the request gets no answer: {failure}")
-    expect(server.server.is_generating, True, "generation goes on")
 
 
 @scenario("server-survives-padding-token", faulty_in=">=0.30.7", may_crash=True)

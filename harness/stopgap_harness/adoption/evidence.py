@@ -10,6 +10,7 @@ from stopgap_harness.records.runs import Arm
 from stopgap_harness.running.arms import run_arm
 from stopgap_harness.running.own_tests import run_tests
 from stopgap_harness.running.pool import Pool
+from stopgap_harness.running.sides import Side
 from stopgap_harness.system.python_files import python_files
 from stopgap_harness.targets.environments import Testable
 from stopgap_harness.wire.sources import is_test_file, is_within
@@ -29,8 +30,8 @@ async def add_tests(pool: Pool, target: Testable, entries: list[Entry], files: l
     if not files:  # pytest would take that for the whole suite.
         return
     install, names = entries[0].install, [name for entry in entries for name in entry.names]
-    work = {"installers": {install: install}, "followed": names}
-    attempts = await run_tests(pool, target, files, Arm("forced", install), None, **work)
+    side = Side(target, Arm("forced", install), {install: install}, names)
+    attempts = await run_tests(pool, side, files)
     for entry in entries:
         reaching = [
             test
@@ -50,13 +51,14 @@ async def add_scenarios(pool: Pool, target: Testable, entries: list[Entry]) -> N
         if each.is_declared_faulty(described.version_of(each.package)) and not each.own
         if has_server or not each.id.startswith("server-")
     ]
-    results = await run_arm(pool, target, Arm("forced", entries[0].install), faulty, installers)
+    results = await run_arm(
+        pool, Side(target, Arm("forced", entries[0].install), installers), faulty
+    )
     mended = [s for s, result in zip(faulty, results, strict=True) if result.outcome == "holds"]
 
     async def add(entry: Entry) -> None:
-        off = await run_arm(
-            pool, target, Arm("off", entry.install), mended, installers, entry.names
-        )
+        side = Side(target, Arm("off", entry.install), installers, entry.names)
+        off = await run_arm(pool, side, mended)
         entry.scenarios = [result.scenario for result in off if result.outcome == "violated"]
 
     await asyncio.gather(*map(add, entries))

@@ -8,9 +8,12 @@ from pathlib import Path
 
 from stopgap_harness.errors import NoAnswer
 from stopgap_harness.records.runs import Arm, PatchInfo
-from stopgap_harness.running.own_tests import can_install, follow
+from stopgap_harness.running.own_tests import can_install
 from stopgap_harness.running.pool import Pool
+from stopgap_harness.running.runner import run_once
+from stopgap_harness.running.sides import Side
 from stopgap_harness.targets.environments import Testable
+from stopgap_harness.wire.jobs import Work
 
 
 @dataclass
@@ -44,8 +47,8 @@ async def patches_of(
         raise NotInstalled(f"{install} cannot be installed on {target.id}: {cause}")
     changes = pool.describe(target).changes[install]
     names = changes.in_force
-    work = {"installers": {install: install}, "followed": names}
-    set_by = (await follow(pool, target, Arm("forced", install), **work)).latest.get("set_by", {})
+    side = Side(target, Arm("forced", install), {install: install}, names)
+    set_by = (await run_once(pool, side, Work("nothing"))).latest.get("set_by", {})
     groups = defaultdict(list)
     for name in names:
         groups[set_by.get(name) or part_of(name, name in changes.added)].append(name)

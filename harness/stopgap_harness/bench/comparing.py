@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 from stopgap_harness.bench.summary import Samples, summarise
-from stopgap_harness.bench.timing import Contender, Turns
+from stopgap_harness.bench.timing import time_sides
 from stopgap_harness.errors import OutsideTrouble
-from stopgap_harness.records.benchmarks import Side
-from stopgap_harness.records.runs import GATED, STOCK, Arm, Run, Target
+from stopgap_harness.records import benchmarks
+from stopgap_harness.records.runs import GATED, Run, Target
 from stopgap_harness.running.pool import Pool
+from stopgap_harness.running.sides import Side
 from stopgap_harness.targets import declared
 from stopgap_harness.targets.companions import companions_for
 from stopgap_harness.targets.environments import Testable
@@ -23,9 +23,9 @@ async def benchmark(
 ) -> tuple[Run, dict[str, bytes]]:
     """Also returns pytest-benchmark's own JSON, by side and process."""
     described = _numbered([*map(pool.describe, targets)])
-    contenders: dict[Side, Contender] = {}
+    contenders: dict[benchmarks.Side, Side] = {}
     for target, testable in zip(described, _on_common_packages(pool, targets), strict=True):
-        sides = (Side(target.id, "stock"), Side(target.id, "patched"))
+        sides = (benchmarks.Side(target.id, arm) for arm in ("stock", "patched"))
         contenders |= dict(zip(sides, _off_and_on(pool, target, testable), strict=True))
 
     def on_case(process: int, variant: str, batch: int) -> None:
@@ -34,13 +34,11 @@ async def benchmark(
         if (variant, batch) == settings.cases[0]:
             pool.progress.milestone(f"process {process + 1} of {settings.processes}")
 
-    turns = Turns(pool, list(contenders.values()), settings, keeps_pairs=True)
-    for process in range(settings.processes):
-        rounds = len(range(process, settings.rounds, settings.processes))
-        await turns.add_process(rounds, partial(on_case, process))
-    samples: dict[Side, Samples] = {}
+    so_far = time_sides(pool, [*contenders.values()], settings, keeps_pairs=True, on_case=on_case)
+    *_, timings = [each async for each in so_far]
+    samples: dict[benchmarks.Side, Samples] = {}
     documents: dict[str, bytes] = {}
-    for (side, contender), timing in zip(contenders.items(), turns.timings, strict=True):
+    for (side, contender), timing in zip(contenders.items(), timings, strict=True):
         mlx = pool.describe(contender.target).mlx
         samples[replace(side, mlx=mlx, error=timing.error)] = timing.samples
         documents |= {f"{side} {at}": each for at, each in enumerate(timing.documents, start=1)}
@@ -53,17 +51,13 @@ async def benchmark(
     ), documents
 
 
-def _off_and_on(pool: Pool, target: Target, testable: Testable) -> tuple[Contender, Contender]:
+def _off_and_on(pool: Pool, target: Target, testable: Testable) -> tuple[Side, Side]:
     if not pool.plan.options.patches:
         admitted = [each for each in pool.plan.project.catalog.patches if each.admits(target)]
         own = {patch.id: patch.install for patch in admitted if patch.install}
-        return Contender(testable, STOCK, {}), Contender(testable, GATED, own)
+        return Side(testable), Side(testable, GATED, own)
     (patch,) = pool.plan.selection.patches
-    own = {patch.id: patch.install} if patch.install else {}
-    off = (own, patch.replaced_names) if patch.baseline != STOCK else ({}, ())
-    return Contender(testable, patch.baseline, *off), Contender(
-        testable, Arm("forced", patch.id), own
-    )
+    return Side.of(testable, patch, is_on=False), Side.of(testable, patch, is_on=True)
 
 
 def _numbered(targets: list[Target]) -> list[Target]:

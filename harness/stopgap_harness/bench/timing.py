@@ -1,31 +1,24 @@
 """Times several sides, each in several workers. Only one runs at a time, round by round."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from stopgap_harness.bench.summary import Samples
-from stopgap_harness.records.runs import STOCK, Arm
-from stopgap_harness.running.own_tests import follow
 from stopgap_harness.running.pool import Pool
+from stopgap_harness.running.runner import run_once
+from stopgap_harness.running.sides import Side
 from stopgap_harness.running.supervisor import Worker
 from stopgap_harness.system.machine import free_memory_bytes
 from stopgap_harness.targets.environments import Testable
-from stopgap_harness.wire.jobs import BENCHMARK_RESULTS
+from stopgap_harness.wire.jobs import BENCHMARK_RESULTS, Work
 from stopgap_harness.wire.settings import BenchSettings
 
 _WORKER_BYTES = 300e6  # Without a model.
 _SHARE_OF_MEMORY = 0.7  # The rest is for caches, and for whatever else runs.
-
-
-@dataclass(frozen=True)
-class Contender:
-    target: Testable
-    arm: Arm
-    installers: Mapping[str, str]  # A project's own patches, by id.
-    kept_off: Sequence[str] = ()  # The names that the one installer must leave alone.
 
 
 @dataclass
@@ -37,35 +30,30 @@ class Timing:
     documents: list[bytes] = field(default_factory=list)  # pytest-benchmark's own JSON, by process.
 
 
-@dataclass
-class Turns:
-    """Gathers one more process of each side at a time, for a caller that may stop at any."""
+async def time_sides(
+    pool: Pool,
+    sides: Sequence[Side],
+    settings: BenchSettings,
+    keeps_pairs: bool = False,
+    on_case: Callable[[int, str, int], None] = lambda process, variant, batch: None,
+) -> AsyncIterator[list[Timing]]:
+    """The figures so far, after each further process of each side. The caller may stop at any.
 
-    pool: Pool
-    contenders: Sequence[Contender]
-    settings: BenchSettings  # Its rounds are those of one process.
-    keeps_pairs: bool = False  # Each side at an even place is timed together with the next.
-    timings: list[Timing] = field(init=False)
-    _processes: int = 0
-
-    def __post_init__(self) -> None:
-        self.timings = [Timing() for _ in self.contenders]
-
-    async def add_process(
-        self, rounds: int | None = None, on_case: Callable[[str, int], None] = lambda *_: None
-    ) -> None:
-        """Sides whose models do not fit in memory together take turns by loading."""
-        at_once = await copies_that_fit(self.pool, self.contenders[0].target)
-        at_once = max(1, at_once // 2 * 2 if self.keeps_pairs else at_once)
-        sides = [*zip(self.contenders, self.timings, strict=True)]
-        groups = [sides[at : at + at_once] for at in range(0, len(sides), at_once)]
-        settings = replace(self.settings, rounds=rounds or self.settings.rounds)
-        # Forwards and backwards in turn, so that no side gains by its place in the order.
-        order = -1 if self._processes % 2 else 1
+    With `keeps_pairs`, each side at an even place is always timed together with the next.
+    """
+    timings = [Timing() for _ in sides]
+    # Sides whose models do not fit in memory together take turns by loading.
+    at_once = await copies_that_fit(pool, sides[0].target)
+    at_once = max(1, at_once // 2 * 2 if keeps_pairs else at_once)
+    pairs = [*zip(sides, timings, strict=True)]
+    groups = [pairs[at : at + at_once] for at in range(0, len(pairs), at_once)]
+    for process in range(settings.processes):
+        share = replace(settings, rounds=len(range(process, settings.rounds, settings.processes)))
+        order = -1 if process % 2 else 1  # So that no side gains by its place.
         for group in groups[::order]:
-            await _time_one_process(self.pool, group[::order], settings, on_case)
-        self._processes += 1
-        _drop_incomplete(self.timings, self._processes)
+            await _time_one_process(pool, group[::order], share, partial(on_case, process))
+        _drop_incomplete(timings, process + 1)
+        yield timings
 
 
 async def copies_that_fit(pool: Pool, target: Testable) -> int:
@@ -76,7 +64,7 @@ async def copies_that_fit(pool: Pool, target: Testable) -> int:
     loaded = stored * 2 if pool.plan.device == "cpu" else stored  # There, they are cast to float32.
     if weights and pool.plan.device == "metal":
         if not any(facts.get("working_set_mb") for facts in pool.facts.values()):
-            await follow(pool, target, STOCK)
+            await run_once(pool, Side(target), Work("nothing"))
         recommended = (facts.get("working_set_mb") or 0 for facts in pool.facts.values())
         room = min(room, max(recommended) * 1e6)
     return int(_SHARE_OF_MEMORY * room / (loaded + _WORKER_BYTES))
@@ -84,25 +72,14 @@ async def copies_that_fit(pool: Pool, target: Testable) -> int:
 
 async def _time_one_process(
     pool: Pool,
-    sides: Sequence[tuple[Contender, Timing]],
+    sides: Sequence[tuple[Side, Timing]],
     settings: BenchSettings,
     on_case: Callable[[str, int], None],
 ) -> None:
-    sides = [(contender, timing) for contender, timing in sides if not timing.is_lost]
+    sides = [(side, timing) for side, timing in sides if not timing.is_lost]
+    work, variables = Work("benchmark"), settings.to_environment()
     with ExitStack() as stack:
-        workers = [
-            stack.enter_context(
-                pool.worker(
-                    c.target,
-                    c.arm,
-                    settings.to_environment(),
-                    installers=c.installers,
-                    followed=c.kept_off,
-                    is_benchmark=True,
-                )
-            )
-            for c, _ in sides
-        ]
+        workers = [stack.enter_context(pool.worker(s, work, variables=variables)) for s, _ in sides]
         await _take_turns(workers, settings, on_case)
     for worker, (_, timing) in zip(workers, sides, strict=True):
         _collect(worker, settings.rounds, timing)

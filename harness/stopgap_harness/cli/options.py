@@ -74,6 +74,7 @@ def add_conditions(parser: ArgumentParser, runs_scenarios: bool = True) -> None:
     add("--timeout", metavar="SECONDS", type=values.positive, help=text)
     if runs_scenarios:
         add("--jobs", metavar="N", type=values.positive, help="arms to run at once")
+        add("--fresh", action="store_true", help="reuse no result of an earlier run")
         add("--resume", action="store_true", help="keep what an interrupted run had finished")
         add(
             "--isolate",

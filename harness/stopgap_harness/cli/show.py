@@ -61,7 +61,7 @@ def _for_upstream(details: FaultDetails, given: tuple[str, ...]) -> str:
         )
     command = sentences.command(details.run, example.target, *example.showing.selection, *given)
     with tempfile.TemporaryDirectory() as folder:
-        words = [*shlex.split(command)[1:], "--json", "--out", folder]
+        words = [*shlex.split(command)[1:], "--fresh", "--json", "--out", folder]
         done = capture([sys.executable, "-m", "stopgap_harness", *words], cwd=Path.cwd())
     try:
         again = document.from_json(done.stdout.encode())

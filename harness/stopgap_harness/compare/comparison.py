@@ -15,6 +15,7 @@ from stopgap_harness.errors import NoAnswer
 from stopgap_harness.records.runs import Target
 from stopgap_harness.running.options import option_words
 from stopgap_harness.running.pool import Pool
+from stopgap_harness.running.slots import PLACE
 from stopgap_harness.targets.environments import Testable
 
 _MODELS_A_WORKER = 12  # More would save little time, and let its memory grow.
@@ -53,13 +54,12 @@ class _Comparison:
         tiny = [each for each in asked if not each.weights]
         pace = self.pool.progress.pace("comparing replies: models")
 
-        async def read_some(some: Sequence[Subject]) -> None:
-            async with self.pool.slots:
-                await self._read(some)
+        async def read_some(start: int) -> None:
+            PLACE.set(start)  # So that they finish one after another.
+            await self._read(tiny[start : start + _MODELS_A_WORKER])
             pace(len(self.found.replies), len(tiny))
 
-        starts = range(0, len(tiny), _MODELS_A_WORKER)
-        await asyncio.gather(*(read_some(tiny[at : at + _MODELS_A_WORKER]) for at in starts))
+        await asyncio.gather(*map(read_some, range(0, len(tiny), _MODELS_A_WORKER)))
         for subject in (each for each in asked if each.weights):  # One copy in memory at a time.
             await self._read([subject])
 

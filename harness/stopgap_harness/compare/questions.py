@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from stopgap_harness.compare import replies
-from stopgap_harness.compare.speed import DECODE, Side, Stopwatch, ratio_of
+from stopgap_harness.compare.speed import DECODE, Figures, Stopwatch, ratio_of
 from stopgap_harness.compare.subjects import Subject, refuse_unknown
 from stopgap_harness.errors import NoAnswer, StopgapError, UsageError
 from stopgap_harness.running.pool import Pool
@@ -95,7 +95,7 @@ class SpeedQuestion:
         return Answer("inconclusive", "its speed could be told from neither end's")
 
 
-def side_of_the_middle(old: Side, step: Side, new: Side) -> str | None:
+def side_of_the_middle(old: Figures, step: Figures, new: Figures) -> str | None:
     """Whether the step is surely "slower" or "faster" than halfway between the ends."""
     over_the_middle = ratio_of(
         [

@@ -7,9 +7,12 @@ from typing import Any
 
 from stopgap_harness.compare.findings import Replies, ReplyFinding
 from stopgap_harness.compare.subjects import Subject
-from stopgap_harness.records.runs import STOCK
 from stopgap_harness.running.pool import Pool
+from stopgap_harness.running.runner import Loss, run_cases
+from stopgap_harness.running.sides import Side
 from stopgap_harness.targets.environments import Testable
+from stopgap_harness.wire.events import Event
+from stopgap_harness.wire.jobs import Work
 from stopgap_harness.wire.replies import Errand
 
 Figures = dict[str, Any]  # As worker/replies.py sends them. Only a `failure` is the model's.
@@ -100,29 +103,31 @@ async def _run(
     arch: Callable[[Subject], str | None],
     is_check: bool,
 ) -> list[Figures]:
-    """A model that ends its worker costs only its own figures: the next worker goes on after it."""
-    errands = [
-        Errand(str(folder), is_check, arch(s), s.config if s.is_real_config else None, s.prompts)
+    errands = {
+        str(folder): Errand(
+            str(folder), is_check, arch(s), s.config if s.is_real_config else None, s.prompts
+        )
         for s, folder in work
-    ]
-    done: list[Figures] = []
-    while left := errands[len(done) :]:
-        subject, _ = work[len(done)]
-        job = {"replies": [*map(asdict, left)], "on_one_core": not subject.weights}
-        with pool.on(subject.weights).worker(target, STOCK, None, **job) as worker:
-            await worker.follow()
-            pace = pool.progress.pace(f"{subject.name} on {target.id}: passages")
-            while not (worker.trouble or worker.is_done):
-                _, read, total = worker.latest["turn"]
-                if subject.weights and read:
-                    pace(read, total)
-                await worker.take_turn()
-            cause = f"{worker.trouble}: {worker.last_words()}".removesuffix(": ")
-        done += worker.sent("ended_errand")
-        if "turn" not in worker.latest:
-            done += [{"shortage" if worker.ending == "starved" else "trouble": cause}] * len(left)
-        elif worker.ending and len(done) < len(errands):
-            # To run out of time says more about the machine than about the target.
-            kind = {"starved": "shortage", "hung": "trouble"}.get(worker.ending, "failure")
-            done.append({kind: worker.trouble})
-    return done
+    }
+    if not work:
+        return []
+    subject, _ = work[0]
+    pace = pool.progress.pace(f"{subject.name} on {target.id}: passages")
+
+    def show_progress(event: Event) -> None:
+        if subject.weights and "passages" in event:
+            pace(*event["passages"])
+
+    task = {case: asdict(errand) for case, errand in errands.items()}
+    reading = Work("replies", task, on_one_core=not subject.weights)
+    ran = await run_cases(
+        pool.on(subject.weights), Side(target), reading, [*task], on_event=show_progress
+    )
+    return [ran.results.get(case) or _figures_of(ran.losses[case]) for case in task]
+
+
+def _figures_of(loss: Loss) -> Figures:
+    if loss.ending == "starved":
+        return {"shortage": loss.cause}
+    # To run out of time says more about the machine than about the target.
+    return {"failure" if loss.was_running and loss.ending != "hung" else "trouble": loss.cause}

@@ -6,21 +6,21 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from stopgap_harness.bench.summary import Rounds, ratios
-from stopgap_harness.bench.timing import Contender, Turns
+from stopgap_harness.bench.timing import time_sides
 from stopgap_harness.compare.findings import Cause, Ratio, Speed
 from stopgap_harness.compare.replies import changed_among
 from stopgap_harness.compare.subjects import Subject
 from stopgap_harness.errors import NoAnswer
 from stopgap_harness.records.intervals import finding, interval
-from stopgap_harness.records.runs import STOCK
 from stopgap_harness.running.pool import Pool
+from stopgap_harness.running.sides import Side
 from stopgap_harness.targets.environments import Testable
 from stopgap_harness.targets.interpreters import Interpreter
 from stopgap_harness.targets.trees import Tree
 from stopgap_harness.wire.settings import BenchSettings
 
 DECODE = "decode_tokens_per_s"
-Side = dict[str, Rounds]  # By metric.
+Figures = dict[str, Rounds]  # By metric.
 
 # A process's rounds, and the numbers of processes at which we look whether the answer is clear.
 # Each look is a chance of a false alarm, so there are few.
@@ -35,7 +35,7 @@ def ratio_of(rounds: Rounds) -> Ratio:
     return Ratio(finding(*figures, BenchSettings.margin), *(float(f"{f:.4g}") for f in figures))
 
 
-def decode_ratio(new: Side, old: Side) -> Ratio:
+def decode_ratio(new: Figures, old: Figures) -> Ratio:
     return ratio_of(ratios(new[DECODE], old[DECODE]))
 
 
@@ -49,24 +49,24 @@ class Stopwatch:
     def looks(self) -> Sequence[int]:
         return _REAL_LOOKS if self.subject.weights else TINY_LOOKS
 
-    async def times(self, targets: Sequence[Testable]) -> AsyncIterator[tuple[list[Side], bool]]:
+    async def times(self, targets: Sequence[Testable]) -> AsyncIterator[tuple[list[Figures], bool]]:
         """After each process from the second on: the figures so far, and whether to look."""
         pool = self.pool.on(self.subject.weights)
         settings = _ON_REAL_WEIGHTS if self.subject.weights else _ON_A_TINY_MODEL
         if self.config:
             settings = replace(settings, arch=self.subject.arch_in(targets[0].code()))
             settings = replace(settings, config=self.config)
-        contenders = [Contender(target, STOCK, {}) for target in targets]
-        turns = Turns(pool, contenders, settings)
-        pace = pool.progress.pace(f"timing {self.subject.name}")
-        for count in range(1, self.looks[-1] + 1):
-            await turns.add_process()
-            for target, timing in zip(targets, turns.timings, strict=True):
+        most = self.looks[-1]
+        settings = replace(settings, rounds=settings.rounds * most, processes=most)
+        pace, count = pool.progress.pace(f"timing {self.subject.name}"), 0
+        async for timings in time_sides(pool, [*map(Side, targets)], settings):
+            count += 1
+            for target, timing in zip(targets, timings, strict=True):
                 if timing.error or not timing.samples:
                     raise NoAnswer(f"on {target.id}, {timing.error or 'nothing could be timed'}")
             pace(count, min(look for look in self.looks if look >= count))
             if count > 1:
-                yield [t.samples[settings.cases[0]] for t in turns.timings], count in self.looks
+                yield [t.samples[settings.cases[0]] for t in timings], count in self.looks
 
     async def compare(self, old: Testable, new: Testable) -> AsyncIterator[Speed]:
         """Ever better figures, until they are clear or the last look is past."""
@@ -138,7 +138,7 @@ def _has_same_code(old: Testable, new: Testable) -> bool:
     return not changed_among(names - {"_version.py"}, old, new)
 
 
-def _speed(model: str, old: Side, new: Side) -> Speed:
+def _speed(model: str, old: Figures, new: Figures) -> Speed:
     def both(metric: str) -> dict[str, float]:
         sides = {"from": old[metric], "to": new[metric]}
         medians = {end: statistics.median(map(statistics.median, s)) for end, s in sides.items()}

@@ -1,23 +1,27 @@
 """A hunt on one target: a worker for each architecture, and then the scripts of its findings."""
 
 import asyncio
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import starmap
 from typing import Any
 
 from stopgap_harness.errors import NoAnswer
 from stopgap_harness.hunt import known, scripts
 from stopgap_harness.hunt.tally import Tally
 from stopgap_harness.records.hunts import INTERRUPTED, Finding, Hunt, Origin, Skip
-from stopgap_harness.records.runs import GATED, STOCK, Run, Target
+from stopgap_harness.records.runs import GATED, Run, Target
 from stopgap_harness.running.arms import run_arm
 from stopgap_harness.running.own_tests import can_install
 from stopgap_harness.running.pool import Pool
-from stopgap_harness.running.supervisor import OUT_OF_TIME, Worker
+from stopgap_harness.running.runner import run_cases
+from stopgap_harness.running.sides import Side
+from stopgap_harness.running.slots import PLACE
 from stopgap_harness.targets.environments import Testable
 from stopgap_harness.wire.cases import ORACLE_OF, Oracle
+from stopgap_harness.wire.events import Event
+from stopgap_harness.wire.jobs import Work
 
 
 @dataclass(frozen=True)
@@ -36,9 +40,9 @@ class Settings:
 def hunt(pool: Pool, target: Testable, settings: Settings) -> Run:
     began = time.monotonic()
     trials = [trial for trial, oracle in ORACLE_OF.items() if oracle in settings.oracles]
-    archs = [Tally(arch, list(trials)) for arch in settings.archs]
+    archs = [Tally(arch) for arch in settings.archs]
     try:
-        asyncio.run(_hunt_all(pool, target, settings, archs))
+        asyncio.run(_hunt_all(pool, target, settings, archs, trials))
     except KeyboardInterrupt:
         pool.progress.note("Interrupted: writing what has been found so far.")
         for arch in (each for each in archs if not each.is_over):
@@ -76,7 +80,7 @@ def _origin(target: Target) -> Origin:
 
 
 async def _hunt_all(
-    pool: Pool, target: Testable, settings: Settings, archs: Sequence[Tally]
+    pool: Pool, target: Testable, settings: Settings, archs: Sequence[Tally], trials: Sequence[str]
 ) -> None:
     if settings.patched:
         await _try_own_patches(pool, target)
@@ -85,28 +89,26 @@ async def _hunt_all(
     def done() -> int:
         return sum(each.is_over for each in archs)
 
-    async def hunt_one(arch: Tally) -> None:
-        async with pool.slots:
-            if time.monotonic() > deadline:
-                arch.troubles.append(OUT_OF_TIME)
-                return
-            pool.progress.bar(done(), len(archs), arch.arch)
-            while arch.pending:
-                task = {
-                    "arch": arch.arch,
-                    "real": settings.real_config,
-                    "trials": arch.pending,
-                    "seed": settings.seed,
-                    "examples": settings.examples,
-                }
-                arch.follow(await _perform(pool, target, task, settings.patched, deadline))
-            if arch.findings:
-                arch.findings = await _confirmed(pool, target, arch.findings, settings.patched)
+    async def hunt_one(place: int, arch: Tally) -> None:
+        PLACE.set(place)
+        task: dict[str, Any] = {"arch": arch.arch, "real": settings.real_config}
+        task |= {"seed": settings.seed, "examples": settings.examples}
+        work, side = Work("hunt", task, on_one_core=True), _side(pool, target, settings.patched)
+
+        def show_progress(event: Event) -> None:
+            if "caches" in event:
+                pool.progress.bar(done(), len(archs), arch.arch)
+
+        arch.take_in(
+            await run_cases(pool, side, work, trials, deadline=deadline, on_event=show_progress)
+        )
+        if arch.findings:
+            arch.findings = await _confirmed(pool, target, arch.findings, settings.patched)
         arch.is_over = True
         state = arch.unbuilt or "; ".join([f"{len(arch.findings)} found", *arch.troubles])
         pool.progress.note(f"[{done()}/{len(archs)}] {arch.arch}: {state}")
 
-    await asyncio.gather(*map(hunt_one, archs))
+    await asyncio.gather(*starmap(hunt_one, enumerate(archs)))
 
 
 async def _try_own_patches(pool: Pool, target: Testable) -> None:
@@ -121,13 +123,8 @@ def _installers(pool: Pool, target: Testable) -> dict[str, str]:
     return pool.describe(target).installers(pool.plan.project.catalog.patches)
 
 
-async def _perform(
-    pool: Pool, target: Testable, task: dict[str, Any], is_patched: bool, deadline: float = math.inf
-) -> Worker:
-    arm, own = (GATED, _installers(pool, target)) if is_patched else (STOCK, {})
-    with pool.worker(target, arm, hunt=task, installers=own, on_one_core=True) as worker:
-        await worker.follow(deadline)
-    return worker
+def _side(pool: Pool, target: Testable, is_patched: bool) -> Side:
+    return Side(target, GATED, _installers(pool, target)) if is_patched else Side(target)
 
 
 async def _confirmed(
@@ -138,9 +135,10 @@ async def _confirmed(
     scripts.write_files(findings, _origin(pool.describe(target)), folder)
     paths = [str(scripts.script_path(folder, finding)) for finding in findings]
 
-    async def endings(is_patched: bool, **task: bool) -> dict[str, str]:
-        worker = await _perform(pool, target, {"scripts": paths, **task}, is_patched)
-        return {event["script"]: event["shows"] for event in worker.having("script")}
+    async def endings(is_patched: bool, no_spare_room: bool = False) -> dict[str, str]:
+        work = Work("scripts", {"no_spare_room": no_spare_room}, on_one_core=True)
+        ran = await run_cases(pool, _side(pool, target, is_patched), work, paths)
+        return {script: result["shows"] for script, result in ran.results.items()}
 
     patched = await endings(is_patched=True)
     as_hunted = patched if was_patched else await endings(is_patched=False)
@@ -161,7 +159,7 @@ async def _marked(pool: Pool, target: Testable, findings: Sequence[Finding]) -> 
     """Run the scenarios that may cover the findings: one that holds here covers nothing."""
     wanted = {id for finding in findings for id in known.candidates_for(finding)}
     scenarios = [each for each in pool.plan.project.catalog.scenarios if each.id in wanted]
-    results = await run_arm(pool, target, STOCK, scenarios)
+    results = await run_arm(pool, Side(target), scenarios)
     violated = {result.scenario for result in results if result.outcome == "violated"}
     return [
         replace(each, known=next((id for id in known.candidates_for(each) if id in violated), None))

@@ -4,14 +4,13 @@ import json
 from dataclasses import dataclass, field
 
 from stopgap_harness.records.hunts import Finding, Refusal
-from stopgap_harness.running.supervisor import OUT_OF_TIME, Worker
+from stopgap_harness.running.runner import Ran
 from stopgap_harness.wire.cases import ORACLE_OF, Case
 
 
 @dataclass
 class Tally:
     arch: str
-    pending: list[str]  # Trials.
     findings: list[Finding] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
     unread_keys: list[str] = field(default_factory=list)
@@ -21,41 +20,30 @@ class Tally:
     peak_mb: int = 0
     is_over: bool = False
 
-    def follow(self, worker: Worker) -> None:
-        caches = [name for event in worker.having("caches") for name in event["caches"]]
-        for event in worker.having("finding"):
+    def take_in(self, ran: Ran) -> None:
+        caches = tuple(next(iter(ran.sent("caches")), ()))
+        for event in (each for worker in ran.workers for each in worker.having("finding")):
             case = Case(**event["finding"])
             oracle, detail = ORACLE_OF[case.trial], event["detail"]
-            self.findings.append(Finding(case.id, self.arch, oracle, case, detail, tuple(caches)))
-        for event in worker.having("searched"):
-            self.pending.remove(trial := event["searched"])
-            if event.get("error"):
-                self.troubles.append(f"the trial {trial} does not fit this code: {event['error']}")
-            elif event["refusal"] is not None:
-                self.refusals.append(Refusal(self.arch, ORACLE_OF[trial], trial, event["refusal"]))
-        self.unread_keys += [key for event in worker.having("unread") for key in event["unread"]]
-        self.cases += len(worker.having("arguments"))
-        self.peak_mb = max([self.peak_mb, *(each["peak_mb"] for each in worker.having("peak_mb"))])
-        for event in worker.having("unbuilt"):
-            self.unbuilt, self.pending = f"it could not be built: {event['unbuilt']}", []
-            if event["unbuilt"].startswith("SystemExit"):
-                self.unbuilt += f" ({worker.last_words()})"
-        if worker.trouble and self.pending:
-            self._give_up_on_trial(worker)
-
-    def _give_up_on_trial(self, worker: Worker) -> None:
-        if worker.ending == "out of time":
-            self.troubles.append(OUT_OF_TIME)
-        elif cases := worker.having("arguments"):
-            arguments = json.dumps(cases[-1]["arguments"])
-            self.troubles.append(f"{worker.trouble} in {cases[-1]['trial']}, on {arguments}")
-            del self.pending[0]
-            return
-        else:
-            self.troubles.append(
-                f"{worker.trouble} before any trial. {worker.last_words()}".strip()
+            self.findings.append(Finding(case.id, self.arch, oracle, case, detail, caches))
+        for trial, result in ran.results.items():
+            if error := result.get("error"):
+                self.troubles.append(f"the trial {trial} does not fit this code: {error}")
+            elif (refusal := result["refusal"]) is not None:
+                self.refusals.append(Refusal(self.arch, ORACLE_OF[trial], trial, refusal))
+        self.unread_keys = [key for keys in ran.sent("unread") for key in keys]
+        self.cases, self.peak_mb = len(ran.sent("arguments")), max(ran.sent("peak_mb"), default=0)
+        for why in ran.sent("unbuilt"):
+            last_words = ran.workers[-1].last_words() if ran.sent("exited") else ""
+            self.unbuilt = f"it could not be built: {why}" + (
+                f" ({last_words})" if last_words else ""
             )
-        self.pending = []
+        last = dict(zip(ran.sent("trial"), ran.sent("arguments"), strict=True))
+        for trial, loss in ran.losses.items():
+            is_located = trial in last and loss.ending != "out of time"
+            where = f" in {trial}, on {json.dumps(last[trial])}" if is_located else ""
+            if loss.ending and loss.cause + where not in self.troubles:
+                self.troubles.append(loss.cause + where)
 
     def why_unchecked(self, trials: int) -> str | None:
         if len(self.refusals) == trials:

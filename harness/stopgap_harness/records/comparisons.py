@@ -73,7 +73,7 @@ class Pair:
     patched: Observation | None  # None if the patch could not be installed.
     among_ours: bool = False
     is_this_fault: bool = False  # The patch mends this input on another target.
-    knows_no_fault: bool = False  # Any change counts, also from one wrong answer to another.
+    patch_has_no_test: bool = False  # Any change counts, also from one wrong answer to another.
 
     @property
     def applies(self) -> bool:
@@ -98,10 +98,10 @@ class Pair:
             is_alike = patched.broken.keys() == stock.broken.keys() and agree(
                 stock.answer, patched.answer
             )
-            if self.knows_no_fault and not (is_better or is_alike):
+            if self.patch_has_no_test and not (is_better or is_alike):
                 return "undecided"
             return "mended" if is_better else "spoiled"
-        if self.knows_no_fault and patched.is_close:
+        if self.patch_has_no_test and patched.is_close:
             return "undecided"  # It may trade precision for memory or speed, on purpose.
         if stock.kind == "right" and (patched.kind != "right" or self._withheld()):
             return "harmed"

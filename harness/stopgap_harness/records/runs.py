@@ -248,6 +248,7 @@ class Run:
     comparisons: tuple[InputComparison, ...] = ()
     tests: tuple[OwnTest, ...] = ()
     tracks: tuple[Track, ...] = ()
+    reused: int = 0  # How many of its results were remembered from earlier runs.
 
     @property
     def all_results(self) -> tuple[Result, ...]:

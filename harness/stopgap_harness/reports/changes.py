@@ -176,6 +176,7 @@ def _closing(assessment: Assessment) -> list[str]:
         bullets("Errors:", [*map(escape, sentences.errors(assessment.run))]),
         bullets("Needs action:", [*map(escape, sentences.actions(assessment))]),
         escape(sentences.setting(assessment.run)),
+        *sentences.reuse(assessment.run),
     ]
 
 

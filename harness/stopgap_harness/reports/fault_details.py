@@ -33,7 +33,7 @@ def describe_details(details: FaultDetails, assessment: Assessment, track: Track
             f"{short(target.id)} (mlx {target.mlx}): {_evidence(details, assessment, target)}"
         )
     lines += ["", *([advice.sentence(assessment, fault.id)] if patch else [])]
-    return printable("\n".join([*lines, sentences.setting(run)])) + "\n"
+    return printable("\n".join([*lines, sentences.setting(run), *sentences.reuse(run)])) + "\n"
 
 
 def links_of(details: FaultDetails) -> list[str]:

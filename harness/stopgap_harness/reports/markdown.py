@@ -14,6 +14,7 @@ def to_markdown(assessment: Assessment) -> str:
     blocks = [
         "# Which patches does mlx-lm still need?",
         escape(f"{sentences.setting(run)} Started {sentences.moment(run.started)}."),
+        *sentences.reuse(run),
         _table(answers.keep_table(kept)) if any(kept.groups) else "",  # If any has a kind.
         _table(grids.verdicts(assessment)),
         "\n".join(_bullet(Item(advice.sentence(assessment, id))) for id in assessment.verdicts),

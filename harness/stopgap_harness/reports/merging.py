@@ -54,6 +54,7 @@ def merge(runs: Sequence[Run], skip: Skip) -> Run:
         throughput_comparisons=tuple(
             r for id, run in timed.items() for r in run.throughput_comparisons if r.target == id
         ),
+        reused=used[-1].reused,
         bench=_newest_bench(benched, skip),
         hunts=_newest((each for run in runs for each in run.hunts), _hunt_key),
         tracks=_newest((t for run in runs for t in run.tracks), lambda t: (t.repository, t.id)),

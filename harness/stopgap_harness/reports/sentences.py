@@ -40,6 +40,11 @@ def setting(run: Run) -> str:
     return " ".join(parts)
 
 
+def reuse(run: Run) -> list[str]:
+    words = f"{run.reused} results were reused from earlier runs; --fresh reuses none."
+    return [words] if run.reused else []
+
+
 def _origin(target: Target) -> str:
     changes = ", with uncommitted changes" if target.uncommitted else ""
     return f"{target.requested or target.id} was commit {target.commit}{changes}."

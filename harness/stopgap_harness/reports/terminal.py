@@ -55,7 +55,7 @@ def show_assessment(assessment: Assessment, on_one_screen: bool = False) -> None
         for table in section.tables:
             _show_grid(console, table)
         _show_paragraphs(console, [section.caption], apart=False)
-    _show_lines(console, "", [sentences.setting(run)])
+    _show_lines(console, "", [sentences.setting(run), *sentences.reuse(run)])
     if is_brief:
         _show_paragraphs(console, [answers.the_rest(assessment)], apart=False)
 

@@ -1,116 +1,98 @@
-"""Runs one arm on one target, in as many workers as it takes for every scenario to get a result."""
+"""Gives every scenario a result on one side, from a worker or from the store."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from stopgap_harness.records.runs import STOCK, Arm, Changes, Result, ScenarioInfo
+from stopgap_harness.records.runs import STOCK, Changes, Result, ScenarioInfo
 from stopgap_harness.running.pool import Pool
+from stopgap_harness.running.remembered import NO_ENTRY, Entry
+from stopgap_harness.running.runner import Ran, run_cases
+from stopgap_harness.running.sides import Side
 from stopgap_harness.running.supervisor import Worker
-from stopgap_harness.targets.environments import Testable
-
-# By scenario, the fields of its result that a worker gives.
-Fates = dict[str, dict[str, Any]]
+from stopgap_harness.wire.jobs import Work
 
 
-async def run_arm(
-    pool: Pool,
-    target: Testable,
-    arm: Arm,
-    scenarios: Sequence[ScenarioInfo],
-    installers: Mapping[str, str] | None = None,
-    kept_off: Sequence[str] = (),
-) -> list[Result]:
-    """`installers` are the project's own patches for this arm, by id."""
-    # A server, an interpreter or a project's code could have changed without our knowing.
-    has_own_code = bool(installers) or _has_own_patches(pool) or any(each.own for each in scenarios)
-    is_repeatable = target.setup().has_our_mlx and not has_own_code
-    subject = [target.id, target.python, target.setup(), pool.plan.device, pool.variables(target)]
-    entry = pool.journal.entry_for([pool.workspace.digest, *subject, arm, scenarios])
-    if is_repeatable and (finished := pool.journal.recall(entry)):
-        pool.facts[target.id] |= finished[1]
-        return finished[0]
-    fates: Fates = {}
-    async with pool.slots:
-        while pending := [scenario for scenario in scenarios if scenario.id not in fates]:
-            # A project's own files can import anything, so they never share a worker with ours.
-            alike = [each for each in pending if each.own == pending[0].own]
-            share = alike[:1] if pool.plan.options.isolate else alike
-            fates |= await _run_worker(pool, target, arm, share, installers or {}, kept_off)
-    results = [Result(target.id, arm=arm.name, patch=arm.patch, **fates[s.id]) for s in scenarios]
-    if is_repeatable:
-        pool.journal.note(entry, (results, pool.facts[target.id]))
+@dataclass
+class _Kept:
+    results: dict[str, Result] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)  # Of the target.
+    changes: Changes | None = None
+
+
+async def run_arm(pool: Pool, side: Side, scenarios: Sequence[ScenarioInfo]) -> list[Result]:
+    results: dict[str, Result] = {}
+    # A project's own files can import anything, so they never share a worker with ours.
+    for are_own in (False, True):
+        if alike := [each for each in scenarios if each.own == are_own]:
+            results |= await _results_of(pool, side, alike)
+    return [results[each.id] for each in scenarios]
+
+
+async def _results_of(
+    pool: Pool, side: Side, scenarios: Sequence[ScenarioInfo]
+) -> dict[str, Result]:
+    target, are_own = side.target, scenarios[0].own
+    has_own_patches = any(patch.is_own for patch in pool.plan.selection.patches)
+    work = Work(
+        "scenarios",
+        {each.id: pool.file_of(each) for each in scenarios},
+        has_own_code=are_own,
+        http_only=all(each.http for each in scenarios) and not are_own,
+        watch_changes=are_own if side.arm == STOCK else has_own_patches,
+        on_one_core=not pool.plan.weights,  # Real weights may use several.
+    )
+    entry = NO_ENTRY if are_own or side.installers else _entry_for(pool, side, work)
+    kept = entry.read(_Kept) or _Kept()
+    pool.store.reused[target.id] += len(kept.results)
+    pool.facts[target.id] |= kept.facts
+    _note_changes(pool, side, kept.changes)
+    pending = [each.id for each in scenarios if each.id not in kept.results]
+    ran = await run_cases(pool, side, work, pending, one_each=pool.plan.options.isolate)
+    results = kept.results | {id: _result(side, id, ran, are_own) for id in pending}
+    for worker in ran.workers:
+        kept.changes = note_installation(pool, side, worker) or kept.changes
+    if pending:
+        described = pool.describe(target)
+        sure = [s.id for s in scenarios if not s.may_fail_on(described)]
+        kept.results = {id: results[id] for id in sure if results[id].outcome != "error"}
+        kept.facts |= {key: value for facts in ran.sent("facts") for key, value in facts.items()}
+        entry.write(kept)
     return results
 
 
-def _has_own_patches(pool: Pool) -> bool:
-    return any(patch.is_own for patch in pool.plan.selection.patches)
+def _entry_for(pool: Pool, side: Side, work: Work) -> Entry:
+    digests = pool.store.digests
+    only = side.arm.patch if side.arm.name == "forced" and not side.among_ours else None
+    patches = None if side.arm == STOCK else digests.of_patches(only)
+    scenarios = [*work.task], digests.of_scenarios(work.task.values()), work.watch_changes
+    return pool.store.entry_for(pool.plan, side.target, side.arm, patches, scenarios)
 
 
-async def _run_worker(
-    pool: Pool,
-    target: Testable,
-    arm: Arm,
-    scenarios: Sequence[ScenarioInfo],
-    installers: Mapping[str, str],
-    kept_off: Sequence[str],
-) -> Fates:
-    """Return the fate of at least one of the scenarios."""
-    files = {each.id: pool.file_of(each) for each in scenarios}
-    with pool.worker(
-        target,
-        arm,
-        scenario_files=files,
-        http_only=all(each.http and not each.own for each in scenarios),
-        installers=installers,
-        followed=kept_off,
-        watch_changes=scenarios[0].own if arm == STOCK else _has_own_patches(pool),
-        on_one_core=not pool.plan.weights,  # Real weights may use several.
-    ) as worker:
-        await worker.follow()
-    note_installation(pool, target, arm, worker)
-    return _fates(worker, list(files), scenarios[0].own)
-
-
-def note_installation(pool: Pool, target: Testable, arm: Arm, worker: Worker) -> None:
+def note_installation(pool: Pool, side: Side, worker: Worker) -> Changes | None:
     """Keep what the arm's one patch changed, or why it could not be installed."""
-    facts = pool.facts[target.id]
-    if arm.name == "forced" and (seen := worker.latest.get("changes")) is not None:
-        changes = Changes(**{key: tuple(names) for key, names in seen.items()})
-        facts.setdefault("changes", {})[arm.patch] = changes
-    if arm.patch and worker.latest.get("installing"):
-        cause = worker.latest.get("cause") or ending_of(worker)
-        facts.setdefault("install_errors", {})[arm.patch] = cause
+    if side.arm.patch and worker.latest.get("installing"):
+        cause = worker.latest.get("cause") or worker.account()
+        pool.facts[side.target.id].setdefault("install_errors", {})[side.arm.patch] = cause
+    if (seen := worker.latest.get("changes")) is None:
+        return None
+    _note_changes(pool, side, changes := Changes(**{key: (*names,) for key, names in seen.items()}))
+    return changes
 
 
-def _fates(worker: Worker, asked: list[str], are_own: bool) -> Fates:
-    results = {e["scenario"]: _unless_starved(e, worker, are_own) for e in worker.sent("result")}
-    missing = [id for id in asked if id not in results]
-    lost = [id for id in worker.latest.get("at_stake", asked) if id in missing]
-    if not lost and (worker.is_done or not results):
-        lost = missing  # Another worker would get no further.
-    failure: dict[str, Any] = {"outcome": "error", "detail": ending_of(worker), "log": worker.log()}
-    failure["outside_trouble"] = worker.ending == "starved"
-    return results | {id: {"scenario": id, **failure} for id in lost}
+def _note_changes(pool: Pool, side: Side, changes: Changes | None) -> None:
+    if changes and side.arm.name == "forced":
+        pool.facts[side.target.id].setdefault("changes", {})[side.arm.patch] = changes
 
 
-def _unless_starved(fate: dict[str, Any], worker: Worker, is_own: bool) -> dict[str, Any]:
-    if fate["outcome"] not in ("violated", "error"):
-        return fate
-    may_be_planted = is_own and fate["outcome"] == "violated"  # To see that it is handled.
-    if shortage := worker.shortage("" if may_be_planted else fate["detail"]):
-        return fate | {"outcome": "error", "detail": shortage, "outside_trouble": True}
-    return fate
-
-
-def ending_of(worker: Worker) -> str:
-    ending, last_words = worker.trouble or "pytest did not run it", worker.last_words()
-    if worker.ending == "starved":
-        return ending
-    if installing := worker.latest.get("installing"):
-        last_words = worker.latest.get("cause") or last_words
-        ending += f" while installing {installing}: {last_words}".removesuffix(": ")
-    elif last_words and "at_stake" not in worker.latest:
-        ending += f" before any scenario: {last_words}"
-    if worker.latest.get("starting") == "metal":
-        ending += ". Metal does not answer here; --device cpu runs without it"
-    return ending
+def _result(side: Side, scenario: str, ran: Ran, is_own: bool) -> Result:
+    where = side.target.id, scenario, side.arm.name, side.arm.patch
+    if loss := ran.losses.get(scenario):
+        is_starved = loss.ending == "starved"
+        return Result(*where, "error", loss.cause, log=loss.log, outside_trouble=is_starved)
+    fate = ran.results[scenario]
+    if fate["outcome"] in ("violated", "error"):
+        may_be_planted = is_own and fate["outcome"] == "violated"  # To see that it is handled.
+        if shortage := ran.workers[-1].shortage("" if may_be_planted else fate["detail"]):
+            fate = fate | {"outcome": "error", "detail": shortage, "outside_trouble": True}
+    return Result(*where, **fate)

@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 from packaging.version import InvalidVersion, Version
 
 from stopgap_harness.records.comparisons import Difference, InputComparison, Kind, Pair
-from stopgap_harness.records.runs import PatchInfo, Target
-from stopgap_harness.running.observing import Observed, Side, observe, pairs_of
+from stopgap_harness.records.runs import GATED, PatchInfo, Target
+from stopgap_harness.running.observing import Observed, observe, pairs_of
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.searches import Wanted, task_for
+from stopgap_harness.running.sides import Side
 from stopgap_harness.running.unreached import unreached_lines
 from stopgap_harness.targets.environments import Environment, Testable
 from stopgap_harness.targets.releases import PINNED
@@ -26,12 +27,47 @@ _FIRST_REPEATED, _MOST_REPEATED = 3, 30
 async def compare_patches(
     pool: Pool, target: Testable, wanted: Sequence[Wanted]
 ) -> list[InputComparison]:
+    ours = [each for each in wanted if not each.patch.is_own]
+    own = [each for each in wanted if each.patch.is_own]
+    found = await asyncio.gather(_remembered(pool, target, ours), _compare(pool, target, own))
+    return [*found[0], *found[1]]
+
+
+async def _remembered(
+    pool: Pool, target: Testable, wanted: Sequence[Wanted]
+) -> list[InputComparison]:
+    """Kept whole, since a difference counts only once it has shown again in new workers."""
+    # Any other target is also held against a pinned one.
+    if not (wanted and target.id in PINNED):
+        return await _compare(pool, target, wanted)
+    task, digests = task_for(pool, wanted), pool.store.digests
+    code = digests.of_patches(), digests.of_scenarios(task.files)
+    asked = [(each.patch.id, each.may_go, each.is_thorough, bool(each.traced)) for each in wanted]
+    inputs = task.searches, task.seed, task.examples, _refused_on_purpose(pool)
+    entry = pool.store.entry_for(pool.plan, target, code, asked, inputs)
+    if (found := entry.read(list[InputComparison])) is not None:
+        return found
+    errors = pool.store.errors[target.id]
+    found = await _compare(pool, target, wanted)
+    is_unsure = any(c.error or any(d.kind == "unchecked" for d in c.differences) for c in found)
+    if is_unsure or pool.store.errors[target.id] > errors:
+        entry.forget()
+    else:
+        entry.write(found)
+    return found
+
+
+async def _compare(pool: Pool, target: Testable, wanted: Sequence[Wanted]) -> list[InputComparison]:
     together = [each for each in wanted if each.shares_the_search]
     alone = [Comparison(pool, target, each).run() for each in wanted if each not in together]
     shared, found = await asyncio.gather(
         _look_for_harm(pool, target, together), asyncio.gather(*alone)
     )
     return [*shared, *filter(None, found)]
+
+
+def _refused_on_purpose(pool: Pool) -> list[str]:
+    return [field for patch in pool.plan.project.catalog.patches for field in patch.refuses]
 
 
 async def _look_for_harm(
@@ -41,9 +77,9 @@ async def _look_for_harm(
     if not wanted:
         return []
     began, task = time.monotonic(), task_for(pool, wanted)
-    stock = await observe(pool, target, Side(), task)
-    patched = await observe(pool, target, Side(among_ours=True), task.running(stock.inputs))
-    refuses = [field for patch in pool.plan.project.catalog.patches for field in patch.refuses]
+    stock = await observe(pool, Side(target), task)
+    patched = await observe(pool, Side(target, GATED, among_ours=True), task, stock.inputs)
+    refuses = _refused_on_purpose(pool)
     pairs = [Pair(*each) for each in pairs_of(stock, patched)]
     harmed = [pair.drawn for pair in pairs if pair.kind(refuses) == "harmed"][:_MOST_REPEATED]
 
@@ -67,16 +103,16 @@ class Comparison:
         self._patch, self.task = self.wanted.patch, task_for(self.pool, [self.wanted])
 
     def side(self, is_on: bool, among_ours: bool = False) -> Side:
-        return Side(self._patch, is_on, among_ours, self.kept_off)
+        return Side.of(self.target, self._patch, is_on, among_ours, self.kept_off)
 
     async def run(self) -> InputComparison | None:
         """None if no scenario of the patch names an input."""
         began = time.monotonic()
-        off = await observe(self.pool, self.target, self.side(False), self.task)
+        off = await observe(self.pool, self.side(False), self.task)
         if not (off.inputs or off.failure):
             return None
-        task = replace(self.task.running(off.inputs), traced=self.wanted.traced)
-        on = await observe(self.pool, self.target, self.side(True), task)
+        task = replace(self.task, traced=self.wanted.traced)
+        on = await observe(self.pool, self.side(True), task, off.inputs)
         pairs = await self._without_faults_beyond([Pair(*each) for each in pairs_of(off, on)])
         among_ours = await self.among_ours_where_spoiled(pairs)
         found = pairs + among_ours + await self._unmended(among_ours)
@@ -86,8 +122,8 @@ class Comparison:
     async def _without_faults_beyond(self, pairs: Sequence[Pair]) -> list[Pair]:
         """One of our patches may let a request get as far as a fault that another of ours mends."""
         harmed = [] if self._patch.is_own else self.of_kind(pairs, "harmed")
-        task = self.task.running([pair.drawn for pair in harmed])
-        seen = await observe(self.pool, self.target, self.side(True, among_ours=True), task)
+        inputs = [pair.drawn for pair in harmed]
+        seen = await observe(self.pool, self.side(True, among_ours=True), self.task, inputs)
         cleared = [
             pair
             for pair, with_all in zip(harmed, seen.observations, strict=False)
@@ -123,14 +159,11 @@ class Comparison:
     def of_kind(self, pairs: Sequence[Pair], kind: str) -> list[Pair]:
         return [pair for pair in pairs if pair.kind(self._patch.refuses) == kind]
 
-    async def pairs(
-        self, inputs: Sequence[Drawn], among_ours: bool = False, target: Testable | None = None
-    ) -> list[Pair]:
-        task, target = self.task.running(inputs), target or self.target
+    async def pairs(self, inputs: Sequence[Drawn], among_ours: bool = False) -> list[Pair]:
         sides = (self.side(is_on, among_ours) for is_on in (False, True))
-        off, on = await asyncio.gather(*(observe(self.pool, target, s, task) for s in sides))
+        off, on = await asyncio.gather(*(observe(self.pool, s, self.task, inputs) for s in sides))
         return [
-            Pair(*each, among_ours, knows_no_fault=bool(self.wanted.searches))
+            Pair(*each, among_ours, patch_has_no_test=bool(self.wanted.searches))
             for each in pairs_of(off, on)
         ]
 
@@ -140,7 +173,7 @@ class Comparison:
         release = _release_that_needs(self._patch, self.pool.describe(self.target))
         if not (left and release) or self.pool.prepare([reference := Environment(release)]):
             return []
-        there = await self.pairs([pair.drawn for pair in left], True, reference)
+        there = await replace(self, target=reference).pairs([pair.drawn for pair in left], True)
         mended = [pair.drawn for pair in self.of_kind(there, "mended") if pair.is_all_right]
         return [replace(pair, is_this_fault=True) for pair in left if pair.drawn in mended]
 
@@ -172,9 +205,8 @@ class Comparison:
             if not (smallest and smallest.drawn.input):
                 break
             task = replace(self.task, searches=(), to_simplify=smallest.drawn)
-            off = await observe(self.pool, self.target, self.side(False, among_ours), task)
-            side = self.side(True, among_ours)
-            on = await observe(self.pool, self.target, side, self.task.running(off.inputs))
+            off = await observe(self.pool, self.side(False, among_ours), task)
+            on = await observe(self.pool, self.side(True, among_ours), self.task, off.inputs)
             steps = [Pair(*each, among_ours=among_ours) for each in pairs_of(off, on)]
             if not (simpler := self.of_kind(steps, kind)):
                 break

@@ -26,6 +26,7 @@ from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.readiness import import_trouble
 from stopgap_harness.running.replaced_code import with_upstream
 from stopgap_harness.running.searches import wanted_on
+from stopgap_harness.running.sides import Side
 from stopgap_harness.running.slots import PLACE
 from stopgap_harness.running.untested import Tried, across_targets, try_each
 from stopgap_harness.system.processes import in_thread
@@ -110,6 +111,7 @@ def _record(pool: Pool, targets: Sequence[Testable], tested: Sequence[_Tested]) 
         supporting_results=tuple(result for each in tested for result in each.supporting),
         comparisons=tuple(comparison for each in tested for comparison in each.comparisons),
         tests=tuple(test for each in tested for test in each.tests),
+        reused=sum(pool.store.reused[each.target.id] for each in tested),
     )
 
 
@@ -139,6 +141,7 @@ async def _test_if_possible(
             raise
     errors = _all_alike(target, pool.plan.selection.scenarios, "error", trouble)
     errors = [replace(each, outside_trouble=True) for each in errors]
+    del pool.store.reused[target.id]
     return _Tested(replace(pool.describe(target), trouble=trouble), errors)
 
 
@@ -178,7 +181,7 @@ async def _run_at_url(pool: Pool, server: Testable) -> list[Result]:
     http = sorted((s for s in pool.plan.selection.scenarios if s.http), key=lambda s: s.may_crash)
     allowed = [each for each in http if pool.plan.may_run_at_a_url(each)]
     return [
-        *map(without_api_key, await run_arm(pool, server, STOCK, allowed)),
+        *map(without_api_key, await run_arm(pool, Side(server), allowed)),
         *_all_alike(server, [s for s in http if s not in allowed], "not_applicable", _NOT_ASKED),
     ]
 
@@ -216,23 +219,21 @@ async def _run_arms(pool: Pool, target: Testable, selection: Catalog) -> list[Re
 
     async def run_forced(patch: PatchInfo) -> list[Result]:
         covered = [each for each in scenarios if each.id in patch.scenarios]
-        installers, off = {patch.id: patch.install} if patch.install else {}, []
+        off = []
         if patch.baseline != STOCK:
-            off = await run_arm(
-                pool, target, patch.baseline, covered, installers, patch.replaced_names
-            )
+            off = await run_arm(pool, Side.of(target, patch, is_on=False), covered)
         if not await is_gate_on(patch):
             before = _baseline(patch, off + await stock)
             if patch.feature or "violated" not in map(before.get, patch.scenarios):
                 return off
-        return off + await run_arm(pool, target, Arm("forced", patch.id), covered, installers)
+        return off + await run_arm(pool, Side.of(target, patch, is_on=True), covered)
 
     async def run_gated() -> list[Result]:
         await asyncio.gather(*(forced[patch.id] for patch in selection.patches if patch.is_own))
         installers = pool.describe(target).gated_installers(pool.plan.selection.patches)
-        return await run_arm(pool, target, GATED, scenarios, installers)
+        return await run_arm(pool, Side(target, GATED, installers), scenarios)
 
-    stock = asyncio.create_task(run_arm(pool, target, STOCK, scenarios))
+    stock = asyncio.create_task(run_arm(pool, Side(target), scenarios))
     gated = asyncio.create_task(run_gated())
     forced = {patch.id: asyncio.create_task(run_forced(patch)) for patch in selection.patches}
     arms = await asyncio.gather(stock, gated, *forced.values())

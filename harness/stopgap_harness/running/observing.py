@@ -1,45 +1,15 @@
-"""Runs inputs in one arm, in as many workers as that takes."""
+"""Runs generated inputs on one side."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from stopgap_harness.records.runs import GATED, STOCK, Arm, PatchInfo
-from stopgap_harness.running.arms import ending_of
 from stopgap_harness.running.pool import Pool
-from stopgap_harness.running.supervisor import Worker
+from stopgap_harness.running.runner import Ran, run_cases
+from stopgap_harness.running.sides import Side
 from stopgap_harness.running.unreached import Reached, joined
-from stopgap_harness.targets.environments import Testable
-from stopgap_harness.wire.jobs import Observing
+from stopgap_harness.wire.jobs import Observing, Work
 from stopgap_harness.wire.observations import Drawn, Observation
-
-
-@dataclass(frozen=True)
-class Side:
-    """One side of a comparison: a patch on or off, alone or among all of ours."""
-
-    patch: PatchInfo | None = None
-    is_on: bool = False
-    among_ours: bool = False
-    kept_off: Sequence[str] = ()  # What its installer's other patches replace.
-
-    @property
-    def arm(self) -> Arm:
-        if self.patch is None:
-            return GATED if self.among_ours else STOCK
-        if self.is_on and not self.kept_off:
-            return Arm("forced", self.patch.id)
-        return Arm("off", self.patch.id) if self.among_ours else self.patch.baseline
-
-    def work(self) -> dict[str, Any]:
-        """The fields of its `Job`."""
-        work: dict[str, Any] = {"among_ours": self.among_ours}
-        if (patch := self.patch) and patch.install:
-            is_installed = self.is_on or patch.baseline != STOCK
-            work["installers"] = {patch.id: patch.install} if is_installed else {}
-            own = patch.replaced_names if is_installed and not self.is_on else ()
-            work["followed"] = [*own, *self.kept_off]
-        return work
 
 
 @dataclass
@@ -51,40 +21,34 @@ class Observed:
     configs: dict[str, Any] = field(default_factory=dict)  # Of the models that it built.
 
 
-async def observe(pool: Pool, target: Testable, side: Side, task: Observing) -> Observed:
-    """If an input crashes the worker, record it as wrong and resume after it."""
-    seen = Observed(list(task.inputs))
-    async with pool.slots:
-        while task.searches or task.to_simplify or len(seen.observations) < len(seen.inputs):
-            if rest := seen.inputs[len(seen.observations) :]:
-                task = replace(task, inputs=rest, imports_elsewhere=rest[0].needs_import_elsewhere)
-            with pool.worker(
-                target, side.arm, observing=asdict(task), on_one_core=True, **side.work()
-            ) as worker:
-                await worker.follow()
-            if "inputs" not in worker.latest:
-                return Observed(failure=ending_of(worker))
-            seen.inputs = seen.inputs or [Drawn(**each) for each in worker.latest["inputs"]]
-            _take_in(seen, worker)
-            task = replace(task, searches=(), to_simplify=None)
-    return seen
+async def observe(
+    pool: Pool, side: Side, task: Observing, inputs: Sequence[Drawn] | None = None
+) -> Observed:
+    """With no `inputs`, the worker draws them as the task says."""
+    task = task if inputs is None else replace(task, searches=(), to_simplify=None)
+    work = Work("inputs", asdict(task), has_own_code=task.has_own_code, on_one_core=True)
+    given = None if inputs is None else [each.as_case() for each in inputs]
+    ran = await run_cases(pool, side, work, given)
+    unstarted = [each for each in ran.losses.values() if not each.was_running]
+    if ran.cases is None or (unstarted and unstarted[0].ending == "exited"):
+        # A patch that does not fit raises as it is installed, and does so every time.
+        pool.store.errors[side.target.id] += ran.workers[-1].ending != "exited"
+        return Observed(failure=ran.workers[-1].account())
+    cases = ran.cases if given is None else given
+    observations = [_observation(ran, each) for each in cases]
+    pool.store.errors[side.target.id] += sum(each.kind == "error" for each in observations)
+    configs = {arch: config for each in ran.sent("configs") for arch, config in each.items()}
+    reached = joined(ran.sent("reached"))
+    return Observed([*map(Drawn.of_case, cases)], observations, None, reached, configs)
 
 
-def _take_in(seen: Observed, worker: Worker) -> None:
-    seen.observations += [
-        _unless_starved(Observation(**e), worker) for e in worker.sent("observation")
-    ]
-    seen.reached = joined([seen.reached, worker.latest.get("reached", {})])
-    seen.configs |= worker.latest.get("configs", {})
-    if worker.trouble and len(seen.observations) < len(seen.inputs):
-        if worker.ending == "crashed":
-            seen.observations.append(Observation("wrong", broken={"runs": worker.trouble}))
-        else:
-            seen.observations.append(Observation("error", detail=worker.trouble))
-
-
-def _unless_starved(seen: Observation, worker: Worker) -> Observation:
-    shortage = seen.broken and worker.shortage("\n".join(seen.broken.values()))
+def _observation(ran: Ran, case: str) -> Observation:
+    if loss := ran.losses.get(case):
+        if loss.ending == "crashed" and loss.was_running:
+            return Observation("wrong", broken={"runs": loss.cause})
+        return Observation("error", detail=loss.cause)
+    seen = Observation(**ran.results[case])
+    shortage = seen.broken and ran.workers[-1].shortage("\n".join(seen.broken.values()))
     return Observation("error", detail=shortage) if shortage else seen
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 # A report's command has these from its own records, or they change no result.
 _NOT_REPEATED = {
     *("scenarios", "patches", "repo", "requirements", "device", "model"),
-    *("served_model", "may_crash", "jobs", "resume", "only_own"),
+    *("served_model", "may_crash", "jobs", "resume", "fresh", "only_own"),
 }
 
 
@@ -39,6 +39,7 @@ class Options:
     timeout: int | None = None
     jobs: int | None = None
     resume: bool = False
+    fresh: bool = False
     isolate: bool = False
     compare: bool = False
     seed: int | None = None

@@ -2,16 +2,18 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 from stopgap_harness.records.own_tests import Attempt, OwnTest
-from stopgap_harness.records.runs import STOCK, Arm, PatchInfo
-from stopgap_harness.running.arms import ending_of, note_installation
+from stopgap_harness.records.runs import Arm, PatchInfo
+from stopgap_harness.running.arms import note_installation
 from stopgap_harness.running.pool import Pool
+from stopgap_harness.running.runner import Ran, run_cases, run_once
+from stopgap_harness.running.sides import Side
 from stopgap_harness.running.supervisor import Worker
 from stopgap_harness.targets.environments import Testable
 from stopgap_harness.wire.events import Event
+from stopgap_harness.wire.jobs import Work
 from stopgap_harness.wire.sources import is_within
 
 
@@ -44,38 +46,36 @@ async def try_patch(pool: Pool, target: Testable, patch: PatchInfo) -> list[OwnT
     if not (patch.tests and await can_install(pool, target, patch)):
         return []
     followed = patch.replaced_names or pool.describe(target).changes[patch.id].in_force
+    with_it = replace(Side.of(target, patch, is_on=True), followed=followed)
+    sides = replace(with_it, arm=Arm("off", patch.id)), with_it
 
     async def off_and_on(only: list[str] | None) -> list[Attempts]:
-        work: dict[str, Any] = {"installers": {patch.id: patch.install}, "followed": followed}
-        work["installs_first"] = only is not None
-        arms = Arm("off", patch.id), Arm("forced", patch.id)
         return await asyncio.gather(
-            *(run_tests(pool, target, patch.tests, arm, only, **work) for arm in arms)
+            *(run_tests(pool, side, patch.tests, only, only is not None) for side in sides)
         )
 
     off, on = await off_and_on(None)
     # Most tests call the installer themselves, and may count on being the first to.
     if followed and (bare := [test for test in on.events if not on.events[test].get("patched")]):
         for attempts, again in zip((off, on), await off_and_on(bare), strict=True):
-            attempts.events = {
-                t: e for t, e in attempts.events.items() if t not in bare
-            } | again.events
+            others = {test: event for test, event in attempts.events.items() if test not in bare}
+            attempts.events = others | again.events
     names = dict.fromkeys([*on.names(patch.tests), *off.events])
     return [OwnTest(target.id, patch.id, name, off.of(name), on.of(name)) for name in names]
 
 
 async def can_install(pool: Pool, target: Testable, patch: PatchInfo) -> bool:
     """Alone if it can be, and otherwise after the conftest of its tests."""
-    arm, facts = Arm("forced", patch.id), pool.facts[target.id]
-    after_conftest = {"root": str(pool.plan.project.root), "paths": patch.tests, "only": []}
-    for tests in [None, *[after_conftest] * bool(patch.tests)]:
-        if patch.id in facts.get("changes", {}):
-            break
-        installers = {patch.id: patch.install} if patch.install else {}
-        work = {"installers": installers, "watch_changes": True, "tests": tests}
-        note_installation(pool, target, arm, worker := await follow(pool, target, arm, **work))
+    side, facts = Side.of(target, patch, is_on=True), pool.facts[target.id]
+    ways = [Work("nothing")]
+    if patch.tests:
+        ways.append(_testing(pool, patch.tests, runs_none=True))
+    for work in ways:
+        if patch.id not in facts.get("changes", {}):
+            worker = await run_once(pool, side, replace(work, watch_changes=True))
+            note_installation(pool, side, worker)
     if patch.id not in facts.get("changes", {}):
-        facts.setdefault("install_errors", {}).setdefault(patch.id, ending_of(worker))
+        facts.setdefault("install_errors", {}).setdefault(patch.id, worker.account())
         return False
     if not patch.scenarios:  # They load no conftest, so for them the first error stands.
         facts.get("install_errors", {}).pop(patch.id, None)
@@ -95,53 +95,45 @@ async def replaced_by(pool: Pool, target: Testable, patch: PatchInfo) -> list[st
 
 async def run_tests(
     pool: Pool,
-    target: Testable,
+    side: Side,
     paths: Sequence[str],
-    arm: Arm = STOCK,
-    only: list[str] | None = None,
-    **work: Any,
+    only: Sequence[str] | None = None,
+    installs_first: bool = True,
 ) -> Attempts:
-    attempts = Attempts()
-    while only != []:
-        tests = {"root": str(pool.plan.project.root), "paths": paths, "only": only}
-        worker = await follow(pool, target, arm, tests=tests, **work)
+    work = replace(_testing(pool, paths), installs_first=installs_first)
+    attempts = _attempts_in(ran := await run_cases(pool, side, work, only))
+    for worker in ran.workers:
         attempts.uncollected |= {e["uncollected"]: e["why"] for e in worker.having("uncollected")}
-        if "collected" not in worker.latest:
+        if "cases" not in worker.latest:
             attempts.uncollected["."] = worker.latest.get("cause") or _complaint(worker)
-        only = _take_in(attempts, worker, worker.latest.get("collected", []))
     return attempts
 
 
 async def import_modules(pool: Pool, target: Testable, modules: list[str]) -> Attempts:
+    work = Work("imports", has_own_code=True)
+    return _attempts_in(await run_cases(pool, Side(target), work, modules))
+
+
+def _testing(pool: Pool, paths: Sequence[str], runs_none: bool = False) -> Work:
+    task = {"root": str(pool.plan.project.root), "paths": paths, "runs_none": runs_none}
+    return Work("tests", task, has_own_code=True)
+
+
+def _attempts_in(ran: Ran) -> Attempts:
     attempts = Attempts()
-    while modules:
-        worker = await follow(pool, target, STOCK, modules=modules)
-        modules = _take_in(attempts, worker, modules)
+    for case in ran.cases or ():
+        if (loss := ran.losses.get(case)) is None:
+            attempts.events[case] = event = ran.results[case]
+            # Not by its words: a project's test may plant a lack of memory, to see it handled.
+            if shortage := event["outcome"] == "failed" and ran.workers[-1].shortage():
+                event |= {"outcome": "error", "detail": shortage}
+        elif loss.ending and loss.was_running:
+            outcome = "error" if loss.ending in ("hung", "starved") else "failed"
+            attempts.events[case] = {"outcome": outcome, "detail": loss.cause, "patched": True}
     return attempts
-
-
-def _take_in(attempts: Attempts, worker: Worker, asked: list[str]) -> list[str]:
-    """Returns what a new worker should go on with, after one that crashed or hung."""
-    for event in worker.having("test"):
-        # Not by its words: a project's test may plant a lack of memory, to see it handled.
-        shortage = event["outcome"] == "failed" and worker.shortage()
-        starved = {"outcome": "error", "detail": shortage} if shortage else {}
-        attempts.events[event["test"]] = event | starved
-    if not (worker.trouble and (lost := worker.latest.get("running"))):
-        return []
-    outcome = "error" if worker.ending in ("hung", "starved") else "failed"
-    attempts.events[lost] = {"outcome": outcome, "detail": worker.trouble, "patched": True}
-    return [name for name in asked if name not in attempts.events]
 
 
 def _complaint(worker: Worker) -> str:
     """Why pytest did not start, as for a conftest that does not load or an option that it lacks."""
     errors = [line for line in worker.log().splitlines() if line[:2] == "E " or "error: " in line]
-    return errors[-1].removeprefix("E ").strip() if errors else ending_of(worker)
-
-
-async def follow(pool: Pool, target: Testable, arm: Arm, **work: Any) -> Worker:
-    async with pool.slots:
-        with pool.worker(target, arm, **work) as worker:
-            await worker.follow()
-    return worker
+    return errors[-1].removeprefix("E ").strip() if errors else worker.account()

@@ -67,6 +67,14 @@ def _begins_with(start: bytes) -> Callable[[Path], bool]:
     return check
 
 
+_is_remembered = _begins_with(rb'\{"remembered": ')
+
+
+def _holds_only_results(path: Path) -> bool:
+    is_named_so = _holds_only(rf"[0-9a-f]{{32}}|{_DRAFT}")(path)
+    return is_named_so and all(map(_is_remembered, path.glob("[!.]*")))
+
+
 # By subfolder: the names that we give, and a check of the content.
 KINDS: dict[str, tuple[str, Callable[[Path], bool]]] = {
     "envs": (rf"({_RELEASE}|companions|client|tools|hub)-[0-9a-f]{{12}}", _is_environment),
@@ -74,6 +82,7 @@ KINDS: dict[str, tuple[str, Callable[[Path], bool]]] = {
     "repos": ("[0-9a-f]{12}", _is_repository),
     "bytecode": (".+", _holds_only(r".+\.(cpython-|pypy)\d[^/]*\.pyc(\.\d+)?")),
     "kernels": (r"(linux|darwin)-\w+", _holds_only(rf"mlx/.+/(lib[^/]+\.so|{_DRAFT})")),
-    "unfinished": ("[0-9a-f]{32}", _begins_with(rb'\[\[(\{"target": |\], \{)')),
+    "unfinished": ("[0-9a-f]{32}", _is_remembered),
+    "results": (_RELEASE, _holds_only_results),
     "errors": (r"\d{8}T\d{6}\.\d{6}Z\.txt", _begins_with(rb"mlx-stopgap \S+, Python ")),
 }

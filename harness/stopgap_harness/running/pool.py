@@ -11,9 +11,10 @@ from typing import Any
 
 from stopgap_harness.errors import NoAnswer, OutsideTrouble
 from stopgap_harness.project.catalog import Catalog
-from stopgap_harness.records.runs import Arm, Run, ScenarioInfo, Target
-from stopgap_harness.running.journal import Journal
+from stopgap_harness.records.runs import Run, ScenarioInfo, Target
 from stopgap_harness.running.plan import Plan
+from stopgap_harness.running.remembered import Store
+from stopgap_harness.running.sides import Side
 from stopgap_harness.running.slots import Slots
 from stopgap_harness.running.spawning import Spawner
 from stopgap_harness.running.supervisor import Worker, open_pipes
@@ -24,14 +25,14 @@ from stopgap_harness.system.progress import Progress
 from stopgap_harness.targets.environments import Testable
 from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.targets.servers import RemoteServer
-from stopgap_harness.wire.jobs import Job
+from stopgap_harness.wire.jobs import Job, Work
 from stopgap_harness.wire.settings import Weights
 
 
 class Pool:
     def __init__(self, plan: Plan, progress: Progress, workspace: Workspace, cleanup: ExitStack):
         self.plan, self.progress, self.workspace = plan, progress, workspace
-        self.journal = Journal(plan.options.resume)
+        self.store = Store(workspace)
         self.slots = Slots(plan.jobs)
         # By target, what only its workers can find out: fields of a `Target`.
         self.facts: defaultdict[str, dict[str, Any]] = defaultdict(dict)
@@ -93,29 +94,19 @@ class Pool:
 
     @contextmanager
     def worker(
-        self, target: Testable, arm: Arm, variables: Mapping[str, str] | None = None, **work: Any
+        self,
+        side: Side,
+        work: Work,
+        cases: Sequence[str] | None = None,
+        variables: Mapping[str, str] | None = None,
     ) -> Iterator[Worker]:
-        """Start a worker, and end it on the way out. `work` are fields of its `Job`."""
-        folder, project = self.workspace.new_worker_folder(), self.plan.project
-        packages, pythonpath = project.catalog.gated_packages(), [*map(str, project.pythonpath)]
-        setup, installed = target.setup(), work.get("installers", ())
-        own = (each for each in project.catalog.patches if each.id in installed)
-        work["calling"] = {
-            p.id: {
-                "takes": p.takes,
-                "arguments": p.arguments,
-                "is_off": arm.name == "off",
-                "wants": project.classes_wanted.get(p.id),
-            }
-            for p in own
-        }
-        Job(arm.name, arm.patch, self.plan.device, setup, packages, pythonpath, **work).write(
-            folder
-        )
+        """Start a worker, and end it on the way out."""
+        folder, target = self.workspace.new_worker_folder(), side.target
+        self._job(side, work, cases).write(folder)
         is_published = target.is_published and not self.plan.options.trust_remote_code
         apart = None if is_published else self.workspace.kernels_of(target.id)
         lend_kernels(folder, self.facts[target.id].get("mlx"), apart)
-        usual = self.workspace.variables(folder, setup) | self.variables(target)
+        usual = self.workspace.variables(folder, target.setup()) | self.variables(target)
         with (
             open_pipes(folder) as pipes,
             self._spawner.process(target, folder, usual | dict(variables or {})) as process,
@@ -126,6 +117,35 @@ class Pool:
         if worker.is_done:
             with suppress(OSError):  # They only save time, so a full disk must not cost a result.
                 keep_kernels(folder, apart)
+
+    def _job(self, side: Side, work: Work, cases: Sequence[str] | None) -> Job:
+        project = self.plan.project
+        calling = {
+            patch.id: {
+                "takes": patch.takes,
+                "arguments": patch.arguments,
+                "is_off": side.arm.name == "off",
+                "wants": project.classes_wanted.get(patch.id),
+            }
+            for patch in project.catalog.patches
+            if patch.id in side.installers
+        }
+        # Otherwise a module of the project's could stand in for another, in a result that is kept.
+        sees_the_project = side.installers or work.has_own_code
+        return Job(
+            work,
+            cases,
+            self.plan.device,
+            side.target.setup(),
+            project.catalog.gated_packages(),
+            [*map(str, project.pythonpath)] if sees_the_project else [],
+            calling,
+            side.arm.name,
+            side.arm.patch,
+            side.installers,
+            side.followed,
+            side.among_ours,
+        )
 
     def describe(self, target: Testable) -> Target:
         """With all that its workers have found out so far."""
@@ -147,7 +167,7 @@ def open_pool(plan: Plan, progress: Progress) -> Iterator[Pool]:
         try:
             yield pool
         except KeyboardInterrupt:
-            if pool.journal.entries:
+            if any(each.exists() for each in pool.store.unfinished):
                 progress.note("To keep what has finished, run the same command with --resume.")
             raise
-    pool.journal.close()
+    pool.store.close()

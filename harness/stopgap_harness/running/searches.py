@@ -72,4 +72,5 @@ def task_for(pool: Pool, wanted: Sequence[Wanted]) -> Observing:
     has_own = any(each.patch.is_own for each in wanted)
     scenarios = [each for each in catalog.scenarios if each.id in named or (each.own and has_own)]
     files = sorted({pool.file_of(each) for each in scenarios})
-    return Observing(files, searches, seed=options.seed or 0, examples=options.examples or EXAMPLES)
+    seed, examples = options.seed or 0, options.examples or EXAMPLES
+    return Observing(files, searches, seed=seed, examples=examples, has_own_code=has_own)

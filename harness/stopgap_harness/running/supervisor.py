@@ -7,7 +7,7 @@ import os
 import shutil
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,7 +28,6 @@ _LOG_LIMIT = 8000
 _LEAST_FREE_BYTES = 2**18
 # Starting a worker takes seconds, however little time its work is given.
 _LEAST_START_SECONDS = 120
-_SIGNS_OF_WORK = ("installing", "at_stake", "turn", "ready", "inputs", "running")
 
 
 @dataclass
@@ -54,21 +53,39 @@ class Worker:
         return [event[key] for event in self.having(key)]
 
     def log(self) -> str:
-        """The end of what it has printed since its current scenario began."""
+        """The end of what it has printed since its current case began."""
         return self._printed()[-_LOG_LIMIT:]
 
     def last_words(self) -> str:
         lines = [line for line in self.log().splitlines() if not line.startswith("[transformers]")]
         return next((line.strip() for line in reversed(lines) if line.strip()), "")
 
-    async def follow(self, deadline: float = math.inf) -> None:
+    def account(self) -> str:
+        """Why it gave no more results."""
+        cause, last_words = self.trouble or "pytest did not run it", self.last_words()
+        if self.ending == "starved":
+            return cause
+        if installing := self.latest.get("installing"):
+            last_words = self.latest.get("cause") or last_words
+            cause += f" while installing {installing}: {last_words}".removesuffix(": ")
+        elif last_words and "at_stake" not in self.latest:
+            cause += f" before its work began: {last_words}"
+        if self.latest.get("starting") == "metal":
+            cause += ". Metal does not answer here; --device cpu runs without it"
+        return cause
+
+    async def follow(
+        self, deadline: float = math.inf, on_event: Callable[[Event], None] = lambda event: None
+    ) -> None:
         """Gather its events until it is done, is in trouble or waits for its turn."""
         last_heard = time.monotonic()
         while not (self.trouble or self.is_done):
             status = self.process.poll()  # Before reading, so that no last event is missed.
             if news := self._receive():
                 last_heard = time.monotonic()
-            is_at_work = any(map(self.latest.get, _SIGNS_OF_WORK))
+            for event in news:
+                on_event(event)
+            is_at_work = self.latest.get("installing") or self.latest.keys() & {"at_stake", "turn"}
             limit = self.timeout if is_at_work else max(self.timeout, _LEAST_START_SECONDS)
             if self.is_done or any("turn" in event for event in news):
                 return

@@ -9,10 +9,11 @@ from itertools import count, starmap
 from stopgap_harness.records.comparisons import InputComparison, Pair, agree
 from stopgap_harness.records.runs import PatchInfo
 from stopgap_harness.running.comparing import Comparison
-from stopgap_harness.running.observing import Observed, Side, observe, pairs_of
+from stopgap_harness.running.observing import Observed, observe, pairs_of
 from stopgap_harness.running.own_tests import can_install
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.searches import FEW_PATCHES, Wanted
+from stopgap_harness.running.sides import Side
 from stopgap_harness.running.slots import PLACE
 from stopgap_harness.running.starts import searches_for, upstream_files
 from stopgap_harness.running.unreached import Reached, joined, unreached_lines
@@ -61,10 +62,10 @@ async def _try_on_and_off(
     comparison = Comparison(pool, target, Wanted(patch, True, is_thorough, searches=searches))
     # The patch draws the inputs, since it may bring the architecture that they are for.
     task = replace(comparison.task, traced=[*map(str, pool.plan.project.pythonpath)], patched=names)
-    on = await observe(pool, target, comparison.side(True), task)
+    on = await observe(pool, comparison.side(True), task)
     comparison.task = replace(comparison.task, configs=on.configs)
-    off = await observe(pool, target, comparison.side(False), comparison.task.running(on.inputs))
-    pairs = [Pair(*each, knows_no_fault=True) for each in pairs_of(off, on)]
+    off = await observe(pool, comparison.side(False), comparison.task, on.inputs)
+    pairs = [Pair(*each, patch_has_no_test=True) for each in pairs_of(off, on)]
     found = pairs + await comparison.among_ours_where_spoiled(pairs)
     differences = await comparison.differences(found)
     if not differences and (alone := await _mended_alone(comparison, on)):
@@ -74,7 +75,7 @@ async def _try_on_and_off(
     record = comparison.record(pairs, differences, began, failure)
     is_real = {each.kind for each in differences} & {"mended", "undecided"}
     differing = [p for p in found if is_real and p.kind(patch.refuses) in ("mended", "undecided")]
-    # An input that did not run with the patch sets no measure, unless there is no other.
+    # Prefer inputs that ran with the patch on.
     differing = [
         p for p in differing if p.patched and p.patched.kind != "not_applicable"
     ] or differing
@@ -93,7 +94,7 @@ async def _mended_alone(
     has_run = any(each["lines"] for each in on.reached.values())
     if not (names and has_run) or patch.takes or not patch.replaces:
         return None
-    stock = await observe(pool, target, Side(), comparison.task.running(on.inputs))
+    stock = await observe(pool, Side(target), comparison.task, on.inputs)
     covered = [
         pair.drawn for pair in comparison.of_kind([*starmap(Pair, pairs_of(stock, on))], "mended")
     ]
@@ -143,8 +144,8 @@ async def _against_earlier(
     spoiled = list[Pair]()  # Perhaps by another fault, so they run again with ours mended.
     for among_ours in (False, True):
         before = [pair for pair in earlier.differing if pair.among_ours == among_ours] + spoiled
-        inputs = task.running([pair.drawn for pair in before])
-        stock = await observe(pool, now.target, earlier.comparison.side(False, among_ours), inputs)
+        side = replace(earlier.comparison.side(False, among_ours), target=now.target)
+        stock = await observe(pool, side, task, [pair.drawn for pair in before])
         if stock.failure:
             return replace(record, error=stock.failure)
         for pair, seen in zip(before, stock.observations, strict=True):

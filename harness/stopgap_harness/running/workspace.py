@@ -10,7 +10,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 import mlx_stopgap
@@ -36,12 +35,6 @@ class Workspace:
     def library(self) -> Path:
         """A copy of our three packages. Where they are installed, workers would see the host's."""
         return self.root / "library"
-
-    @cached_property
-    def digest(self) -> str:
-        """Of the code that workers run."""
-        contents = (file.read_bytes() for file in sorted(self.library.rglob("*.py")))
-        return hashlib.sha256(b"\0".join(contents)).hexdigest()
 
     def kernels_of(self, target_id: str) -> Path:
         """Those that only this target gets, and only in this run."""

@@ -9,9 +9,9 @@ from typing import Literal, NamedTuple, Protocol
 from packaging.version import Version
 
 from stopgap_harness.errors import NoAnswer, OutsideTrouble, StopgapError, UsageError
-from stopgap_harness.records.runs import STOCK
 from stopgap_harness.running.arms import run_arm
 from stopgap_harness.running.pool import Pool
+from stopgap_harness.running.sides import Side
 from stopgap_harness.targets import declared
 from stopgap_harness.targets.companions import companions_for
 from stopgap_harness.targets.environments import Environment
@@ -58,7 +58,7 @@ class ScenarioQuestion:
         return first, last, "fixed" if last.outcome == "holds" else "broke"
 
     async def ask(self, tree: Tree) -> Answer:
-        (result,) = await run_arm(self.pool, tree, STOCK, self.pool.plan.selection.scenarios)
+        (result,) = await run_arm(self.pool, Side(tree), self.pool.plan.selection.scenarios)
         return Answer(result.outcome, result.detail)
 
 

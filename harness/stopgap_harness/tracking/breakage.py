@@ -12,6 +12,7 @@ from stopgap_harness.records.own_tests import Attempt
 from stopgap_harness.records.runs import Run
 from stopgap_harness.running.own_tests import Attempts, import_modules, run_tests
 from stopgap_harness.running.pool import Pool
+from stopgap_harness.running.sides import Side
 from stopgap_harness.system.python_files import python_files
 from stopgap_harness.targets.environments import Testable
 from stopgap_harness.wire.sources import is_test_file, is_within
@@ -64,7 +65,7 @@ async def breakage_of(pool: Pool, old: Testable, new: Testable, run: Run) -> Bre
 async def _tests_on(pool: Pool, target: Testable, run: Run) -> Attempts:
     """The project's tests, and those of its patches, which the run has already tried."""
     named = pool.plan.project.tests
-    attempts = await run_tests(pool, target, named) if named else Attempts()
+    attempts = await run_tests(pool, Side(target), named) if named else Attempts()
     for test in (each for each in run.tests if each.target == target.id):
         if not any(is_within(test.test, path) for path in named):
             attempts.events[test.test] = {"outcome": test.on.outcome, "detail": test.on.detail}

@@ -5,21 +5,18 @@
 {"installing": id or null}          a project's own patch is being installed, or is in
 {"cause": text}                     what its installer raised
 {"changes": {...}}                  what the arm's one patch changed in mlx-lm
-{"at_stake": [ids], "log_at": n}    the scenarios that a crash or a hang would now cost
-{"result": {...}}                   one scenario's outcome
-{"inputs": [...]}                   the generated inputs that it is about to run
-{"observation": {...}}              what came of the next of them
-{"reached": {file: [lines]}}        the lines that those inputs ran
+{"cases": [ids]}                    the cases that it has found, if it was given none
+{"at_stake": [ids], "log_at": n}    the cases that a crash or a hang would now cost
+{"case": id, "result": {...}}       what came of one
 {"turn": [case, round]}             a benchmark waits until the host lets it go on
-{"failure": text}                   a benchmark has failed
 {"done": true}                      the worker ended by itself
 
-worker/hunt_tasks.py lists the events of a hunt, and worker/own_tests.py those of a project's tests.
-Those of `compare` are in worker/replies.py.
+The module of each kind of work lists any further events.
 """
 
 import json
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +36,12 @@ class Events:
     def send(self, **event: Any) -> None:
         with self._lock, (self._folder / EVENT_PIPE).open("w") as pipe:
             pipe.write(json.dumps(event) + "\n")
+
+    def begin(self, cases: Sequence[str]) -> None:
+        self.send(at_stake=cases, log_at=log_file(self._folder).stat().st_size)
+
+    def finish(self, case: str, result: dict[str, Any]) -> None:
+        self.send(case=case, result=result)
 
     def wait_for_turn(self, *turn: int) -> None:
         self.send(turn=turn)

@@ -4,9 +4,13 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from stopgap_harness.wire.observations import Drawn
+
+Kind = Literal[
+    "scenarios", "benchmark", "inputs", "tests", "imports", "hunt", "scripts", "replies", "nothing"
+]
 
 BENCHMARK_RESULTS = "benchmark.json"  # In the worker's folder.
 
@@ -42,21 +46,15 @@ class Observing:
     """A worker's part of a comparison."""
 
     files: Sequence[str]  # Of scenarios, which name inputs and may add workloads and rules.
-    # It draws inputs, or simplifies one, or is given them.
+    # Unless it is given inputs, it draws them, or simplifies one.
     searches: Sequence[Search] = ()
     to_simplify: Drawn | None = None
-    inputs: Sequence[Drawn] = ()
     seed: int = 0
     examples: int = 0
     traced: Sequence[str] = ()  # The folders in which to note the lines that run.
     patched: Sequence[str] = ()  # The names under which that code stands.
-    configs: dict[str, Any] = field(
-        default_factory=dict
-    )  # By architecture, as another side had it.
-    imports_elsewhere: bool = False  # MLX is imported on a thread of its own.
-
-    def running(self, inputs: Sequence[Drawn]) -> "Observing":
-        return replace(self, searches=(), inputs=inputs)
+    configs: dict[str, Any] = field(default_factory=dict)  # By architecture, as another side had.
+    has_own_code: bool = False  # Some of the files are a project's.
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> "Observing":
@@ -65,35 +63,35 @@ class Observing:
             for each in fields["searches"]
         ]
         whole = fields["to_simplify"] and Drawn(**fields["to_simplify"])
-        inputs = [Drawn(**each) for each in fields["inputs"]]
-        return replace(cls(**fields), searches=searches, to_simplify=whole, inputs=inputs)
+        return replace(cls(**fields), searches=searches, to_simplify=whole)
+
+
+@dataclass(frozen=True)
+class Work:
+    kind: Kind
+    task: dict[str, Any] = field(default_factory=dict)  # What that kind needs beside its cases.
+    has_own_code: bool = False  # A project's, beyond the side's patches.
+    watch_changes: bool = False
+    on_one_core: bool = False
+    installs_first: bool = True  # Otherwise a project's tests must call the installer themselves.
+    http_only: bool = False  # Whether the scenarios need mlx-lm only in the server.
 
 
 @dataclass(frozen=True)
 class Job:
+    work: Work
+    cases: Sequence[str] | None  # With None, the worker finds them.
+    device: str
+    setup: Setup
+    packages: Sequence[str]  # Whose versions to report.
+    pythonpath: Sequence[str]  # A project's own code.
+    calling: Mapping[str, dict[str, Any]]  # How to install each of its patches.
+    # The rest is the host's `Side`.
     arm: str
     patch: str | None
-    device: str
-    setup: Setup = Setup()
-    packages: Sequence[str] = ()  # Whose versions to report.
-    pythonpath: Sequence[str] = ()  # A project's own code.
-    installers: Mapping[str, str] = field(default_factory=dict)  # Its patches for this arm, by id.
-    calling: Mapping[str, dict[str, Any]] = field(default_factory=dict)  # How to install each.
-    watch_changes: bool = False
-    on_one_core: bool = False
-    among_ours: bool = False  # The arm has all our other patches too.
-    # The names of mlx-lm to follow, of the one installer. In the arm "off" they stay upstream's.
-    followed: Sequence[str] = ()
-    # The work is one of these.
-    scenario_files: Mapping[str, str] = field(default_factory=dict)  # By id.
-    is_benchmark: bool = False
-    hunt: dict[str, Any] | None = None
-    replies: Sequence[dict[str, Any]] = ()  # The fields of each `Errand`.
-    observing: dict[str, Any] | None = None  # The fields of an `Observing`.
-    tests: dict[str, Any] | None = None  # The `root` and `paths` of a project's own.
-    installs_first: bool = True  # Otherwise those tests must call the installer themselves.
-    modules: Sequence[str] = ()  # A project's own, to import.
-    http_only: bool = False  # Whether the scenarios need mlx-lm only in the server.
+    installers: Mapping[str, str]
+    followed: Sequence[str]
+    among_ours: bool
 
     def write(self, folder: Path) -> None:
         (folder / "job.json").write_text(json.dumps(asdict(self)))
@@ -101,4 +99,4 @@ class Job:
     @classmethod
     def read(cls, folder: Path) -> "Job":
         fields = json.loads((folder / "job.json").read_text())
-        return cls(**fields | {"setup": Setup(**fields["setup"])})
+        return cls(**fields | {"setup": Setup(**fields["setup"]), "work": Work(**fields["work"])})

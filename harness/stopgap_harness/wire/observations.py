@@ -1,5 +1,6 @@
 """An input of a workload, and what came of it in one arm."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -15,6 +16,13 @@ class Drawn:
     input: Input
     patch: str = ""  # It was drawn for this one,
     rule: str = ""  # around an input that breaks this.
+
+    def as_case(self) -> str:
+        return json.dumps([self.workload, self.input, self.patch, self.rule])
+
+    @classmethod
+    def of_case(cls, case: str) -> "Drawn":
+        return cls(*json.loads(case))
 
     @property
     def needs_import_elsewhere(self) -> bool:

@@ -89,6 +89,8 @@ def test_throughput(benchmark: Any, thinker: Thinker, variant: str, batch: int) 
     measure(min(SETTINGS.tokens, _WARM_UP_STEPS))  # Kernels are compiled here, outside the clock.
     benchmark.extra_info.update(variant=variant, batch=batch, samples=samples)
     benchmark.pedantic(one_round, setup=take_turn, rounds=SETTINGS.rounds)
+    # A process that ends takes the core for a while, which would halve the next one's last round.
+    _wait_for_turn(case, SETTINGS.rounds)
 
 
 def _hybrid_like(llama: Model) -> Model:

@@ -1,15 +1,13 @@
 """A worker's part of a hunt: search one architecture, or run the scripts of its findings.
 
-It sends these events:
+A trial's result may have a `refusal` or an `error`. A script's is what it `shows`: "" for no fault.
+It sends these further events:
 
-{"ready": true}                          mlx-lm is imported
 {"caches": [classes]}                    the model is built
-{"unbuilt": text}                        or it is not
-{"trial": name, "arguments": {...}}      the case that a crash or a hang would now be due to
+{"unbuilt": text}, {"exited": true}      or it is not
+{"trial": name, "arguments": {...}}      the arguments that a crash or a hang would now be due to
 {"finding": {...}, "detail": text}       a smallest case
 {"unread": [keys]}                       of a real configuration
-{"searched": name, "refusal": text, "error": text}
-{"script": path, "shows": text}          how a script ended: "" if it saw no fault
 {"peak_mb": n}, {"ended": text}          the memory that it took, or that it took too much
 """
 
@@ -19,6 +17,8 @@ import runpy
 import threading
 import time
 import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
@@ -26,23 +26,35 @@ import mlx.core as mx
 
 from stopgap_harness.wire.events import Events
 from stopgap_harness.worker.memory import peak_megabytes
+from stopgap_harness.worker.session import Session
 
 MOST_MEGABYTES = 2000
 
 
-def perform(task: dict[str, Any], events: Events) -> None:
+def search(session: Session) -> None:
+    with _within_bounds(session):
+        _search(session.events, trials=session.cases or (), **session.task)
+
+
+def run_scripts(session: Session) -> None:
+    with _within_bounds(session):
+        if session.task["no_spare_room"]:
+            importlib.import_module("mlx_lm.models.cache").ChunkedKVCache.step = 1
+        for script in session.cases or ():
+            session.events.begin([script])
+            session.events.finish(script, {"shows": _run(script)})
+
+
+@contextmanager
+def _within_bounds(session: Session) -> Iterator[None]:
+    events = session.events
     if mx.default_device() == mx.cpu:
         mx.disable_compile()  # Each new kernel would take a run of g++.
         events.send(facts={"compile_enabled": False})
     importlib.import_module("mlx_lm")
-    events.send(ready=True)
+    events.begin([])  # From here on, the time-out is that of a case.
     threading.Thread(target=_end_if_too_large, args=[events], daemon=True).start()
-    if task.get("no_spare_room"):
-        importlib.import_module("mlx_lm.models.cache").ChunkedKVCache.step = 1
-    for script in task.get("scripts", ()):
-        events.send(script=script, shows=_run(script))
-    if "arch" in task:
-        _search(events, **task)
+    yield
     events.send(peak_mb=peak_megabytes())
 
 
@@ -54,7 +66,7 @@ def _end_if_too_large(events: Events) -> None:
 
 
 def _search(
-    events: Events, arch: str, real: Any, trials: list[str], seed: int, examples: int
+    events: Events, arch: str, real: Any, trials: Sequence[str], seed: int, examples: int
 ) -> None:
     from stopgap_harness.kit.models.config_widths import widened
     from stopgap_harness.kit.models.small import Unfit, cache_kinds, small_config
@@ -67,12 +79,15 @@ def _search(
         events.send(caches=cache_kinds(build(arch, config)))
     except (Exception, SystemExit) as error:  # A model's module may exit when it is imported.
         events.send(unbuilt=str(error) if isinstance(error, Unfit) else _cause(error))
+        if isinstance(error, SystemExit):
+            events.send(exited=True)  # What it printed says why.
         return
     for trial in trials:
 
         def on_case(arguments: dict[str, Any], trial: str = trial) -> None:
             events.send(trial=trial, arguments=arguments)
 
+        events.begin([trial])
         try:
             fitting = widened(arch, config) if trial == "quantized" else config
             search: Search | SpellingSearch = Search(arch, fitting, seed, trial, examples, on_case)
@@ -82,11 +97,11 @@ def _search(
             for case, detail in search.findings():
                 events.send(finding=asdict(case), detail=detail)
         except Unfit as unfit:
-            events.send(searched=trial, refusal=str(unfit))
+            events.finish(trial, {"refusal": str(unfit)})
         except Exception as error:
-            events.send(searched=trial, error=_cause(error))
+            events.finish(trial, {"error": _cause(error)})
         else:
-            events.send(searched=trial, refusal=search.refusal())
+            events.finish(trial, {"refusal": search.refusal()})
 
 
 def _cause(error: BaseException) -> str:

@@ -1,4 +1,7 @@
-"""A worker's part of a comparison: it runs inputs, after drawing them if it gets none."""
+"""A worker's part of a comparison: it runs inputs, after drawing them if it gets none.
+
+At the end it sends `configs`, of the models that it built, and the lines that it `reached`.
+"""
 
 import gc
 import importlib.util
@@ -14,34 +17,38 @@ from stopgap_harness.kit.models.small import CONFIGS
 from stopgap_harness.kit.workloads import drawing
 from stopgap_harness.kit.workloads.named import Inputs, named_in
 from stopgap_harness.kit.workloads.workload import workload
-from stopgap_harness.wire.events import Events
 from stopgap_harness.wire.jobs import Observing, Search
 from stopgap_harness.wire.observations import Drawn, Observation
 from stopgap_harness.worker.own_patches import cause_of
+from stopgap_harness.worker.session import Session
+from stopgap_harness.worker.slots import Slot, code_of
 
 _CHEAP_FACTOR = 10
 
 
-def observe(events: Events, task: Observing) -> None:
+def observe(session: Session) -> None:
+    events, task, reach = session.events, Observing.of(session.task), session.reach
+    for state in (Slot(name).read() for name in task.patched):
+        if reach and state:
+            reach.add(code_of(state.value))
     named = [each for file in task.files for each in named_in(_imported(Path(file)))]
     CONFIGS.update(task.configs)
-    if task.searches:
-        inputs = [each for search in task.searches for each in _drawn(search, named, task)]
-    elif task.to_simplify:
-        whole = task.to_simplify
-        steps = drawing.simpler(workload(whole.workload), whole.input)
-        inputs = [replace(whole, input=input) for input in steps]
-    else:
-        inputs = list(task.inputs)
-    if not task.inputs:
-        inputs.sort(key=lambda each: each.needs_import_elsewhere)
-    events.send(inputs=[*map(asdict, inputs)])
+    if (cases := session.cases) is None:
+        inputs = sorted(_to_run(task, named), key=lambda each: each.needs_import_elsewhere)
+        events.send(cases=(cases := [*dict.fromkeys(each.as_case() for each in inputs)]))
     gc.freeze()  # A server collects garbage at each load, which would walk all of transformers.
-    for each in inputs:
-        if each.needs_import_elsewhere != task.imports_elsewhere:
-            break
-        events.send(observation=asdict(_observation(each)))
-    events.send(configs=CONFIGS)
+    for case in cases:
+        if (drawn := Drawn.of_case(case)).needs_import_elsewhere == session.imports_elsewhere:
+            events.begin([case])
+            events.finish(case, asdict(_observation(drawn)))
+    events.send(configs=CONFIGS, reached=reach.so_far() if reach else {})
+
+
+def _to_run(task: Observing, named: list[tuple[str, Inputs]]) -> list[Drawn]:
+    if whole := task.to_simplify:
+        steps = drawing.simpler(workload(whole.workload), whole.input)
+        return [replace(whole, input=input) for input in steps]
+    return [each for search in task.searches for each in _drawn(search, named, task)]
 
 
 def _imported(file: Path) -> ModuleType:

@@ -1,9 +1,9 @@
-"""Installs a project's own patches, and imports its modules."""
+"""Installs a project's own patches."""
 
 import functools
 import importlib
 import pkgutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -98,17 +98,6 @@ def telling(id: str, events: Events) -> Iterator[None]:
         events.send(cause=cause_of(error))
         raise
     events.send(installing=None)
-
-
-def try_imports(modules: Sequence[str], events: Events) -> None:
-    for module in modules:
-        events.send(running=module)
-        try:
-            importlib.import_module(module)
-        except (Exception, SystemExit) as error:
-            events.send(test=module, outcome="failed", detail=cause_of(error))
-        else:
-            events.send(test=module, outcome="passed")
 
 
 def cause_of(error: BaseException) -> str:

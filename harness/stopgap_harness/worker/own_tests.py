@@ -1,34 +1,35 @@
 """Runs a project's own tests as its owner does: in its folder, with its conftest and settings.
 
-It sends these events:
-
-{"collected": [ids]}                                 the tests that are about to run
-{"uncollected": id, "why": text}                     a file that does not load
-{"running": id}                                      the one that a crash would now be due to
-{"test": id, "outcome": ..., "detail": text, ...}    with `patched`, `ran`, and the names `reached`
-{"set_by": {name: function}}                         who set each name of mlx-lm
+A result has an `outcome` and a `detail`, with `patched`, `ran`, and the names `reached`. For a file
+that does not load, it sends {"uncollected": id, "why": text}.
 """
 
+import importlib
 import os
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import pytest
 
-from stopgap_harness.wire.events import Events
 from stopgap_harness.wire.sources import is_within
-from stopgap_harness.worker.switch import Switch
+from stopgap_harness.worker.own_patches import cause_of
+from stopgap_harness.worker.session import Session
 
 
-def run_tests(
-    events: Events,
-    switch: Switch | None,
-    install: Callable[[], None],
-    root: str,
-    paths: Sequence[str],
-    only: Sequence[str] | None = None,
-) -> None:
-    """`install` is called once the conftest files are loaded, as they may stub what it imports."""
+def try_imports(session: Session) -> None:
+    for module in session.cases or ():
+        session.events.begin([module])
+        try:
+            importlib.import_module(module)
+        except (Exception, SystemExit) as error:
+            session.events.finish(module, {"outcome": "failed", "detail": cause_of(error)})
+        else:
+            session.events.finish(module, {"outcome": "passed"})
+
+
+def run_tests(session: Session) -> None:
+    """Patches are installed once the conftest files are loaded, which may stub what they import."""
+    root, paths = session.task["root"], session.task["paths"]
     os.chdir(root)
     del os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"]
     # One missing file would keep pytest from running the others. It shows as not collected.
@@ -37,20 +38,13 @@ def run_tests(
     options = ["--continue-on-collection-errors", "--maxfail=0", f"--rootdir={root}"]
     options += ["-o", f"cache_dir={os.environ['TMPDIR']}/cache"]
     if files:
-        pytest.main([*options, *files], plugins=[_Plugin(events, switch, install, present, only)])
+        pytest.main([*options, *files], plugins=[_Plugin(session, present)])
 
 
 class _Plugin:
-    def __init__(
-        self,
-        events: Events,
-        switch: Switch | None,
-        install: Callable[[], None],
-        paths: Sequence[str],
-        only: Sequence[str] | None,
-    ) -> None:
-        self._events, self._switch, self._install = events, switch, install
-        self._paths, self._only = paths, only
+    def __init__(self, session: Session, paths: Sequence[str]) -> None:
+        self._events, self._switch, self._install = session.events, session.switch, session.install
+        self._paths, self._only = paths, [] if session.task.get("runs_none") else session.cases
         self._fate: dict[str, Any] = {}
 
     @pytest.hookimpl(wrapper=True)
@@ -76,18 +70,18 @@ class _Plugin:
             if any(is_within(item.nodeid, path) for path in self._paths)
             and (self._only is None or item.nodeid in self._only)
         ]
-        self._events.send(collected=[item.nodeid for item in items])
+        self._events.send(cases=[item.nodeid for item in items])
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        self._events.send(running=item.nodeid)
+        self._events.begin([item.nodeid])
         self._fate = {"outcome": "passed"}
         self._resume()
         finished = yield
         reached = sorted(self._switch.reached) if self._switch else []
         if self._switch:
             self._fate["ran"] = self._switch.has_run_the_code(self._fate.get("detail", ""))
-        self._events.send(test=item.nodeid, reached=reached, running=None, **self._fate)
+        self._events.finish(item.nodeid, self._fate | {"reached": reached})
         return finished
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:

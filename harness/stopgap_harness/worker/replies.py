@@ -1,9 +1,7 @@
 """Records what a model predicts, or checks it against the record of another target.
 
-It sends these events:
-
-{"turn": [errand, done, of]}     how many of that errand's passages it has read
-{"ended_errand": {...}}          the figures, a `failure`, or the machine's `shortage`
+A result is the figures, a `failure`, or the machine's `shortage`. As it reads the passages,
+it sends {"passages": [done, of]}.
 """
 
 import inspect
@@ -15,7 +13,6 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict
-from functools import partial
 from itertools import cycle, islice, takewhile
 from pathlib import Path
 from types import FrameType
@@ -39,11 +36,11 @@ from stopgap_harness.kit.models.small import small_config
 from stopgap_harness.kit.models.weights import build
 from stopgap_harness.kit.readings import Passage, Reading
 from stopgap_harness.kit.uncompiled import uncompiled_on_cpu
-from stopgap_harness.wire.events import Events
 from stopgap_harness.wire.replies import Errand
 from stopgap_harness.wire.settings import Weights
 from stopgap_harness.wire.shortages import shortage_behind
 from stopgap_harness.worker.memory import peak_megabytes
+from stopgap_harness.worker.session import Session
 
 Figures = dict[str, Any]
 OnPassage = Callable[[int, int], None]
@@ -59,18 +56,20 @@ _TIMES_THE_ROUNDING = 4
 _MOST_TIMES_THE_USUAL = 10
 
 
-def perform(errands: Sequence[Errand], events: Events) -> None:
-    for number, errand in enumerate(errands):
-        events.wait_for_turn(number, 0, 1)
+def read_all(session: Session) -> None:
+    events = session.events
+    for case in session.cases or ():
+        events.begin([case])
+        errand = Errand(**session.task[case])
         work = _check if errand.is_check else _record
         try:
             with uncompiled_on_cpu() if errand.arch else nullcontext():
-                figures = work(errand, partial(events.wait_for_turn, number))
+                figures = work(errand, lambda *count: events.send(passages=count))
         except (Exception, SystemExit) as error:  # A model's module may exit when it is imported.
             failure = " ".join(f"{type(error).__name__}: {error}".split())[:300]
             shortage = shortage_behind(error)
             figures = {"shortage": shortage} if shortage else {"failure": failure}
-        events.send(ended_errand=figures | {"worker_peak_mb": peak_megabytes()})
+        events.finish(case, figures | {"worker_peak_mb": peak_megabytes()})
         mx.clear_cache()
 
 

@@ -1,36 +1,58 @@
-"""The pytest plugin that turns each scenario's fate into one result event."""
+"""Runs scenarios under pytest, and turns each one's fate into one result. Benchmarks too.
+
+A benchmark that fails sends {"failure": text}.
+"""
 
 import platform
+import sys
+import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from stopgap_harness.kit import plugin
 from stopgap_harness.kit.checks import ControlFailed, NotApplicable, Record, Violation, tally
 from stopgap_harness.kit.plugin import RECORD
-from stopgap_harness.wire.events import Events, log_file
-from stopgap_harness.wire.jobs import Job
+from stopgap_harness.wire.events import Events
+from stopgap_harness.wire.jobs import BENCHMARK_RESULTS
 from stopgap_harness.worker.memory import peak_megabytes
+from stopgap_harness.worker.session import Session
 
 # Of a parametrised scenario's cases, the first with the earliest of these outcomes speaks for all.
 _WORST_FIRST = ["error", "violated", "holds", "not_applicable"]
 
 
+def run_scenarios(session: Session) -> None:
+    files = {id: session.task[id] for id in session.cases or ()}
+    _run_pytest([*dict.fromkeys(files.values())], Reporter(files, session))
+
+
+def run_benchmarks(session: Session) -> None:
+    sys.settrace(None)  # The switch has done its work, and would slow one side.
+    threading.settrace(None)
+    options = ["-p", "pytest_benchmark.plugin", f"--benchmark-json={BENCHMARK_RESULTS}"]
+    benchmarks = Path(__file__).with_name("benchmarks.py")
+    _run_pytest([*options, str(benchmarks)], FailureReporter(session.events))
+
+
+def _run_pytest(arguments: list[str], reporter: object) -> None:
+    # Our own empty configuration: a user's could deselect scenarios without a word.
+    Path("pytest.ini").write_text("[pytest]\n")
+    options = [
+        *("-c", "pytest.ini", "--rootdir", str(Path.cwd().parent), "--noconftest"),
+        *("-p", "no:cacheprovider", "--capture=no", "--assert=plain", "--tb=short"),
+        *("--continue-on-collection-errors", "--no-header", "--no-summary", "-qq"),
+    ]
+    pytest.main([*options, *arguments], plugins=[plugin, reporter])
+
+
 class Reporter:
-    def __init__(
-        self,
-        job: Job,
-        events: Events,
-        folder: Path,
-        objection: Callable[[], str | None] = lambda: None,
-    ) -> None:
-        self._objection = objection
-        self._files = job.scenario_files
-        self._events = events
-        self._log = log_file(folder)
+    def __init__(self, files: dict[str, str], session: Session) -> None:
+        self._files, self._events, self._objection = files, session.events, session.guard.objection
         self._fate: dict[str, str] = {}
         self._counts: Counter[str] = Counter()
         self._cases: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
@@ -41,12 +63,14 @@ class Reporter:
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         ids = [id for id, file in self._files.items() if Path(file) == collector.path]
         if ids:
-            self._put_at_stake(ids)
+            self._events.begin(ids)
         report = yield
         if not report.passed:
             cause = str(report.longrepr).strip().splitlines()[-1].removeprefix("E").strip()
             for id in ids:
-                self._send(id, _error(f"its file does not load: {cause}", str(report.longrepr)))
+                self._events.finish(
+                    id, _error(f"its file does not load: {cause}", str(report.longrepr))
+                )
         return report
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
@@ -55,7 +79,7 @@ class Reporter:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        self._put_at_stake([_scenario_id(item)])
+        self._events.begin([_scenario_id(item)])
         tally.expectations = 0
         self._fate = _error("it ended without calling expect()")
         began = time.monotonic()
@@ -70,7 +94,9 @@ class Reporter:
         cases.append({**self._fate, "metrics": metrics, "seconds": seconds})
         if len(cases) == self._counts[id]:
             worst = min(cases, key=lambda case: _WORST_FIRST.index(case["outcome"]))
-            self._send(id, worst | {"seconds": round(sum(case["seconds"] for case in cases), 3)})
+            self._events.finish(
+                id, worst | {"seconds": round(sum(case["seconds"] for case in cases), 3)}
+            )
         return finished
 
     @pytest.hookimpl(wrapper=True)
@@ -83,12 +109,6 @@ class Reporter:
         elif call.when == "call" and tally.expectations:
             self._fate = {"outcome": "holds"}
         return report
-
-    def _put_at_stake(self, ids: list[str]) -> None:
-        self._events.send(at_stake=ids, log_at=self._log.stat().st_size)
-
-    def _send(self, id: str, fate: dict[str, Any]) -> None:
-        self._events.send(result={"scenario": id, **fate})
 
 
 class FailureReporter:
