@@ -154,7 +154,7 @@ def refresh_report(session: nox.Session) -> None:
     """Replace this platform's committed report. With `-- --keep-hunt`, do not hunt anew."""
     with tempfile.TemporaryDirectory(dir=ensure_tools().parents[1]) as folder:
         parts = Path(folder, "parts")
-        stopgap(session, "run", "--out", str(parts))
+        stopgap(session, "run", "--fresh", "--out", str(parts))
         target = json.loads(next(parts.glob("*.json")).read_text())["targets"][0]
         if "stand-in" in (target["device_name"] or ""):
             session.error("this was a rehearsal, whose results must not be committed")

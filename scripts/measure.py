@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -105,17 +106,21 @@ def start_up(scratch: Path) -> None:
 
 
 def matrix(scratch: Path) -> None:
-    for label, selection in (("three patches", THREE_PATCHES), ("everything", ())):
+    selections = {"three patches": THREE_PATCHES, "everything": ()}
+    memories = {"fresh": ["--fresh"], "remembered": []}
+    for label, memory in product(selections, memories):
         before = one_import()
-        seconds, report = stopgap("run", *selection, "--out", scratch)
+        seconds, report = stopgap("run", *selections[label], *memories[memory], "--out", scratch)
         unit = (before + one_import()) / 2
         peak = max(result["metrics"]["worker_peak_mb"] for result in report["results"])
-        print(f"{label}: {seconds:.0f} s, {seconds / unit:.0f} imports of {unit:.2f} s, ", end="")
-        print(f"{len(report['results'])} results, largest worker {peak} MB")
+        print(f"{label}, {memory}: {seconds:.0f} s, {seconds / unit:.0f} imports of {unit:.2f} s")
+        print(f"  {len(report['results'])} results, largest worker {peak} MB")
+        if widths := [row["high"] / row["tokens_per_s"] - 1 for row in report["throughput"]]:
+            print(f"  the widest interval of a speed: {max(widths):.0%}")
 
 
 def isolation(scratch: Path) -> None:
-    run = ("run", "-t", RELEASES[-1], *THREE_PATCHES, "--out", str(scratch))
+    run = ("run", "-t", RELEASES[-1], *THREE_PATCHES, "--fresh", "--out", str(scratch))
     (fast, shared), (slow, alone) = stopgap(*run), stopgap(*run, "--isolate", "--jobs", "1")
     outcomes = [[result["outcome"] for result in each["results"]] for each in (shared, alone)]
     print(f"{fast:.0f} s against {slow:.0f} s; the same outcomes: {outcomes[0] == outcomes[1]}")

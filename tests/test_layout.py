@@ -11,7 +11,7 @@ from helpers import ROOT, start_stopgap
 
 # Each command of the first release, with its flags.
 CONDITIONS = "--with --repo --config --device --model --timeout --json"
-RUNNING = f"{CONDITIONS} --budget --think-start --think-end --jobs --resume --isolate"
+RUNNING = f"{CONDITIONS} --budget --think-start --think-end --jobs --resume --fresh --isolate"
 SELECTING = f"{RUNNING} --scenario --patch --out"
 FLAGS = {
     "run": f"{SELECTING} --target --served-model --may-crash --quiet",

@@ -67,7 +67,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def matrix(folder):
-    return Report.of(start_stopgap(folder, "run", "--json", SHARED_FORKS=""))
+    return Report.of(start_stopgap(folder, "run", "--json", "--fresh", SHARED_FORKS=""))
 
 
 def test_everything_is_as_declared(matrix):
@@ -234,6 +234,15 @@ def test_the_stored_report_is_the_printed_one_and_renders_again(matrix, folder):
     assert "needed on 0.31.2 and 0.31.3; drop it once you require 0.32.0." in text
 
 
+def test_a_second_run_only_times_again(matrix, tmp_path):
+    second = Report.of(start_stopgap(tmp_path, "run", "--json", SHARED_FORKS=""))
+    # Results and comparisons hold the seconds that they took, so a new one would differ.
+    for key in ("results", "comparisons", "verdicts", "targets", "actions", "open_faults"):
+        assert second.document[key] == matrix.document[key], key
+    assert second.document["reused"] == len(matrix.document["results"])
+    assert second.document["throughput"] != matrix.document["throughput"]
+
+
 def test_a_new_interpreter_for_each_scenario_and_arm_gives_the_same_outcomes(matrix, tmp_path):
     # Faults that leave state behind: in a generator, in a server, and in MLX's random numbers.
     ids = [
@@ -244,7 +253,7 @@ def test_a_new_interpreter_for_each_scenario_and_arm_gives_the_same_outcomes(mat
     ]
     selection = [f"--scenario={id}" for id in [*ids, "server-xtc-shift"]]
     alone = Report.of(
-        start_stopgap(tmp_path, "run", "-t", "0.31.3", *selection, "--isolate", "--json")
+        start_stopgap(tmp_path, "run", "-t", "0.31.3", *selection, "--isolate", "--fresh", "--json")
     )
     assert (len(alone.document["results"]), alone.document["throughput"]) == (15, [])
     for row in alone.document["results"]:

@@ -7,8 +7,7 @@ import pytest
 
 from helpers import Report, start_stopgap
 from stopgap_harness.cli.support import record_failure
-from stopgap_harness.records.runs import Result
-from stopgap_harness.running.journal import Journal
+from stopgap_harness.running.remembered import Entry
 from stopgap_harness.running.workspace import keep_kernels, remove_abandoned_workspaces
 from stopgap_harness.system.machine import platform_name
 from stopgap_harness.targets import sources
@@ -21,6 +20,7 @@ USERS = [
     *("sources/0.31.3/mlx_lm/utils.py", f"sources/{'a' * 40}/work.py", "sources/.draft-chapter1/a"),
     *("bytecode/mine/a.pyc", "kernels/linux-6/Makefile", "kernels/mine.so", "errors/today.txt"),
     *(f"unfinished/{'a' * 32}", "errors/20260101T000000.000000Z.txt"),
+    *("results/mine.csv", "results/1/mine.csv", f"results/0.31.3/{'a' * 32}"),
 ]
 
 
@@ -38,12 +38,13 @@ def test_the_cache_is_listed_and_pruned_of_our_things_only(tmp_path, monkeypatch
     write(pinned, "pyvenv.cfg", "ready", text="")
     write(half_built, "pyvenv.cfg", f"../{half_built.name}.lock", text="")
     repository = Repository.at(history.folder.as_uri())
-    entry = Journal.entry_for([])
-    Journal(False).note(entry, ([Result("t", "s", "stock", None, "holds", "")], {}))
+    entry, results = cache / "unfinished" / ("b" * 32), cache / "results" / "0.31.1"
+    for file in (entry, results / entry.name):
+        Entry(file, may_be_read=False).write({})
     write(tmp_path, "worker/mlx/1.0/cpu/libA.so", "tree/mlx_lm/a.py")
     write(cache, "bytecode/usr/lib/os.cpython-312.pyc")
     keep_kernels(tmp_path / "worker")
-    spare = [half_built, repository.folder, entry, record_failure(OSError()), cache / "usr"]
+    spare = [half_built, repository.folder, entry, results, record_failure(OSError()), cache / "usr"]
     spare += [sources.of_commit(repository, repository.commit("HEAD"))]
     spare += [sources.of_folder(tmp_path / "tree"), sources.of_release("0.32.2")]
 

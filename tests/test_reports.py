@@ -120,7 +120,7 @@ def is_within(old, new):
     return old == new
 
 
-@pytest.mark.parametrize("name", ["schema-1", "report-f40f7a3", "report-1028c3b"])
+@pytest.mark.parametrize("name", ["schema-1", "report-f40f7a3", "report-1028c3b", "report-a57f8f0"])
 def test_a_report_of_an_earlier_release_opens_whole(tmp_path, name):
     file = ROOT / "tests" / "stored" / f"{name}.json"
     report = Report.of(start_stopgap(tmp_path, "report", "--json", "--out", ".", file))

@@ -152,7 +152,7 @@ def test_a_wrong_target_gets_one_line(history, tmp_path, target, status, cause):
     assert not list(tmp_path.iterdir())
 
 
-def test_an_interrupted_run_is_resumed_only_when_asked(project):
+def test_an_interrupted_run_is_resumed_only_when_asked(project, tmp_path):
     runs, gate = project.folder / "runs", project.folder / "gate"
     project.add_scenarios(f"""
 @scenario("trial-counted")
@@ -163,7 +163,7 @@ def test_counted():
         time.sleep(0.05)
     expect(1, 1)
 """)
-    arguments = ("-t", "0.32.2", "-s", "trial-counted", "--jobs", "1")
+    arguments = ("-t", tree_of("0.32.2", tmp_path / "fork"), "-s", "trial-counted", "--jobs", "1")
     interrupted = project.start(*arguments)
     wait_until(lambda: runs.exists() and runs.read_text() == "sg")
     busy = Report.of(start_stopgap(project.folder, "cache", "prune", "--json"))

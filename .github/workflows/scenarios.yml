@@ -47,7 +47,7 @@ jobs:
           python-version: "3.12"
       - run: pip install .
       - id: scenarios
-        run: stopgap run -t "$RELEASE" --device "$DEVICE" --out results
+        run: stopgap run -t "$RELEASE" --device "$DEVICE" --fresh --out results
         env:
           RELEASE: ${{ matrix.release }}
           DEVICE: ${{ matrix.platform.device }}

@@ -1,5 +1,6 @@
 """The `stopgap` command as on a Mac: `python tests/mac/rehearse.py run -t 0.31.3`."""
 
+import hashlib
 import os
 import runpy
 import sys
@@ -21,6 +22,9 @@ def with_stand_in(variables):
 def main():
     runpy.run_path(str(STAND_IN / "sitecustomize.py"))
     os.environ["STOPGAP_CACHE_DIR"] = str(HOME / "cache")
+    # As one of MLX's variables, so that an edit to the stand-in voids the remembered results.
+    code = b"".join(file.read_bytes() for file in sorted(STAND_IN.rglob("*.py")))
+    os.environ["MLX_STAND_IN_CODE"] = hashlib.sha256(code).hexdigest()
     store.DEFAULT_FOLDER = HOME / "reports"
     usual = Workspace.variables
     Workspace.variables = lambda *arguments: with_stand_in(usual(*arguments))
