@@ -28,18 +28,6 @@ RUN_KEYS = (
 )
 # One more than CI has cores, since many tests wait for the package index or a time-out.
 IN_PARALLEL = ("--numprocesses=3", "--dist=loadgroup")
-# The files of tests that start few workers, or none.
-QUICK = (
-    "audit",
-    "command_line",
-    "docs",
-    "first_screen",
-    "merging",
-    "order",
-    "reports",
-    "typed_input",
-    "verdicts",
-)
 REHEARSE = ROOT / "tests" / "mac" / "rehearse.py"
 
 ensure_tools = runpy.run_path(str(ROOT / "scripts" / "tools.py"))["ensure_tools"]
@@ -78,18 +66,15 @@ def benchmarks(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def tests(session: nox.Session) -> None:
-    """Run this project's tests. Takes the options of pytest."""
-    pytest(session, *IN_PARALLEL, *session.posargs)
+    """Run this project's tests, but for the long ones. Takes the options of pytest."""
+    names_tests = any(Path(word.partition("::")[0]).is_file() for word in session.posargs)
+    pytest(session, *IN_PARALLEL, *(() if names_tests else ("-m", "not long")), *session.posargs)
 
 
-@nox.session(default=False)
-def quick(session: nox.Session) -> None:
-    """Run the tests for everyday work. Takes the options of pytest."""
-    in_newest = f"tests/test_in_targets.py::test_patches_and_kit_in[{RELEASES[-1]}]"
-    files = [f"tests/test_{name}.py" for name in QUICK]
-    # As a variable, to reach the pytest that runs inside the release.
-    session.env["PYTEST_ADDOPTS"] = "--ignore-glob=*/test_server_load.py"
-    pytest(session, *IN_PARALLEL, in_newest, *files, *session.posargs)
+@nox.session(name="long-tests", default=False)
+def long_tests(session: nox.Session) -> None:
+    """Run the tests that `tests` leaves out. Takes the options of pytest."""
+    pytest(session, *IN_PARALLEL, "-m", "long", *session.posargs)
 
 
 @nox.session(name="rehearse-mac", default=False)

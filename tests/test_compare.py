@@ -20,7 +20,7 @@ from stopgap_harness.compare.questions import SpeedQuestion
 from stopgap_harness.compare.speed import DECODE, Stopwatch, blame
 from stopgap_harness.compare.subjects import BUILT_IN
 from stopgap_harness.records.benchmarks import Throughput, ThroughputComparison
-from stopgap_harness.reports import charts, models, releases
+from stopgap_harness.reports import charts, markdown, models, releases
 from stopgap_harness.served_model.folder import write_model
 
 RELEASE = "0.32.2"
@@ -135,7 +135,7 @@ def test_greedy_replies_that_part_within_rounding_are_shown(tmp_path):
     (found,) = compare(tmp_path, *words).document["replies"]
     assert (found["finding"], found["first_different_token"]) == ("same", 1)
     assert [found["first_different_reply"][end] for end in ("from", "to")] == ["a" * 16, "b" * 16]
-    text = "\n".join(models.blocks(Findings([Replies(**found)])))
+    text = markdown.to_comment(models.sections(Findings([Replies(**found)])))
     assert "part at token 1" in text and "b" * 16 in text and "Replies are the same" not in text
 
 

@@ -44,7 +44,14 @@ def test_the_cache_is_listed_and_pruned_of_our_things_only(tmp_path, monkeypatch
     write(tmp_path, "worker/mlx/1.0/cpu/libA.so", "tree/mlx_lm/a.py")
     write(cache, "bytecode/usr/lib/os.cpython-312.pyc")
     keep_kernels(tmp_path / "worker")
-    spare = [half_built, repository.folder, entry, results, record_failure(OSError()), cache / "usr"]
+    spare = [
+        half_built,
+        repository.folder,
+        entry,
+        results,
+        record_failure(OSError()),
+        cache / "usr",
+    ]
     spare += [sources.of_commit(repository, repository.commit("HEAD"))]
     spare += [sources.of_folder(tmp_path / "tree"), sources.of_release("0.32.2")]
 

@@ -26,7 +26,11 @@ EDITS = {
         NEEDED | {"gated": "violated"},
     ),
     "a scenario": (
-        ("stopgap_scenarios/test_xtc_rules.py", "expect(kept, [[2, 3, 4], [1, 3, 4]]", "expect(1, 1"),
+        (
+            "stopgap_scenarios/test_xtc_rules.py",
+            "expect(kept, [[2, 3, 4], [1, 3, 4]]",
+            "expect(1, 1",
+        ),
         NO_FAULT,
     ),
     "the kit": (

@@ -9,7 +9,8 @@ from packaging.version import Version
 from helpers import Report, made_up_run, start_stopgap
 from mlx_stopgap._core.catalog import PATCHES
 from stopgap_harness.judging.assessment import assess
-from stopgap_harness.reports.changes import as_plain_text, describe_upgrade
+from stopgap_harness.reports.changes import describe_upgrade
+from stopgap_harness.reports.markdown import to_comment, to_plain_comment
 from stopgap_harness.targets.names import Names
 from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.tracking.breakage import Breakage
@@ -104,9 +105,10 @@ def test_an_upgrade_drops_a_patch_only_if_its_fault_is_seen_to_be_gone(after, ad
     )
     change = compare(assessment, *assessment.run.targets)
     assert (change.drop, change.keep) == ((["p"], []) if after[1] == "holds" else ([], ["p"]))
-    text = describe_upgrade(assessment, change, *assessment.run.targets, Breakage(review=7))
+    sections = describe_upgrade(assessment, change, *assessment.run.targets, Breakage(review=7))
+    text = to_comment(sections)
     assert advice in text and text.count("- `p`") == 1
-    plain = as_plain_text(text)
+    plain = to_plain_comment(sections)
     assert "to review: 7" in plain and not {*"`*#\\"} & {*plain}
 
 

@@ -23,4 +23,4 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - run: ./nox -s lint tests
+      - run: ./nox -s lint tests long-tests

@@ -1,6 +1,5 @@
 """Say whether a model answers the same, and as fast, on another target."""
 
-import sys
 from argparse import ArgumentParser, Namespace
 
 from stopgap_harness.cli import options, output, steps, values
@@ -49,8 +48,7 @@ def main(arguments: Namespace) -> Exit:
         pool.require(targets)
         found = compare_models(pool, targets[0], targets[1], named, not arguments.no_speed)
         old, new = map(pool.describe, targets)
-    text = changes.describe_comparison(found, old, new)
+    text = output.comment(changes.describe_comparison(found, old, new))
     about = {"from": old.id, "to": new.id, "targets": [old, new]}
-    text = changes.as_plain_text(text) if sys.stdout.isatty() else text
     output.answer(arguments, text, about, found, {"exit_status": found.exit_status})
     return found.exit_status

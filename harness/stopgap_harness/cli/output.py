@@ -2,7 +2,7 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,8 @@ import msgspec
 
 from stopgap_harness.cli.support import invitation
 from stopgap_harness.judging.assessment import Assessment
-from stopgap_harness.reports import document, store
+from stopgap_harness.reports import document, markdown, store
+from stopgap_harness.reports.outline import Section
 from stopgap_harness.system.text import printable
 
 
@@ -21,6 +22,11 @@ def answer(arguments: Namespace, text: str, *parts: object) -> None:
     for part in parts:
         merged |= msgspec.to_builtins(part)
     sys.stdout.write(document.dump(merged) if arguments.json else text)
+
+
+def comment(sections: Sequence[Section]) -> str:
+    """Markdown, but for a terminal."""
+    return (markdown.to_plain_comment if sys.stdout.isatty() else markdown.to_comment)(sections)
 
 
 def save(

@@ -1,7 +1,6 @@
 """Say which patches to drop, keep and add, and what of your project and models changes."""
 
 import asyncio
-import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -59,9 +58,7 @@ def main(arguments: Namespace) -> Exit:
     assessment, (old, new) = output.save(assess(run), arguments.out), run.targets
     change = compare(assessment, old, new)
     output.name_report(assessment, aside=True)
-    text = changes.describe_upgrade(assessment, change, old, new, breakage, found)
-    if sys.stdout.isatty():
-        text = changes.as_plain_text(text)
+    text = output.comment(changes.describe_upgrade(assessment, change, old, new, breakage, found))
     about = {"from": old.id, "to": new.id, "project": breakage}
     output.answer(arguments, text, about, change, found, document.content(assessment))
     patched = run.results_of(new, GATED)

@@ -32,8 +32,7 @@ def main(arguments: Namespace) -> Exit:
         assessment, news = asyncio.run(watch(pool, [pinned, *newer]))
     assessment = output.save(assessment, arguments.out)
     output.name_report(assessment, aside=True)
-    output.answer(
-        arguments, changes.describe_news(assessment, news), news, document.content(assessment)
-    )
+    text = output.comment(changes.describe_news(assessment, news))
+    output.answer(arguments, text, news, document.content(assessment))
     is_news = news.can_go or news.gate_edits or news.regressed
     return Exit.ACTION_NEEDED if is_news else assessment.exit_status

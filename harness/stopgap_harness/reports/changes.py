@@ -1,13 +1,13 @@
-"""An upgrade, a bisection and the news from upstream, in words that read as Markdown too."""
+"""An upgrade, a comparison, a bisection and the news from upstream, in words."""
 
-import re
+from collections.abc import Iterator
 
 from stopgap_harness.compare.findings import Findings
 from stopgap_harness.judging.assessment import Assessment
 from stopgap_harness.records.runs import GATED, STOCK, Target
 from stopgap_harness.reports import groups, models, sentences
 from stopgap_harness.reports.audit import describe_finding
-from stopgap_harness.reports.markdown import bullets, escape
+from stopgap_harness.reports.outline import Section, code, joined, listing, paragraph, strong
 from stopgap_harness.system.text import printable, short
 from stopgap_harness.tracking.bisect import Bisection
 from stopgap_harness.tracking.breakage import Breakage
@@ -24,15 +24,14 @@ def describe_upgrade(
     new: Target,
     breakage: Breakage | None = None,
     found: Findings | None = None,
-) -> str:
+) -> list[Section]:
     run = assessment.run
     if old.trouble or new.trouble:
-        return _page(_heading(old, new), "Nothing could be compared.", *_closing(assessment))
-    patches = {patch.id: patch for patch in run.patches}
+        return [_heading(old, new), paragraph("Nothing could be compared."), *_closing(assessment)]
     summaries = {scenario.id: scenario.summary for scenario in run.scenarios}
 
     def patch_line(id: str) -> str:
-        patch = patches[id]
+        patch = run.patch(id)
         note = ""
         if patch.package != "mlx-lm":
             note = f" This follows {patch.package}, which was {new.version_of(patch.package)} here."
@@ -40,111 +39,101 @@ def describe_upgrade(
             note += " It now does harm."
         if (verdict := assessment.verdict(id, new)).verdict == "droppable":
             note += f" On {short(new.id)}, {verdict.reason}."
-        return f"`{id}`{groups.label(patch)}: {escape(patch.symptom + note)}"
+        return joined(code(id), f"{groups.label(patch)}: {patch.symptom}{note}")
 
-    kept = groups.in_order(patches[id] for id in upgrade.keep if id not in upgrade.unsettled)
+    kept = groups.in_order(run.patch(id) for id in upgrade.keep if id not in upgrade.unsettled)
 
     def unsettled_line(id: str) -> str:
         advice = " (keep it for now)" if id in upgrade.keep else ""
-        return f"`{id}`{advice}: {escape(upgrade.unsettled[id])}"
+        return joined(code(id), f"{advice}: {upgrade.unsettled[id]}")
 
     def broken_line(id: str) -> str:
         mended = (gated := run.results_of(new, GATED).get(id)) and gated.outcome == "holds"
-        detail = run.results_of(new, STOCK)[id].detail
-        fate = "Mended by the patches." if mended else f"**No patch mends it:** {escape(detail)}"
-        return f"`{id}`: {escape(summaries[id])} {fate}"
+        unmended = joined(strong("No patch mends it:"), f" {run.results_of(new, STOCK)[id].detail}")
+        fate = "Mended by the patches." if mended else unmended
+        return joined(code(id), f": {summaries[id]} ", fate)
 
-    return _page(
-        _heading(old, new),
-        *_breakage(breakage),
-        bullets("Drop, as these faults are gone:", [*map(patch_line, upgrade.drop)]),
-        bullets("Keep:", [patch_line(patch.id) for patch in kept]),
-        bullets("Add, for these new faults:", [*map(patch_line, upgrade.add)]),
-        "" if upgrade.drop or upgrade.add else "There is no patch to drop or to add.",
-        bullets("No longer true on stock:", [*map(broken_line, upgrade.broke)])
-        or ("No scenario that held before is violated now." if run.scenarios else ""),
-        bullets("Unsettled:", [*map(unsettled_line, upgrade.unsettled)]),
-        *(models.blocks(found) if found else ()),
-        *_closing(assessment),
-        _extent(assessment, breakage),
-    )
-
-
-def describe_comparison(found: Findings, old: Target, new: Target) -> str:
-    return _page(
-        _heading(old, new),
-        *models.blocks(found),
-        escape(
-            f"Stock, on {new.device}, with mlx {old.mlx or 'unknown'} and {new.mlx or 'unknown'}."
-        ),
-    )
-
-
-def _heading(old: Target, new: Target) -> str:
-    return f"## mlx-lm {escape(short(old.id))} to {escape(short(new.id))}"
-
-
-def as_plain_text(markdown: str) -> str:
-    """Of a page from here, in which all that is not our own markup is escaped."""
-    return re.sub(r"\\(.)|`|\*\*|^## ", r"\1", markdown, flags=re.MULTILINE)
-
-
-def _breakage(breakage: Breakage | None) -> list[str]:
-    if breakage is None:
-        return []
+    none_broke = "No scenario that held before is violated now." if run.scenarios else ""
     return [
-        bullets("**Your modules that stop importing:**", _by_cause(breakage.stopped_importing)),
-        bullets("**Your tests that stop passing:**", _by_cause(breakage.stopped_passing)),
-        bullets(
-            "**Your lines that will raise:**",
-            [escape(describe_finding(f)) for f in breakage.breaks],
-        ),
-        f"**Your lines to review: {breakage.review}.** `stopgap audit` lists them."
-        if breakage.review
-        else "",
-        f"Findings that you have accepted: {breakage.accepted}." if breakage.accepted else "",
-        bullets("Not checked, as they already fail:", _by_cause(breakage.unchecked)),
+        _heading(old, new),
+        *(_breakage(breakage) if breakage else ()),
+        listing("Drop, as these faults are gone:", map(patch_line, upgrade.drop)),
+        listing("Keep:", (patch_line(patch.id) for patch in kept)),
+        listing("Add, for these new faults:", map(patch_line, upgrade.add)),
+        paragraph("" if upgrade.drop or upgrade.add else "There is no patch to drop or to add."),
+        listing("No longer true on stock:", map(broken_line, upgrade.broke), none_broke),
+        listing("Unsettled:", map(unsettled_line, upgrade.unsettled)),
+        *(models.sections(found) if found else ()),
+        *_closing(assessment),
+        paragraph(_extent(assessment, breakage)),
     ]
 
 
-def _by_cause(causes: dict[str, str]) -> list[str]:
-    groups = {
-        cause: [name for name in causes if causes[name] == cause] for cause in causes.values()
-    }
-    more = {
-        cause: f" and {len(names) - 3} more" * (len(names) > 3) for cause, names in groups.items()
-    }
-    return [escape(f"{', '.join(groups[cause][:3])}{more[cause]}: {cause}") for cause in groups]
+def describe_comparison(found: Findings, old: Target, new: Target) -> list[Section]:
+    versions = f"{old.mlx or 'unknown'} and {new.mlx or 'unknown'}"
+    setting = paragraph(f"Stock, on {new.device}, with mlx {versions}.")
+    return [_heading(old, new), *models.sections(found), setting]
+
+
+def _heading(old: Target, new: Target) -> Section:
+    return Section(f"mlx-lm {short(old.id)} to {short(new.id)}")
+
+
+def _breakage(breakage: Breakage) -> Iterator[Section]:
+    yield listing(
+        strong("Your modules that stop importing:"), _by_cause(breakage.stopped_importing)
+    )
+    yield listing(strong("Your tests that stop passing:"), _by_cause(breakage.stopped_passing))
+    yield listing(strong("Your lines that will raise:"), map(describe_finding, breakage.breaks))
+    if breakage.review:
+        count = strong(f"Your lines to review: {breakage.review}.")
+        yield paragraph(joined(count, " ", code("stopgap audit"), " lists them."))
+    if breakage.accepted:
+        yield paragraph(f"Findings that you have accepted: {breakage.accepted}.")
+    yield listing("Not checked, as they already fail:", _by_cause(breakage.unchecked))
+
+
+def _by_cause(causes: dict[str, str]) -> Iterator[str]:
+    for cause, names in sentences.grouped((cause, name) for name, cause in causes.items()).items():
+        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+        yield f"{', '.join(names[:3])}{more}: {cause}"
 
 
 def _extent(assessment: Assessment, breakage: Breakage | None) -> str:
     run = assessment.run
     ran = f"Checked: {len(run.patches)} patches and {len(run.scenarios)} scenarios"
     if breakage is None:
-        return f"{ran}. Your own code was not: that needs `[tool.stopgap]`, and both targets."
+        needs = joined(code("[tool.stopgap]"), ", and both targets.")
+        return joined(f"{ran}. Your own code was not: that needs ", needs)
     return (
         f"{ran}; of your project, the import of {breakage.modules} modules, "
         f"{breakage.tests} tests, and {breakage.files} files by the audit."
     )
 
 
-def describe_news(assessment: Assessment, news: News) -> str:
-    can_go = [f"`{id}`, once you require `{needs}`" for id, needs in news.can_go.items()]
+def describe_news(assessment: Assessment, news: News) -> list[Section]:
+    can_go = [
+        joined(code(id), ", once you require ", code(needs)) for id, needs in news.can_go.items()
+    ]
     edits = [
-        f"`{e.patch}`: from `{e.package}{e.old}` to `{e.package}{e.new}`" for e in news.gate_edits
+        joined(code(e.patch), ": from ", code(e.package + e.old), " to ", code(e.package + e.new))
+        for e in news.gate_edits
     ]
     regressed = [
-        f"`{id}` on {', '.join(where)}"
-        + "".join(f", through {name} {first}" for name, first in news.caused_by.get(id, {}).items())
+        joined(
+            code(id),
+            f" on {', '.join(where)}",
+            *(f", through {name} {first}" for name, first in news.caused_by.get(id, {}).items()),
+        )
         for id, where in news.regressed.items()
     ]
-    return _page(
-        f"## New in mlx-lm: {', '.join(news.releases)}",
-        bullets("Patches that can go:", can_go) or "No patch can go.",
-        bullets("Gates to edit:", edits) or "No gate needs an edit.",
-        bullets("Regressed:", regressed) or "Nothing regressed.",
+    return [
+        Section(f"New in mlx-lm: {', '.join(news.releases)}"),
+        listing("Patches that can go:", can_go, "No patch can go."),
+        listing("Gates to edit:", edits, "No gate needs an edit."),
+        listing("Regressed:", regressed, "Nothing regressed."),
         *_closing(assessment),
-    )
+    ]
 
 
 def describe_bisection(found: Bisection) -> str:
@@ -170,15 +159,11 @@ def describe_bisection(found: Bisection) -> str:
     return printable("\n".join(lines)) + "\n"
 
 
-def _closing(assessment: Assessment) -> list[str]:
+def _closing(assessment: Assessment) -> list[Section]:
+    run = assessment.run
     return [
-        bullets("Notes:", [*map(escape, sentences.notes(assessment.run))]),
-        bullets("Errors:", [*map(escape, sentences.errors(assessment.run))]),
-        bullets("Needs action:", [*map(escape, sentences.actions(assessment))]),
-        escape(sentences.setting(assessment.run)),
-        *sentences.reuse(assessment.run),
+        listing("Notes:", sentences.notes(run)),
+        listing("Errors:", sentences.errors(run)),
+        listing("Needs action:", sentences.actions(assessment)),
+        *map(paragraph, [sentences.setting(run), *sentences.reuse(run)]),
     ]
-
-
-def _page(*blocks: str) -> str:
-    return "\n\n".join(filter(None, blocks)) + "\n"

@@ -1,11 +1,13 @@
-"""Assessment as a Markdown page."""
+"""Markdown: a run's page, and a short answer that could be a pull request's comment."""
 
 import re
+from collections.abc import Callable, Sequence
 
 from stopgap_harness.judging.assessment import Assessment
 from stopgap_harness.reports import advice, answers, grids, sentences
 from stopgap_harness.reports.grids import Grid
-from stopgap_harness.reports.sections import Item, Section, sections_of
+from stopgap_harness.reports.outline import Item, Section, Span, spans_of
+from stopgap_harness.reports.sections import sections_of
 from stopgap_harness.system.text import printable
 
 
@@ -45,9 +47,37 @@ def _table(grid: Grid) -> str:
     return "\n".join(f"| {' | '.join(map(escape, row))} |" for row in rows)
 
 
-def bullets(title: str, lines: list[str]) -> str:
-    return "\n".join([title, "", *(f"- {line}" for line in lines)]) if lines else ""
+def to_comment(sections: Sequence[Section]) -> str:
+    """The first section is the heading."""
+    return f"## {_short_answer(sections, escape)}"
+
+
+def to_plain_comment(sections: Sequence[Section]) -> str:
+    return _short_answer(sections, lambda text: "".join(map(_plain, spans_of(text))).strip())
+
+
+def _short_answer(sections: Sequence[Section], write: Callable[[str], str]) -> str:
+    blocks = []
+    for each in sections:
+        lines = ("\n  - ".join(map(write, [item.text, *item.below])) for item in each.items)
+        blocks += [write(each.title), "\n".join(f"- {line}" for line in lines), write(each.caption)]
+    return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def escape(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~]", r"\\\g<0>", printable(" ".join(text.split())))
+    return "".join(map(_marked_up, spans_of(text))).strip()
+
+
+def _marked_up(span: Span) -> str:
+    text, style = _plain(span), span[1]
+    # A code span cannot hold every character of a user's path.
+    if style == "code" and not set(text) & set("`\\*"):
+        return f"`{text}`"
+    escaped = re.sub(r"[\\`*_\[\]<>|&~]", r"\\\g<0>", text)
+    return f"**{escaped}**" if style == "strong" else escaped
+
+
+def _plain(span: Span) -> str:
+    """On one line. The spaces in a command stay as they are."""
+    text, style = span
+    return printable(re.sub(r"\n" if style == "code" else r"\s+", " ", text))

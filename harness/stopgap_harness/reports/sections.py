@@ -1,8 +1,6 @@
 """What a report says beyond its verdicts. The terminal, Markdown and the page draw this list."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterator
 
 from stopgap_harness.judging.assessment import Assessment
 from stopgap_harness.records.hunts import Hunt
@@ -17,64 +15,32 @@ from stopgap_harness.reports import (
     speeds,
     tracks,
 )
-from stopgap_harness.reports.charts import Chart
-from stopgap_harness.reports.grids import Grid
+from stopgap_harness.reports.outline import Item, Section, items
 from stopgap_harness.system.text import short
 
 OWN_PATCHES = "Your patches"
 
 
-@dataclass(frozen=True)
-class Item:
-    """A line of a list. The terminal has room for its text only."""
-
-    text: str
-    more: str = ""
-    links: Sequence[str] = ()
-
-
-@dataclass(frozen=True)
-class Section:
-    title: str
-    items: Sequence[Item] = ()
-    tables: Sequence[Grid] = ()
-    caption: str = ""  # Of the tables or the charts.
-    charts: Sequence[Chart] = ()  # Only the page draws them.
-    log: str = ""
-    # What is urgent heads the page and ends the terminal's output. A detail is folded on the
-    # page, and left out on the terminal.
-    weight: Literal["urgent", "normal", "detail"] = "normal"
-    is_long: bool = False  # Left out where the answer must fit one screen.
-
-    @property
-    def has_text(self) -> bool:
-        return bool(self.items or self.log or any(table.rows for table in self.tables))
-
-
 def sections_of(assessment: Assessment) -> list[Section]:
     run = assessment.run
     every = [
-        Section("Needs action", _items(sentences.actions(assessment)), weight="urgent"),
-        Section("Errors", _items(sentences.errors(run)), weight="urgent"),
-        Section("Notes", _items([*sentences.notes(run), *tracks.caveats(run)]), weight="urgent"),
+        Section("Needs action", items(sentences.actions(assessment)), weight="urgent"),
+        Section("Errors", items(sentences.errors(run)), weight="urgent"),
+        Section("Notes", items([*sentences.notes(run), *tracks.caveats(run)]), weight="urgent"),
         Section(OWN_PATCHES, tables=[own_patches.table(assessment)]),
-        Section("Found by generated inputs", _items(sentences.findings(assessment))),
-        Section(
-            "No harm on generated inputs", _items(sentences.harmless(assessment)), is_long=True
-        ),
-        Section(
-            "What each droppable rests on", _items(sentences.grounds(assessment)), is_long=True
-        ),
+        Section("Found by generated inputs", items(sentences.findings(assessment))),
+        Section("No harm on generated inputs", items(sentences.harmless(assessment)), is_long=True),
+        Section("What each droppable rests on", items(sentences.grounds(assessment)), is_long=True),
         Section(
             "By release",
             tables=[releases.table(run)],
             caption=" ".join(releases.legend(run)),
             charts=[*charts.reasoning(run), *charts.decoding(run)],
         ),
-        Section("Tests that show nothing", _items(sentences.idle_tests(run))),
+        Section("Tests that show nothing", items(sentences.idle_tests(run))),
         Section("Conformance", tables=[grids.conformance(run)]),
-        Section("Not applicable", _items(sentences.left_out(run))),
-        Section("What your patches changed", _items(sentences.changes(run)), is_long=True),
+        Section("Not applicable", items(sentences.left_out(run))),
+        Section("What your patches changed", items(sentences.changes(run)), is_long=True),
         Section(
             "XTC, observed against expected",
             caption="For each scenario, the sample that fits worst. Small samples scatter.",
@@ -92,14 +58,10 @@ def sections_of(assessment: Assessment) -> list[Section]:
     return [section for section in every if section.has_text or section.charts]
 
 
-def _items(lines: Sequence[str]) -> list[Item]:
-    return [*map(Item, lines)]
-
-
 def _benchmark(run: Run) -> Iterator[Section]:
     if bench := run.bench:
         tables = [*speeds.figures(bench), *speeds.ratios(bench)]
-        remarks = _items(speeds.remarks(bench))
+        remarks = items(speeds.remarks(bench))
         yield Section("Benchmark", remarks, tables, charts=[*charts.throughput(bench)])
 
 
@@ -114,19 +76,19 @@ def _open_faults(assessment: Assessment) -> Iterator[Item]:
 
 
 def _hunt(hunt: Hunt) -> Iterator[Section]:
-    yield Section(hunts.title(hunt), _items(hunts.summary(hunt)), [hunts.new_findings(hunt)])
-    yield from (Section(title, _items(lines)) for title, lines in hunts.lists(hunt).items())
+    yield Section(hunts.title(hunt), items(hunts.summary(hunt)), [hunts.new_findings(hunt)])
+    yield from (Section(title, items(lines)) for title, lines in hunts.lists(hunt).items())
     if hunt.checked:
         yield Section("Checked by the hunt", [Item(", ".join(hunt.checked))], weight="detail")
 
 
 def _upstream(run: Run) -> Iterator[Section]:
     yield Section("From stage to stage", tables=[tracks.stages(run)])
-    yield Section("Since the last run", _items(tracks.changes(run)))
-    yield Section("Pull requests", _items(tracks.candidates(run)))
-    yield Section("What to do", _items([f"{each.id}: {each.advice}" for each in run.tracks]))
+    yield Section("Since the last run", items(tracks.changes(run)))
+    yield Section("Pull requests", items(tracks.candidates(run)))
+    yield Section("What to do", items([f"{each.id}: {each.advice}" for each in run.tracks]))
     reasons = [f"{each.id}: {each.why}" for each in run.tracks if each.why]
-    yield Section("Why each is at its stage", _items(reasons), weight="detail")
+    yield Section("Why each is at its stage", items(reasons), weight="detail")
 
 
 def _details(run: Run) -> Iterator[Section]:
@@ -140,7 +102,7 @@ def _details(run: Run) -> Iterator[Section]:
     arrows = "An arrow leads from the patch off to the patch on."
     yield Section("Your tests", tables=[grids.own_tests(run)], caption=arrows, weight="detail")
     is_one = len({result.scenario for result in run.results}) == 1
-    violations = _items(sentences.violations(run))
+    violations = items(sentences.violations(run))
     yield Section("What was violated", violations, weight="normal" if is_one else "detail")
     for title, metric in (
         ("Reasoning tokens", "reasoning_tokens"),
