@@ -36,7 +36,7 @@ def legend(run: Run) -> list[str]:
         is_one_run = timed[0].timed_in and len({each.timed_in for each in timed}) == 1
         sides = "all targets" if is_one_run else "stock and patched"
         lines.append(
-            f"Tokens/s: {work} a batch of {timed[0].batch}, the median of {timed[0].rounds} "
+            f"Tokens/s: {work} a batch of {timed[0].batch}, from {timed[0].rounds} "
             f"rounds in which {sides} take turns{speeds.shared_by(timed[0].processes)} "
             f"({RUN_CONFIDENCE:.0%} interval)."
             + ("" if is_one_run else " Compare within a row only.")
