@@ -12,12 +12,21 @@ from histories import History
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 
-LONGEST = {"test_in_targets", "test_real_weights", "test_tracking"}
+# The files of `nox -s long-tests`. The longest start first, or they would leave a core idle.
+LONG = [
+    *("test_matrix", "test_untested_patches", "test_in_targets", "test_hunt", "test_track"),
+    *("test_comparisons", "test_adoption", "test_real_weights", "test_spoiled_project"),
+    *("test_source_targets", "test_url_targets", "test_tracking", "test_targets", "test_rehearsal"),
+]
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A long test that starts last would leave a core idle."""
-    items.sort(key=lambda item: item.path.stem not in LONGEST)
+    places = {name: place for place, name in enumerate(LONG)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(LONG)))
+    for item in items:
+        if item.path.stem in LONG:
+            item.add_marker("long")
 
 
 @pytest.fixture(scope="session", autouse=True)

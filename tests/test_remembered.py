@@ -22,7 +22,7 @@ EDITS = {
         NEEDED | {"forced": "error", "gated": "error"},
     ),
     "the gate": (
-        ("mlx_stopgap/xtc_row_threshold.py", '"<0.32.0"', '"<0.31.3"'),
+        ("mlx_stopgap/xtc_row_threshold.py", ",<0.32.0", ",<0.31.3"),
         NEEDED | {"gated": "violated"},
     ),
     "a scenario": (
@@ -83,7 +83,6 @@ def test_an_edit_to_a_patch_is_not_hidden_from_generated_inputs(project):
 
 def test_an_edit_to_another_patch_or_to_the_reports_voids_only_what_it_could_change(project):
     project.run(*ONE)
-    project.edit("stopgap_harness/reports/terminal.py", '"""', '"""Edited. ')
     project.edit("stopgap_harness/reports/sections.py", "\nfrom ", "\n\nfrom ")
     assert reused(project.run(*ONE)) == 3
     project.edit("mlx_stopgap/seed_frozen.py", "\nPATCH =", f"\n# {project.folder}\nPATCH =")

@@ -12,7 +12,7 @@ from stopgap_harness.errors import UsageError
 from stopgap_harness.files import write_whole
 from stopgap_harness.judging.assessment import assess
 from stopgap_harness.project.catalog import load_catalog
-from stopgap_harness.reports import document, sentences, store, terminal
+from stopgap_harness.reports import advice, document, store, terminal
 from stopgap_harness.reports.markdown import to_markdown
 from stopgap_harness.reports.merging import merge
 from stopgap_harness.targets.releases import PINNED
@@ -38,7 +38,7 @@ BROKEN = (False, "error", None, "error")
 )
 def test_one_sentence_per_patch(arms, sentence):
     run = made_up_run({str(number): each for number, each in enumerate(arms, 1)})
-    assert sentences.advice(assess(run), "p") == sentence
+    assert advice.sentence(assess(run), "p") == sentence
 
 
 @given(st.text())
@@ -70,7 +70,7 @@ def test_a_narrow_terminal_continues_the_table_and_cuts_nothing(capsys, monkeypa
 
 def test_merging_takes_each_result_from_its_newest_run():
     runs = [made_up_run({"1": NEEDED, "2": BROKEN}), made_up_run({"2": FIXED})]
-    assert assess(merge(runs, print)).drop_from == {"p": "2"}
+    assert assess(merge(runs, print)).advice["p"].drop_from == "2"
 
 
 @pytest.mark.parametrize(
@@ -138,11 +138,11 @@ def test_a_report_of_an_earlier_release_opens_whole(tmp_path, name):
 def test_the_committed_report_is_current():
     (run,) = store.load([ROOT / "reports" / "linux-x86_64-cpu.json"])
     catalog = load_catalog()
-    advice = "run `nox -s refresh-report`"
-    assert (run.patches, run.scenarios) == (catalog.patches, catalog.scenarios), advice
-    assert {target.mlx_lm: target.mlx for target in run.targets} == PINNED, advice
+    hint = "run `nox -s refresh-report`"
+    assert (run.patches, run.scenarios) == (catalog.patches, catalog.scenarios), hint
+    assert {target.mlx_lm: target.mlx for target in run.targets} == PINNED, hint
     *_, newest = PINNED
-    assert [(hunt.target, hunt.incomplete) for hunt in run.hunts] == [(newest, False)], advice
+    assert [(hunt.target, hunt.incomplete) for hunt in run.hunts] == [(newest, False)], hint
 
 
 def test_no_committed_report_is_a_rehearsal():

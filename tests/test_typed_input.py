@@ -112,7 +112,7 @@ def test_nor_does_text_that_comes_in_pieces():
     ("arms", "entry", "status"),
     [
         ((True, None, None, None), {"scenarios": ()}, 3),
-        ((True, None, None, None), {"scenarios": (), "install": None}, 0),
+        ((True, None, None, None), {"scenarios": (), "install": None, "replaces": ("m:f",)}, 0),
         ((True, "not_applicable", "not_applicable", None), {}, 3),
         ((False, "not_applicable", None, None), {}, 0),
         ((True, "not_applicable", "not_applicable", None), {"feature": True}, 3),
