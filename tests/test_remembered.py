@@ -1,11 +1,14 @@
 """Results are reused, and never hide a change. Each edit is made in a copy, after a run."""
 
 import json
+import os
+import sys
 
 import pytest
 
 from histories import tree_of
 from stopgap_harness.files import cache_folder
+from stopgap_harness.running.spawning import kind_of
 
 RELEASE, PATCH, SCENARIO = "0.31.3", "xtc-row-threshold", "xtc-batch-rows"
 ONE = ("-t", RELEASE, "-s", SCENARIO)
@@ -141,3 +144,29 @@ def test_a_damaged_entry_is_run_again(project, damage):
         if mark in file.read_text():
             file.write_text(damage)
     assert (outcomes(project.run("-t", RELEASE, "-s", "counted")), runs()) == (outcomes(first), 4)
+
+
+@pytest.mark.parametrize("mishap", ["raise RuntimeError('no device')", "os.abort()"])
+def test_a_side_that_did_not_start_lets_no_patch_go_and_is_run_again(project, mishap):
+    (flag := project.folder / "flag").touch()
+    condition = f"job.patch and job.work.kind == 'inputs' and os.path.exists({str(flag)!r})"
+    start = "        events.send(facts=_facts(job))\n"
+    spoiled = f"{start}        if {condition}:\n            {mishap}\n"
+    project.edit("stopgap_harness/worker/session.py", start, spoiled)
+    arguments = ("-t", "0.32.2", "-p", PATCH)
+    assert project.run(*arguments).verdict("0.32.2", PATCH)[0] == "inconclusive"
+    flag.unlink()
+    assert project.run(*arguments).verdict("0.32.2", PATCH)[0] == "droppable"
+
+
+def test_an_edited_environment_shares_no_fork_server(tmp_path):
+    """Its packages would run in another's workers, and be remembered as that one's."""
+    for name, written in {"one": 1, "alike": 2, "edited": 4}.items():
+        (tmp_path / name / "lib").mkdir(parents=True)
+        (tmp_path / name / "bin").mkdir()
+        (tmp_path / name / "bin/python").symlink_to(sys.executable)
+        for file, when in {"lib/a.py": written, "requirements.txt": 1, "ready": 3}.items():
+            (tmp_path / name / file).touch()
+            os.utime(tmp_path / name / file, (when, when))
+    one, alike, edited = (kind_of(tmp_path / n / "bin/python") for n in ("one", "alike", "edited"))
+    assert one == alike != edited

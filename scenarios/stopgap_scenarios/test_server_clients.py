@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 from stopgap_harness.kit import Inputs, control, expect, inputs, scenario, violation
-from stopgap_harness.kit.http.failures import NoReply, Refused, ServerDown
+from stopgap_harness.kit.http.failures import CutShort, Dropped, NoReply, Refused, ServerDown
 from stopgap_harness.kit.http.reciter import Reciter, reciter
 from stopgap_harness.kit.http.routes import CHAT, COMPLETION, Route
 from stopgap_harness.kit.workloads.server_sessions import HISTORIES
@@ -109,7 +109,7 @@ def reply_after(server: Reciter, message: dict[str, Any], **fields: Any) -> str:
 def text_of(server: Reciter, route: Route = COMPLETION, /, **fields: Any) -> str:
     try:
         return server.say("ok", route, **fields).text
-    except (NoReply, Refused, ServerDown) as failure:
+    except (CutShort, Dropped, Refused, ServerDown) as failure:
         return str(failure)
 
 
@@ -148,6 +148,6 @@ def test_a_model_that_exits_as_it_loads(tmp_path: Path) -> None:
         server.say("ok", model=str(write_model(tmp_path, model_type="olmo")))
     except Refused as refused:
         expect(refused.status // 100, 4, f"the class of the status in {refused}")
-    except (NoReply, ServerDown) as failure:
+    except (CutShort, Dropped, ServerDown) as failure:
         violation(f"the request gets no answer: {failure}")
     expect(server.server.is_generating, True, "generation goes on")

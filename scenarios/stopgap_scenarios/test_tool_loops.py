@@ -3,7 +3,7 @@
 from typing import Any
 
 from stopgap_harness.kit import control, expect, require, scenario, violation
-from stopgap_harness.kit.http.failures import NoReply, Refused
+from stopgap_harness.kit.http.failures import CutShort, Dropped, Refused
 from stopgap_harness.kit.http.reciter import Reciter, reciter
 from stopgap_harness.kit.http.routes import CHAT
 
@@ -52,7 +52,7 @@ def test_deepseek_takes_a_history_with_a_call() -> None:
 def expect_a_reply(server: Reciter, id: str) -> None:
     try:
         expect(second_turn(server, id), "o", "the second reply")
-    except (NoReply, Refused) as failure:
+    except (CutShort, Dropped, Refused) as failure:
         violation(f"the request gets no reply: {failure}")
 
 

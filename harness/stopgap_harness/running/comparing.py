@@ -45,7 +45,8 @@ async def _remembered(
     asked = [(each.patch.id, each.may_go, each.is_thorough, bool(each.traced)) for each in wanted]
     inputs = task.searches, task.seed, task.examples, _refused_on_purpose(pool)
     entry = pool.store.entry_for(pool.plan, target, code, asked, inputs)
-    if (found := entry.read(list[InputComparison])) is not None:
+    # `reused` counts scenarios' results, and a run in which it is 0 must rest on nothing earlier.
+    if pool.store.reused[target.id] and (found := entry.read(list[InputComparison])) is not None:
         return found
     errors = pool.store.errors[target.id]
     found = await _compare(pool, target, wanted)
@@ -116,8 +117,9 @@ class Comparison:
         pairs = await self._without_faults_beyond([Pair(*each) for each in pairs_of(off, on)])
         among_ours = await self.among_ours_where_spoiled(pairs)
         found = pairs + among_ours + await self._unmended(among_ours)
-        record = self.record(pairs, await self.differences(found), began, off.failure)
-        return replace(record, uninstalled=on.failure, unreached=self._unreached(on))
+        uninstalled, error = (on.failure, None) if on.does_not_fit else (None, on.failure)
+        record = self.record(pairs, await self.differences(found), began, off.failure or error)
+        return replace(record, uninstalled=uninstalled, unreached=self._unreached(on))
 
     async def _without_faults_beyond(self, pairs: Sequence[Pair]) -> list[Pair]:
         """One of our patches may let a request get as far as a fault that another of ours mends."""

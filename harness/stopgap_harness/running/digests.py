@@ -7,7 +7,6 @@ import platform
 import re
 import shutil
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from stopgap_harness.running.workspace import Workspace
 from stopgap_harness.system.credentials import harmless_variables
 from stopgap_harness.system.processes import capture
 from stopgap_harness.targets.environments import Testable
+from stopgap_harness.targets.installed import stamp_of, stamps_in
 
 # These parts of the harness only read results, or belong to commands whose own are not kept.
 _ONLY_READERS = {"cli", "reports", "judging", "tracking", "adoption", "audit"}
@@ -31,7 +31,8 @@ class Digests:
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._of_folder, self._of_installed = cache(_content_of_folder), cache(_stamps_of_folder)
+        self._of_folder = cache(_content_of_folder)
+        self._of_installed = cache(lambda environment: digest_of(stamps_in(environment)))
 
     @cached_property
     def common(self) -> str:
@@ -44,7 +45,7 @@ class Digests:
     def of_target(self, target: Testable) -> str:
         """An environment can be edited, so its name is not enough."""
         environment = target.python.parents[1]
-        installed = self._of_installed(environment / "lib"), _stamp(target.python.resolve())
+        installed = self._of_installed(environment), stamp_of(target.python.resolve())
         sources = [target.setup().source, *environment.glob("lib/*/site-packages")]
         code = [self._of_folder(Path(each, "mlx_lm")) for each in sources if each]
         return digest_of(target.id, target.python, target.setup(), installed, code)
@@ -87,21 +88,6 @@ def _content_of_folder(folder: Path) -> str:
     return _content_of(_files_in(folder), folder)
 
 
-def _stamps_of_folder(top: Path) -> str:
-    """To read an environment's 350 MB would take longer than many a run."""
-    stamps: dict[str, object] = {}
-    for folder, folders, names in os.walk(top):
-        folders[:] = [each for each in folders if each != "__pycache__"]
-        stamps |= {path: _stamp(path) for path in (f"{folder}/{name}" for name in names)}
-    return digest_of(stamps)
-
-
-def _stamp(path: Path | str) -> tuple[int, int] | None:
-    with suppress(OSError):
-        return (status := os.stat(path)).st_size, status.st_mtime_ns  # noqa: PTH116
-    return None
-
-
 def _chip() -> list[str]:
     if (facts := Path("/proc/cpuinfo")).exists():
         return sorted(set(_OF_THE_CHIP.findall(facts.read_text())))
@@ -112,4 +98,4 @@ def _compiler() -> list[object]:
     """MLX builds its CPU kernels with g++. A wrapper may stand before the real one."""
     folders = os.environ.get("PATH", "").split(os.pathsep)
     found = filter(None, (shutil.which("g++", path=each) for each in folders))
-    return [(os.path.realpath(each), _stamp(each)) for each in found]
+    return [(os.path.realpath(each), stamp_of(each)) for each in found]

@@ -16,7 +16,8 @@ from stopgap_harness.wire.observations import Drawn, Observation
 class Observed:
     inputs: list[Drawn] = field(default_factory=list)
     observations: list[Observation] = field(default_factory=list)
-    failure: str | None = None  # Why it got to no input.
+    failure: str | None = None  # Why a worker got to no input.
+    does_not_fit: bool = False  # That is since a patch raised as it was installed.
     reached: Reached = field(default_factory=dict)
     configs: dict[str, Any] = field(default_factory=dict)  # Of the models that it built.
 
@@ -29,17 +30,20 @@ async def observe(
     work = Work("inputs", asdict(task), has_own_code=task.has_own_code, on_one_core=True)
     given = None if inputs is None else [each.as_case() for each in inputs]
     ran = await run_cases(pool, side, work, given)
-    unstarted = [each for each in ran.losses.values() if not each.was_running]
-    if ran.cases is None or (unstarted and unstarted[0].ending == "exited"):
-        # A patch that does not fit raises as it is installed, and does so every time.
-        pool.store.errors[side.target.id] += ran.workers[-1].ending != "exited"
-        return Observed(failure=ran.workers[-1].account())
-    cases = ran.cases if given is None else given
+    failure = None
+    if ran.cases is None or not all(each.was_running for each in ran.losses.values()):
+        failure = (worker := ran.workers[-1]).account()
+        is_the_patch = worker.latest.get("installing") or worker.latest.get("does_not_fit")
+        if is_the_patch and worker.ending == "exited":
+            return Observed(failure=failure, does_not_fit=True)
+        pool.store.errors[side.target.id] += 1
+    cases = given or ran.cases or []
     observations = [_observation(ran, each) for each in cases]
     pool.store.errors[side.target.id] += sum(each.kind == "error" for each in observations)
     configs = {arch: config for each in ran.sent("configs") for arch, config in each.items()}
     reached = joined(ran.sent("reached"))
-    return Observed([*map(Drawn.of_case, cases)], observations, None, reached, configs)
+    drawn = [*map(Drawn.of_case, cases)]
+    return Observed(drawn, observations, failure, reached=reached, configs=configs)
 
 
 def _observation(ran: Ran, case: str) -> Observation:
@@ -53,8 +57,8 @@ def _observation(ran: Ran, case: str) -> Observation:
 
 
 def pairs_of(one: Observed, other: Observed) -> Sequence[tuple[Drawn, Observation, Any]]:
-    """The second observation is None if that side could not be run."""
-    if one.failure:
+    """The second observation is None if that side's patch cannot be installed."""
+    if not one.inputs:
         return []
-    theirs = [None] * len(one.inputs) if other.failure else other.observations
+    theirs = [None] * len(one.inputs) if other.does_not_fit else other.observations
     return list(zip(one.inputs, one.observations, theirs, strict=True))

@@ -12,6 +12,7 @@ from stopgap_harness.running.workspace import Workspace
 from stopgap_harness.system.machine import platform_name
 from stopgap_harness.system.processes import spawn
 from stopgap_harness.targets.environments import Testable
+from stopgap_harness.targets.installed import was_edited
 from stopgap_harness.wire import forking
 from stopgap_harness.wire.events import log_file
 from stopgap_harness.wire.forking import Forked, address_of
@@ -76,6 +77,8 @@ class Spawner:
 
 def kind_of(python: Path) -> tuple[object, ...]:
     """One fork server serves all our environments that differ only in mlx and mlx-lm."""
+    if was_edited(python.parents[1]):
+        return (python,)
     lock = (python.parents[1] / "requirements.txt").read_text().splitlines()
     return python.resolve(), *(line for line in lock if not re.match(_OF_MLX, line))
 

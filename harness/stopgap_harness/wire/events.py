@@ -4,6 +4,7 @@
 {"starting": device or null}        MLX is being tried on the device, or works on it
 {"installing": id or null}          a project's own patch is being installed, or is in
 {"cause": text}                     what its installer raised
+{"does_not_fit": true}              the arm's patch of ours raised as it was installed
 {"changes": {...}}                  what the arm's one patch changed in mlx-lm
 {"cases": [ids]}                    the cases that it has found, if it was given none
 {"at_stake": [ids], "log_at": n}    the cases that a crash or a hang would now cost

@@ -124,4 +124,8 @@ def _apply_ours(job: Job, events: Events) -> None:
             "MLX_STOPGAP_DISABLE": ",".join(disabled),
         }
     if job.work.watch_changes or not job.work.http_only:  # Otherwise it need not import mlx-lm.
-        mlx_stopgap.apply()
+        try:
+            mlx_stopgap.apply()
+        except mlx_stopgap.PatchError:
+            events.send(does_not_fit=True)
+            raise
