@@ -11,9 +11,8 @@ from stopgap_harness.cli import main
 from stopgap_harness.errors import UsageError
 from stopgap_harness.project.config import load_project
 from stopgap_harness.records.runs import Target
-from stopgap_harness.running.replaced_code import _change, upstream_source
+from stopgap_harness.running.replaced_code import _change
 from stopgap_harness.targets import sources
-from stopgap_harness.targets.names import Names
 
 OLD, NEW = "0.31.3", "0.32.2"
 FILTER = "mlx_lm.generate:GenerationBatch.filter"
@@ -278,9 +277,3 @@ def test_nothing_is_claimed_of_a_model_of_unknown_class():
     old, new = (Target(id, id, "cpu", "linux", ()) for id in (OLD, NEW))
     apis = {id: Api(sources.of_release(id)) for id in (OLD, NEW)}
     assert _change(["mlx_lm.models"], old, new, apis) is None
-
-
-def test_upstreams_text_of_a_name():
-    target = Names(None, (), None, (), {}).target(OLD)
-    assert upstream_source(target, FILTER).lstrip().startswith("def filter(")
-    assert upstream_source(target, "mlx_lm.models.mine") is None

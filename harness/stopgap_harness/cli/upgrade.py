@@ -60,7 +60,7 @@ def main(arguments: Namespace) -> Exit:
     output.name_report(assessment, aside=True)
     text = output.comment(changes.describe_upgrade(assessment, change, old, new, breakage, found))
     about = {"from": old.id, "to": new.id, "project": breakage}
-    output.answer(arguments, text, about, change, found, document.content(assessment))
+    output.answer(arguments, text, about, document.content(assessment), change, found)
     patched = run.results_of(new, GATED)
     is_unmended = any(patched[id].outcome != "holds" for id in change.broke)
     is_bad = is_unmended or (breakage and breakage.is_bad)

@@ -1,32 +1,28 @@
 """What to do with a patch. Every command and format prints this, and decides nothing itself."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from stopgap_harness.judging.rules import VerdictName
+from stopgap_harness.judging.lines import in_words
 from stopgap_harness.judging.verdicts import Verdict, is_unproven
 from stopgap_harness.records.runs import PatchInfo, Run
 
-# On the last target. With "install", the patch cannot be installed there.
-Step = Literal["drop", "keep", "mend", "install", "check", "skip"]
+# On the last target.
+Step = Literal["dead", "drop", "trim", "update", "keep", "check"]
 # Where it stands in an answer about many patches.
 Heading = Literal["drop", "look", "keep", "other"]
 
-_STEPS: dict[VerdictName, Step] = {
-    **dict.fromkeys(("needed", "feature", "droppable"), "keep"),
-    **dict.fromkeys(("harmful", "ineffective"), "mend"),
-    "inconclusive": "check",
-    "not_applicable": "skip",
-}
+_UNFIT = ("harmful", "ineffective")
 
 
 @dataclass(frozen=True)
 class Advice:
     step: Step
+    because: str
     heading: Heading
     last: Verdict
     is_carried: bool  # Whoever is on the first target has it on, or needs it.
@@ -36,21 +32,36 @@ class Advice:
     @property
     def doubt(self) -> str | None:
         """Why the last target gives no plain answer."""
-        if self.step == "drop" or self.last.verdict in ("needed", "feature"):
+        if self.step in ("drop", "trim") or self.last.verdict in ("needed", "feature"):
             return None
         verdict = self.last.verdict.replace("_", " ")
         return self.last.kept_because or f"{verdict}: {self.last.reason}"
 
 
+@dataclass(frozen=True)
+class Row:
+    """As the JSON has it."""
+
+    patch: str
+    replaces: list[str]
+    advice: Step
+    because: str
+    lines: tuple[str, ...]
+
+    @classmethod
+    def of(cls, run: Run, patch: PatchInfo, advice: Advice) -> "Row":
+        lines = advice.last.unaccounted if advice.step == "trim" else ()
+        return cls(patch.id, run.names_of(patch), advice.step, advice.because, lines)
+
+
 def advise(run: Run, patch: PatchInfo, verdicts: Sequence[Verdict]) -> Advice:
     """`verdicts` are in the order in which the user moves through their targets."""
     first, last = verdicts[0], verdicts[-1]
-    step = "drop" if last.can_go else _STEPS[last.verdict]
-    if step == "check" and patch.id in run.target(last.target).install_errors:
-        step = "install"
+    step, because = next(_steps_that_fit(run, patch, verdicts))
     release = _drop_from(run, verdicts)
-    is_troubled = any(
-        each.verdict == "inconclusive" or (each.gate and _STEPS[each.verdict] == "mend")
+    is_troubled = step in ("dead", "update") and patch.is_own
+    is_troubled |= any(
+        each.verdict == "inconclusive" or (each.gate and each.verdict in _UNFIT)
         for each in verdicts
     )
     heading: Heading = "keep" if last.verdict == "needed" else "other"
@@ -60,7 +71,45 @@ def advise(run: Run, patch: PatchInfo, verdicts: Sequence[Verdict]) -> Advice:
         heading = "look"
     is_carried = first.gate or first.verdict == "needed"
     requirement = release and _requirement(run, patch, verdicts, release)
-    return Advice(step, heading, last, is_carried, release, requirement)
+    return Advice(step, because, heading, last, is_carried, release, requirement)
+
+
+def trimming(lines: Sequence[str]) -> str:
+    does, it = ("does", "that") if len(lines) == 1 else ("do", "those")
+    return (
+        f"upstream now mends the fault. {in_words(lines)} {does} something else, or no input "
+        f"reaches {it}: keep {it}, and drop the rest"
+    )
+
+
+def _steps_that_fit(
+    run: Run, patch: PatchInfo, verdicts: Sequence[Verdict]
+) -> Iterator[tuple[Step, str]]:
+    """Each with its reason. The first counts."""
+    last, targets = verdicts[-1], [run.target(each.target) for each in verdicts]
+    target, change = targets[-1], targets[-1].upstream.get(patch.id)
+    has_acted = any(each.verdict in ("needed", *_UNFIT) for each in verdicts)
+    if all(patch.id in each.unread for each in targets) and not has_acted:
+        yield "dead", f"no target has {', '.join(run.names_of(patch))}, and nothing reads it"
+    if last.can_go:
+        yield "drop", last.reason
+    if last.verdict == "harmful":
+        yield "update", last.reason
+    if last.unaccounted:
+        yield "trim", trimming(last.unaccounted)
+    fitting = [t.id for t in targets if patch.id in t.changes and patch.id not in t.install_errors]
+    if fitting and (cause := target.install_errors.get(patch.id)):
+        yield "update", f"it installs on {fitting[-1]}, and not on {target.id}: {cause}"
+    if change and change.hidden_by:
+        copy = f"{change.hidden_by} is a copy of the code of {change.since}"
+        yield "update", f"{copy}, and so hides what upstream has changed in it"
+    if last.verdict in ("needed", "feature"):
+        yield "keep", last.reason
+    if last.kept_because and not is_unproven(run, patch):
+        yield "keep", last.kept_because
+    if change and change.state == "unchanged":
+        yield "keep", "upstream has not touched what it replaces"
+    yield "check", last.kept_because or last.reason
 
 
 def _drop_from(run: Run, verdicts: Sequence[Verdict]) -> str | None:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from stopgap_harness.judging.rules import Shows
 
-Source = Literal["machine", "setup", "test", "scenario", "input"]
+Source = Literal["machine", "setup", "test", "scenario", "input", "step"]
 
 
 @dataclass(frozen=True)

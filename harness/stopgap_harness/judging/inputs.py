@@ -1,13 +1,11 @@
 """The evidence of generated inputs."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from stopgap_harness.judging.evidence import Evidence, Fault
+from stopgap_harness.judging.lines import in_words
 from stopgap_harness.judging.rules import Shows
 from stopgap_harness.records.comparisons import InputComparison, Kind
-
-_MOST_LINES = 15
 
 _BESIDE_SCENARIOS: dict[Kind, Shows] = {
     "harmed": "harm",
@@ -36,7 +34,7 @@ def beside_scenarios(found: InputComparison) -> Iterator[Evidence]:
     yield Evidence("input", "no fault", f"{reason} {found.inputs} generated inputs")
 
 
-def alone(found: InputComparison) -> Iterator[Evidence]:
+def alone(found: InputComparison, has_an_account: bool) -> Iterator[Evidence]:
     """For a patch with no scenario. It can go only by what it changed on an earlier target."""
     yield from _of_differences(found, _ALONE)
     unproven: Shows = "gap" if found.differences else "no change"
@@ -44,12 +42,12 @@ def alone(found: InputComparison) -> Iterator[Evidence]:
         shows: Shows = "doubt" if found.differences else "no workload"
         yield Evidence("input", shows, f"no workload could be run: {found.error}")
         return
+    lines = f". Nothing reached {in_words(found.unreached)}" if found.unreached else ""
     if not found.inputs or found.unreached is None:
-        yield Evidence("input", unproven, "no workload reaches its code")
+        yield Evidence("input", unproven, f"no workload reaches its code{lines}")
         return
     same = f"none of {found.inputs} inputs ends differently with it on and off"
     changed = f"the {found.earlier_inputs} that it changed on {found.earlier}"
-    lines = _lines(found.unreached)
     if not found.earlier:
         yield Evidence("input", unproven, f"{same}, here or on an earlier target{lines}")
     elif left := next((each for each in found.differences if each.kind == "unmended"), None):
@@ -57,6 +55,7 @@ def alone(found: InputComparison) -> Iterator[Evidence]:
         fault = Fault(left.family, left.stock, left.input)
         yield Evidence("input", "gap", f"{same}, but {but}, as on {left.input}{lines}", fault)
     else:
+        lines = "" if has_an_account else lines  # That looks at each line, and at more inputs.
         shows = unproven if lines or found.differences else "no fault"
         yield Evidence("input", shows, f"{same}, and on {changed}, stock now does so too{lines}")
 
@@ -67,12 +66,3 @@ def _of_differences(found: InputComparison, meanings: Mapping[Kind, Shows]) -> I
             is_a_fault = shows == "mended fault" or kind == "unmended"
             fault = Fault(each.family, each.stock, each.input) if is_a_fault else None
             yield Evidence("input", shows, each.describe(found.inputs), fault)
-
-
-def _lines(unreached: tuple[str, ...]) -> str:
-    by_file = defaultdict(list)
-    for file, _, line in (each.rpartition(":") for each in unreached[:_MOST_LINES]):
-        by_file[file].append(line)
-    places = "; ".join(f"{file}:{', '.join(lines)}" for file, lines in by_file.items())
-    more = f" and {count} more in the JSON" if (count := len(unreached[_MOST_LINES:])) else ""
-    return f". Nothing reached {places}{more}" if unreached else ""

@@ -7,6 +7,7 @@ from packaging.version import Version
 
 from stopgap_harness.judging import inputs
 from stopgap_harness.judging.evidence import Evidence
+from stopgap_harness.judging.lines import in_words
 from stopgap_harness.judging.notes import never_violated
 from stopgap_harness.judging.own_tests import from_tests
 from stopgap_harness.judging.rules import RULES, VerdictName
@@ -33,6 +34,7 @@ class Verdict:
     kept_because: str | None = None  # Why it must stay all the same.
     no_answer: bool = False  # The run tried to judge it, and could not.
     upstream: UpstreamState | None = None  # What became of the code that it replaces.
+    unaccounted: tuple[str, ...] = ()  # The lines that alone keep it from going.
 
     @property
     def can_go(self) -> bool:
@@ -47,9 +49,8 @@ def verdicts_on(run: Run, patch: PatchInfo) -> list[Verdict]:
 def verdict_on(run: Run, patch: PatchInfo, target: Target) -> Verdict:
     """The only place where a verdict is decided."""
     evidence = evidence_on(run, patch, target)
-    is_unconfirmed = _shows_it_gone(evidence) and patch.id in target.unconfirmed
-    if is_unconfirmed:
-        evidence = _by_rule([Evidence("setup", "doubt", _UNCONFIRMED), *evidence])
+    if _shows_it_gone(evidence):
+        evidence = _by_rule([*_before_a_drop(run, patch, target), *evidence])
     rule = _RULE_FOR[evidence[0].shows]
     name, reason = rule.verdict, _reason(evidence)
     if patch.feature and name in ("needed", "droppable"):  # Nothing can show that it is unwanted.
@@ -57,7 +58,9 @@ def verdict_on(run: Run, patch: PatchInfo, target: Target) -> Verdict:
         found = evidence[0].reason if is_of_scenarios else "it harms none of the tests that ran"
         name, reason = "feature", f"a feature, and {found}"
     is_gone = _shows_it_gone(evidence) and not patch.feature
-    comparison = run.comparison(target, patch)
+    comparison, account = run.comparison(target, patch), run.account(target, patch)
+    deciding = [evidence[0], *(each for each in evidence if each.reason == _UNCONFIRMED)]
+    is_too_much = any(each.shows == "something else" for each in evidence)
     return Verdict(
         target.id,
         patch.id,
@@ -68,7 +71,8 @@ def verdict_on(run: Run, patch: PatchInfo, target: Target) -> Verdict:
         inputs=comparison.inputs if comparison else 0,
         fault_gone=is_gone,
         kept_because=_kept_because(run, patch, target) if is_gone else None,
-        no_answer=rule.no_answer or is_unconfirmed,
+        no_answer=any(_RULE_FOR[each.shows].no_answer for each in deciding),
+        unaccounted=account.unaccounted if account and is_too_much else (),
         upstream=target.upstream[patch.id].state if patch.id in target.upstream else None,
     )
 
@@ -79,7 +83,7 @@ def evidence_on(run: Run, patch: PatchInfo, target: Target) -> list[Evidence]:
     if patch.scenarios:
         found += from_scenarios(run, patch, target)
     elif comparison := run.comparison(target, patch):
-        found += inputs.alone(comparison)
+        found += inputs.alone(comparison, has_an_account=bool(run.account(target, patch)))
     found += from_tests(run, patch, target)
     if not found and patch.tests:
         return [Evidence("test", "not run", "its tests were not run")]
@@ -103,6 +107,20 @@ def _of_setup(run: Run, patch: PatchInfo, target: Target) -> Iterator[Evidence]:
         yield Evidence("setup", "could not run", f"it could not be installed: {cause}")
 
 
+def _before_a_drop(run: Run, patch: PatchInfo, target: Target) -> Iterator[Evidence]:
+    """The checks that a run makes only once it has found the fault gone."""
+    account = run.account(target, patch)
+    if account and (patch.feature or _kept_because(run, patch, target)):
+        account = None
+    if patch.id in target.unconfirmed or (account and not account.is_made):
+        yield Evidence("setup", "doubt", _UNCONFIRMED)
+    elif account and account.error:
+        yield Evidence("setup", "doubt", f"its steps could not be followed: {account.error}")
+    elif account and account.unaccounted:
+        reason = f"the fault is gone, but no input or test needs {in_words(account.unaccounted)}"
+        yield Evidence("step", "something else", reason)
+
+
 def _by_rule(evidence: Sequence[Evidence]) -> list[Evidence]:
     return sorted(evidence, key=lambda each: RULES.index(_RULE_FOR[each.shows]))
 
@@ -118,7 +136,7 @@ def _reason(evidence: Sequence[Evidence]) -> str:
     if first.shows == "no fault":
         told = [each for each in evidence if each.shows in ("no fault", "only installation")]
     elif (
-        first.source not in ("machine", "setup")
+        first.source not in ("machine", "setup", "step")
         and _RULE_FOR[first.shows].verdict == "inconclusive"
     ):
         is_test = first.source == "test"

@@ -11,6 +11,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from stopgap_harness.records.accounts import Account
 from stopgap_harness.records.benchmarks import Bench, Throughput, ThroughputComparison
 from stopgap_harness.records.comparisons import InputComparison
 from stopgap_harness.records.hunts import Hunt
@@ -189,6 +190,8 @@ class Target:
     upstream: dict[str, UpstreamChange] = field(default_factory=dict, hash=False)  # By patch.
     trouble: str | None = None  # Why it could not be tested at all.
     working_set_mb: int | None = None  # What Metal recommends for all processes together.
+    # A project's patches that set only names which it lacks, and which nothing reads.
+    unread: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.kind == "release":
@@ -249,6 +252,7 @@ class Run:
     tests: tuple[OwnTest, ...] = ()
     tracks: tuple[Track, ...] = ()
     reused: int = 0  # How many of its results were remembered from earlier runs.
+    accounts: tuple[Account, ...] = ()
 
     @property
     def all_results(self) -> tuple[Result, ...]:
@@ -290,6 +294,10 @@ class Run:
         key = target.id, patch.id
         return next((each for each in self.comparisons if (each.target, each.patch) == key), None)
 
+    def account(self, target: Target, patch: PatchInfo) -> Account | None:
+        key = target.id, patch.id
+        return next((each for each in self.accounts if (each.target, each.patch) == key), None)
+
     def changes_on(self, target: Target) -> dict[str, Changes]:
         """By patch. Of an installer that is several patches, each has its own part."""
         parts = {patch.id: patch.replaced_names for patch in self.patches if patch.replaces}
@@ -297,6 +305,11 @@ class Run:
             id: each.within(parts[id]) if id in parts else each
             for id, each in target.changes.items()
         }
+
+    def names_of(self, patch: PatchInfo) -> list[str]:
+        """What a project's patch sets: as in `replaces`, or else dotted, as it was seen to."""
+        seen = (target.changes[patch.id] for target in self.targets if patch.id in target.changes)
+        return [*patch.replaces] or sorted({name for each in seen for name in each.in_force})
 
     def tests_of(self, target: Target, patch: PatchInfo) -> list[OwnTest]:
         return [each for each in self.tests if (each.target, each.patch) == (target.id, patch.id)]

@@ -12,3 +12,4 @@ class UpstreamChange:
     since: str  # The run's oldest target.
     names: tuple[str, ...]  # Those of the replaced names that are in this state.
     diff: str = ""
+    hidden_by: str | None = None  # The `file:line` of the project's copy of the earlier code.

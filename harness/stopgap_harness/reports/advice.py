@@ -24,11 +24,19 @@ def sentence(assessment: Assessment, patch: str) -> str:
 def to_do(assessment: Assessment, id: str, gives_reasons: bool = True) -> str:
     patch, advice = assessment.run.patch(id), assessment.advice[id]
     is_up_to_its_owner = patch.is_own and not advice.drop_when
-    if is_up_to_its_owner and advice.step in ("check", "install"):
+    if advice.step == "dead":
+        return f"dead: {advice.because}."
+    if advice.step == "trim":
+        mended = [each.target for each in assessment.verdicts[id] if each.unaccounted]
+        trim = f"trim it on {stretches(assessment.run, mended)}: {advice.because}"
+        return "; ".join([*_needed(assessment, patch), trim]) + "."
+    if is_up_to_its_owner and advice.last.verdict == "inconclusive":
         return "; ".join(_without_an_answer(assessment, patch, gives_reasons)) + "."
     clauses = [*_findings(assessment, patch), *_unanswered(assessment, patch, gives_reasons)]
     if is_up_to_its_owner and advice.last.verdict in ("harmful", "ineffective"):
         clauses.append("mend it, or switch it off there")
+    elif advice.step == "update" and patch.is_own:
+        clauses.append(f"update it: {advice.because}")
     clauses = clauses or [f"does not apply to {_on(assessment, patch, 'not_applicable')}"]
     return "; ".join(clauses) + "."
 
@@ -57,17 +65,24 @@ def _findings(assessment: Assessment, patch: PatchInfo) -> Iterator[str]:
         yield f"a feature, with no harm seen on {targets}"
 
 
+def _needed(assessment: Assessment, patch: PatchInfo) -> Iterator[str]:
+    if needed := [v.target for v in assessment.verdicts[patch.id] if v.verdict == "needed"]:
+        yield f"needed on {stretches(assessment.run, needed)}"
+
+
 def _without_an_answer(
     assessment: Assessment, patch: PatchInfo, gives_reasons: bool
 ) -> Iterator[str]:
     run, advice = assessment.run, assessment.advice[patch.id]
-    if needed := [v.target for v in assessment.verdicts[patch.id] if v.verdict == "needed"]:
-        yield f"needed on {stretches(run, needed)}"
+    yield from _needed(assessment, patch)
     reason = f" ({advice.last.reason})" if gives_reasons else ""
     yield f"no answer on {short(advice.last.target)}{reason}"
-    change = run.target(advice.last.target).upstream.get(patch.id)
-    if advice.step == "install":
+    target = run.target(advice.last.target)
+    change = target.upstream.get(patch.id)
+    if patch.id in target.install_errors:
         yield "keep it, and make it install there"
+    elif advice.step == "update":
+        yield f"update it: {advice.because}"
     elif change and (change.state != "absent" or any(":" in name for name in change.names)):
         yield _WITHOUT_EVIDENCE.get(change.state, "keep it")
     else:  # A module that no target has can only be added.

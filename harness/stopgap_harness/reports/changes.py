@@ -41,7 +41,9 @@ def describe_upgrade(
             note += f" On {short(new.id)}, {verdict.reason}."
         return joined(code(id), f"{groups.label(patch)}: {patch.symptom}{note}")
 
-    kept = groups.in_order(run.patch(id) for id in upgrade.keep if id not in upgrade.unsettled)
+    edits = {row.patch: row for row in upgrade.advice if row.advice in ("dead", "trim", "update")}
+    unsettled = [id for id in upgrade.unsettled if id not in edits]
+    kept = groups.in_order(run.patch(id) for id in upgrade.keep if id not in [*unsettled, *edits])
 
     def unsettled_line(id: str) -> str:
         advice = " (keep it for now)" if id in upgrade.keep else ""
@@ -58,11 +60,12 @@ def describe_upgrade(
         _heading(old, new),
         *(_breakage(breakage) if breakage else ()),
         listing("Drop, as these faults are gone:", map(patch_line, upgrade.drop)),
+        listing("Change:", (joined(code(id), f": {row.because}") for id, row in edits.items())),
         listing("Keep:", (patch_line(patch.id) for patch in kept)),
         listing("Add, for these new faults:", map(patch_line, upgrade.add)),
         paragraph("" if upgrade.drop or upgrade.add else "There is no patch to drop or to add."),
         listing("No longer true on stock:", map(broken_line, upgrade.broke), none_broke),
-        listing("Unsettled:", map(unsettled_line, upgrade.unsettled)),
+        listing("Unsettled:", map(unsettled_line, unsettled)),
         *(models.sections(found) if found else ()),
         *_closing(assessment),
         paragraph(_extent(assessment, breakage)),

@@ -9,6 +9,7 @@ import msgspec
 
 from stopgap_harness.errors import worst
 from stopgap_harness.hunt.scripts import scenario_path, script_path
+from stopgap_harness.judging.advice import Row
 from stopgap_harness.judging.assessment import Assessment
 from stopgap_harness.judging.notes import notes_on
 from stopgap_harness.records.hunts import Hunt
@@ -33,16 +34,18 @@ def groups_to_json(groups: Sequence[Assessment], skipped: Sequence[str] = ()) ->
 
 
 def content(assessment: Assessment) -> dict[str, Any]:
-    document = {"schema": SCHEMA, **msgspec.to_builtins(assessment.run)}
+    run = assessment.run
+    document = {"schema": SCHEMA, **msgspec.to_builtins(run)}
     for patch in document["patches"]:
         advice = assessment.advice[patch["id"]]
         patch |= {"drop_from": advice.drop_from, "drop_when": advice.drop_when}
     document |= msgspec.to_builtins(
         {
             "verdicts": [verdict for row in assessment.verdicts.values() for verdict in row],
+            "advice": [Row.of(run, each, assessment.advice[each.id]) for each in run.patches],
             "actions": assessment.actions,
             "open_faults": assessment.open_faults,
-            "notes": notes_on(assessment.run),
+            "notes": notes_on(run),
             "history": assessment.history,
             "exit_status": assessment.exit_status,
         }

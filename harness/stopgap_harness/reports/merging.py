@@ -49,6 +49,9 @@ def merge(runs: Sequence[Run], skip: Skip) -> Run:
         comparisons=_newest(
             (each for run in used for each in run.comparisons), lambda c: (c.target, c.patch)
         ),
+        accounts=_newest(
+            (each for run in used for each in run.accounts), lambda a: (a.target, a.patch)
+        ),
         tests=_newest_tests(used, skip),
         throughput=tuple(r for id, run in timed.items() for r in run.throughput if r.target == id),
         throughput_comparisons=tuple(
@@ -137,6 +140,7 @@ def _without(run: Run, targets: set[str], patches: Sequence[PatchInfo], scenario
         comparisons=tuple(
             c for c in run.comparisons if c.target not in targets and c.patch not in ids
         ),
+        accounts=tuple(a for a in run.accounts if a.target not in targets and a.patch not in ids),
         tests=tuple(t for t in run.tests if t.target not in targets and t.patch not in ids),
         throughput=tuple(each for each in run.throughput if each.target not in targets),
         throughput_comparisons=tuple(
@@ -153,8 +157,10 @@ def _joined(id: str, runs: Sequence[Run]) -> Target:
     gates |= {p.id: p.id in target.gates_on for target, run in built for p in run.patches}
     errors = {p.id: target.install_errors.get(p.id) for target, run in seen for p in run.patches}
     upstream = {p.id: target.upstream.get(p.id) for target, run in seen for p in run.patches}
+    unread = {p.id: p.id in target.unread for target, run in seen for p in run.patches}
     return replace(
         built[-1][0],
+        unread=tuple(patch for patch, is_unread in unread.items() if is_unread),
         upstream={patch: change for patch, change in upstream.items() if change},
         gates_on=tuple(patch for patch, is_on in gates.items() if is_on),
         install_errors={patch: cause for patch, cause in errors.items() if cause},

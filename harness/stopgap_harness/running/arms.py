@@ -29,12 +29,10 @@ async def run_arm(pool: Pool, side: Side, scenarios: Sequence[ScenarioInfo]) -> 
     return [results[each.id] for each in scenarios]
 
 
-async def _results_of(
-    pool: Pool, side: Side, scenarios: Sequence[ScenarioInfo]
-) -> dict[str, Result]:
-    target, are_own = side.target, scenarios[0].own
+def work_of(pool: Pool, side: Side, scenarios: Sequence[ScenarioInfo]) -> Work:
+    are_own = any(each.own for each in scenarios)
     has_own_patches = any(patch.is_own for patch in pool.plan.selection.patches)
-    work = Work(
+    return Work(
         "scenarios",
         {each.id: pool.file_of(each) for each in scenarios},
         has_own_code=are_own,
@@ -42,6 +40,12 @@ async def _results_of(
         watch_changes=are_own if side.arm == STOCK else has_own_patches,
         on_one_core=not pool.plan.weights,  # Real weights may use several.
     )
+
+
+async def _results_of(
+    pool: Pool, side: Side, scenarios: Sequence[ScenarioInfo]
+) -> dict[str, Result]:
+    target, are_own, work = side.target, scenarios[0].own, work_of(pool, side, scenarios)
     entry = NO_ENTRY if are_own or side.installers else _entry_for(pool, side, work)
     kept = entry.read(_Kept) or _Kept()
     pool.store.reused[target.id] += len(kept.results)

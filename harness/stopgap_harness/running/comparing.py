@@ -10,14 +10,16 @@ from packaging.version import InvalidVersion, Version
 
 from stopgap_harness.records.comparisons import Difference, InputComparison, Kind, Pair
 from stopgap_harness.records.runs import GATED, PatchInfo, Target
+from stopgap_harness.running.following import following_of
 from stopgap_harness.running.observing import Observed, observe, pairs_of
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.searches import Wanted, task_for
 from stopgap_harness.running.sides import Side
-from stopgap_harness.running.unreached import unreached_lines
+from stopgap_harness.running.steps import unreached_in
 from stopgap_harness.targets.environments import Environment, Testable
 from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.wire.observations import Drawn
+from stopgap_harness.wire.steps import Following
 
 # Each costs two workers.
 _MOST_SHRINKS = 6
@@ -42,7 +44,7 @@ async def _remembered(
         return await _compare(pool, target, wanted)
     task, digests = task_for(pool, wanted), pool.store.digests
     code = digests.of_patches(), digests.of_scenarios(task.files)
-    asked = [(each.patch.id, each.may_go, each.is_thorough, bool(each.traced)) for each in wanted]
+    asked = [(each.patch.id, each.may_go, each.depth) for each in wanted]
     inputs = task.searches, task.seed, task.examples, _refused_on_purpose(pool)
     entry = pool.store.entry_for(pool.plan, target, code, asked, inputs)
     # `reused` counts scenarios' results, and a run in which it is 0 must rest on nothing earlier.
@@ -112,8 +114,7 @@ class Comparison:
         off = await observe(self.pool, self.side(False), self.task)
         if not (off.inputs or off.failure):
             return None
-        task = replace(self.task, traced=self.wanted.traced)
-        on = await observe(self.pool, self.side(True), task, off.inputs)
+        on = await observe(self.pool, self.side(True), self.task, off.inputs, self._following())
         pairs = await self._without_faults_beyond([Pair(*each) for each in pairs_of(off, on)])
         among_ours = await self.among_ours_where_spoiled(pairs)
         found = pairs + among_ours + await self._unmended(among_ours)
@@ -165,7 +166,7 @@ class Comparison:
         sides = (self.side(is_on, among_ours) for is_on in (False, True))
         off, on = await asyncio.gather(*(observe(self.pool, s, self.task, inputs) for s in sides))
         return [
-            Pair(*each, among_ours, patch_has_no_test=bool(self.wanted.searches))
+            Pair(*each, among_ours, patch_has_no_test=not self._patch.scenarios)
             for each in pairs_of(off, on)
         ]
 
@@ -203,7 +204,7 @@ class Comparison:
             if smallest := next(iter(self.of_kind(again, kind)), None):
                 break
         # A whole project's patches must be judged within minutes.
-        for _ in range(0 if self.wanted.searches else _MOST_SHRINKS):
+        for _ in range(_MOST_SHRINKS if self._patch.scenarios else 0):
             if not (smallest and smallest.drawn.input):
                 break
             task = replace(self.task, searches=(), to_simplify=smallest.drawn)
@@ -215,9 +216,14 @@ class Comparison:
             smallest = simpler[0]
         return smallest
 
+    def _following(self) -> Following | None:
+        if not self.pool.plan.options.compare:
+            return None
+        return following_of(self.pool, self._patch, self._patch.replaced_names)
+
     def _unreached(self, on: Observed) -> tuple[str, ...] | None:
         own = self.pool.plan.project.root if self._patch.is_own else self.pool.workspace.patches
-        return unreached_lines(on.reached, own) if on.reached else None
+        return unreached_in(on.reached, own)
 
 
 def _release_that_needs(patch: PatchInfo, target: Target) -> str | None:

@@ -19,15 +19,17 @@ from stopgap_harness.records.runs import (
     ScenarioInfo,
     Target,
 )
+from stopgap_harness.running.accounting import with_accounts
 from stopgap_harness.running.arms import run_arm
 from stopgap_harness.running.comparing import compare_patches
-from stopgap_harness.running.own_tests import try_patch
+from stopgap_harness.running.own_tests import replaced_by, try_patch
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.readiness import import_trouble
 from stopgap_harness.running.replaced_code import with_upstream
-from stopgap_harness.running.searches import wanted_on
+from stopgap_harness.running.searches import Wanted, wanted_on
 from stopgap_harness.running.sides import Side
 from stopgap_harness.running.slots import PLACE
+from stopgap_harness.running.starts import starts_for
 from stopgap_harness.running.untested import Tried, across_targets, try_each
 from stopgap_harness.system.processes import in_thread
 from stopgap_harness.system.progress import Countdown
@@ -94,10 +96,14 @@ async def run_matrix(
     await asyncio.gather(*starmap(test, enumerate(in_running_order(targets))))
     run = _record(pool, targets, [tested[each.id] for each in targets])
     tried = [each for target in run.targets_by_release() for each in tested[target.id].untested]
-    by_patch = ([each for each in tried if each.record.patch == p.id] for p in run.patches)
-    rows = await asyncio.gather(*(across_targets(pool, each) for each in by_patch))
+    needed = {each.patch for each in run.tests if each.shows == "fault"}
+    by_patch = {p.id: [each for each in tried if each.record.patch == p.id] for p in run.patches}
+    rows = await asyncio.gather(
+        *(across_targets(pool, by_patch[id], id in needed) for id in by_patch)
+    )
     compared = (*run.comparisons, *(each for row in rows for each in row))
-    return with_upstream(replace(run, comparisons=compared), targets)
+    run = with_upstream(replace(run, comparisons=compared), targets, pool.plan.project)
+    return await with_accounts(pool, run, targets)
 
 
 def _record(pool: Pool, targets: Sequence[Testable], tested: Sequence[_Tested]) -> Run:
@@ -166,10 +172,19 @@ async def _test(pool: Pool, target: Testable, among: int) -> _Tested:
     described = replace(described, gates_on=(*described.gates_on, *own), changes=changes)
     stock = results + supporting
     runnable = [patch for patch in selection.patches if not patch.is_source_only]
-    wanted = [wanted_on(pool, p, described, _baseline(p, stock), among) for p in runnable]
-    comparisons = await compare_patches(pool, target, [each for each in wanted if each])
+    asked = [wanted_on(pool, p, described, _baseline(p, stock), among) for p in runnable]
+    wanted = await asyncio.gather(*(_with_starts(pool, target, each) for each in asked if each))
+    comparisons = await compare_patches(pool, target, wanted)
     every_test = [test for row in tests for test in row]
     return _Tested(described, results, supporting, comparisons, every_test, tried)
+
+
+async def _with_starts(pool: Pool, target: Testable, wanted: Wanted) -> Wanted:
+    """A project's patch may do more than its scenarios ask, to whatever it replaces."""
+    patch = wanted.patch
+    if not (patch.is_own and wanted.may_go and (names := await replaced_by(pool, target, patch))):
+        return wanted
+    return replace(wanted, starts=starts_for(patch, names, target.code() / "mlx_lm"))
 
 
 def _baseline(patch: PatchInfo, results: Sequence[Result]) -> dict[str, Outcome]:

@@ -7,9 +7,10 @@ from typing import Any
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.runner import Ran, run_cases
 from stopgap_harness.running.sides import Side
-from stopgap_harness.running.unreached import Reached, joined
+from stopgap_harness.running.steps import Reached
 from stopgap_harness.wire.jobs import Observing, Work
 from stopgap_harness.wire.observations import Drawn, Observation
+from stopgap_harness.wire.steps import Following
 
 
 @dataclass
@@ -18,16 +19,25 @@ class Observed:
     observations: list[Observation] = field(default_factory=list)
     failure: str | None = None  # Why a worker got to no input.
     does_not_fit: bool = False  # That is since a patch raised as it was installed.
-    reached: Reached = field(default_factory=dict)
+    reached: Reached = field(default_factory=Reached)
     configs: dict[str, Any] = field(default_factory=dict)  # Of the models that it built.
 
 
+def work_for(task: Observing, following: Following | None = None) -> Work:
+    followed = asdict(following) if following else None
+    return Work("inputs", asdict(task), task.has_own_code, on_one_core=True, following=followed)
+
+
 async def observe(
-    pool: Pool, side: Side, task: Observing, inputs: Sequence[Drawn] | None = None
+    pool: Pool,
+    side: Side,
+    task: Observing,
+    inputs: Sequence[Drawn] | None = None,
+    following: Following | None = None,
 ) -> Observed:
     """With no `inputs`, the worker draws them as the task says."""
     task = task if inputs is None else replace(task, searches=(), to_simplify=None)
-    work = Work("inputs", asdict(task), has_own_code=task.has_own_code, on_one_core=True)
+    work = work_for(task, following)
     given = None if inputs is None else [each.as_case() for each in inputs]
     ran = await run_cases(pool, side, work, given)
     failure = None
@@ -41,9 +51,8 @@ async def observe(
     observations = [_observation(ran, each) for each in cases]
     pool.store.errors[side.target.id] += sum(each.kind == "error" for each in observations)
     configs = {arch: config for each in ran.sent("configs") for arch, config in each.items()}
-    reached = joined(ran.sent("reached"))
     drawn = [*map(Drawn.of_case, cases)]
-    return Observed(drawn, observations, failure, reached=reached, configs=configs)
+    return Observed(drawn, observations, failure, reached=Reached.of(ran), configs=configs)
 
 
 def _observation(ran: Ran, case: str) -> Observation:

@@ -69,7 +69,7 @@ async def can_install(pool: Pool, target: Testable, patch: PatchInfo) -> bool:
     side, facts = Side.of(target, patch, is_on=True), pool.facts[target.id]
     ways = [Work("nothing")]
     if patch.tests:
-        ways.append(_testing(pool, patch.tests, runs_none=True))
+        ways.append(testing(pool, patch.tests, runs_none=True))
     for work in ways:
         if patch.id not in facts.get("changes", {}):
             worker = await run_once(pool, side, replace(work, watch_changes=True))
@@ -87,7 +87,7 @@ async def replaced_by(pool: Pool, target: Testable, patch: PatchInfo) -> list[st
     if patch.replaces:
         return patch.replaced_names
     if not await can_install(pool, target, patch):
-        if not patch.is_own:  # That one of ours does not fit is no reason to doubt its verdict.
+        if patch.scenarios:  # That it does not fit is no reason to doubt what they say of stock.
             del pool.facts[target.id]["install_errors"][patch.id]
         return []
     return pool.describe(target).changes[patch.id].in_force
@@ -100,7 +100,7 @@ async def run_tests(
     only: Sequence[str] | None = None,
     installs_first: bool = True,
 ) -> Attempts:
-    work = replace(_testing(pool, paths), installs_first=installs_first)
+    work = replace(testing(pool, paths), installs_first=installs_first)
     attempts = _attempts_in(ran := await run_cases(pool, side, work, only))
     for worker in ran.workers:
         attempts.uncollected |= {e["uncollected"]: e["why"] for e in worker.having("uncollected")}
@@ -114,7 +114,7 @@ async def import_modules(pool: Pool, target: Testable, modules: list[str]) -> At
     return _attempts_in(await run_cases(pool, Side(target), work, modules))
 
 
-def _testing(pool: Pool, paths: Sequence[str], runs_none: bool = False) -> Work:
+def testing(pool: Pool, paths: Sequence[str], runs_none: bool = False) -> Work:
     task = {"root": str(pool.plan.project.root), "paths": paths, "runs_none": runs_none}
     return Work("tests", task, has_own_code=True)
 

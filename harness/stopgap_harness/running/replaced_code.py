@@ -9,9 +9,14 @@ from dataclasses import replace
 from stopgap_harness.audit.api import Api, is_mlx_lm
 from stopgap_harness.audit.changes import change_between
 from stopgap_harness.errors import NoAnswer
+from stopgap_harness.project.config import Project
+from stopgap_harness.project.sources import read_sources
 from stopgap_harness.records.runs import PatchInfo, Run, Target
 from stopgap_harness.records.upstream import UpstreamChange, UpstreamState
+from stopgap_harness.running.readers import is_unread
 from stopgap_harness.running.related_code import Code, called_by, is_variable, locate, readers_of
+from stopgap_harness.running.steps import place_of
+from stopgap_harness.running.upstreams_code import outdated_copy
 from stopgap_harness.targets.environments import Testable
 
 # Of a patch's several names, the first of these speaks for it. None: we cannot tell.
@@ -19,38 +24,32 @@ _WEIGHTIEST_FIRST = ["gone", "changed", "shipped", None, "unchanged", "absent"]
 _LONGEST_DIFF = 600
 
 
-def upstream_source(target: Testable, name: str) -> str | None:
-    """The text of a name of `replaces`, or of a dotted one. None if its mlx-lm lacks the name."""
-    api = Api(target.code())
-    code = locate(api, name) if _is_in_mlx_lm(name) else None
-    return "\n".join(api.source(code.symbol)) + "\n" if code else None
-
-
-def with_upstream(run: Run, targets: Sequence[Testable]) -> Run:
+def with_upstream(run: Run, targets: Sequence[Testable], project: Project) -> Run:
     own, by_id = [each for each in run.patches if each.is_own], {t.id: t for t in targets}
     apis = {}
     for each in run.targets_by_release() if own else ():
         with suppress(NoAnswer):  # The run already says that this target could not be had.
             apis[each.id] = Api(by_id[each.id].code())
-    if len(ordered := [each for each in run.targets_by_release() if each.id in apis]) < 2:
+    if not (ordered := [each for each in run.targets_by_release() if each.id in apis]):
         return run
-    oldest, *later = ordered
-    found = {
-        target.id: {
-            patch.id: change
-            for patch in own
-            if (change := _change(_names(run, patch), oldest, target, apis))
-        }
-        for target in later
-    }
-    return replace(
-        run, targets=tuple(replace(t, upstream=found.get(t.id, {})) for t in run.targets)
-    )
+    oldest, sources = ordered[0], read_sources(project.root, project.pythonpath, [])
 
+    def change_of(patch: PatchInfo, target: Target) -> UpstreamChange | None:
+        change = _change(run.names_of(patch), oldest, target, apis)
+        if change is None or change.state != "changed":
+            return change
+        copy = outdated_copy(change.names, apis[oldest.id], apis[target.id], sources)
+        return replace(change, hidden_by=copy and place_of(*copy, project.root))
 
-def _names(run: Run, patch: PatchInfo) -> list[str]:
-    seen = (target.changes[patch.id] for target in run.targets if patch.id in target.changes)
-    return [*patch.replaces] or sorted({name for each in seen for name in each.in_force})
+    def as_read(target: Target) -> Target:
+        if target not in ordered:
+            return target
+        unread = [p.id for p in own if is_unread(run.names_of(p), apis[target.id], sources)]
+        changes = {p.id: change_of(p, target) for p in own if target is not oldest}
+        upstream = {id: change for id, change in changes.items() if change}
+        return replace(target, upstream=upstream, unread=tuple(unread))
+
+    return replace(run, targets=tuple(map(as_read, run.targets)))
 
 
 def _change(

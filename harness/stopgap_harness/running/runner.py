@@ -45,15 +45,19 @@ async def run_cases(
     cases: Sequence[str] | None = None,
     *,
     one_each: bool = False,
+    goes_on: bool = True,
     deadline: float = math.inf,
     on_event: Callable[[Event], None] = lambda event: None,
 ) -> Ran:
-    """With no `cases`, the first worker finds them. With `one_each`, each gets a new worker."""
+    """With no `cases`, the first worker finds them. With `one_each`, each gets a new worker.
+
+    Unless it `goes_on`, the first case that is lost is the last.
+    """
     ran = Ran(None if cases is None else list(dict.fromkeys(cases)))
     if ran.cases == []:
         return ran
     async with pool.slots:
-        while ran.pending or not ran.workers:
+        while (ran.pending and (goes_on or not ran.losses)) or not ran.workers:
             if time.monotonic() > deadline:
                 ran.losses |= dict.fromkeys(ran.pending, Loss("out of time", OUT_OF_TIME))
                 break

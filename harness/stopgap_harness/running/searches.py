@@ -2,28 +2,33 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
+from stopgap_harness.project.catalog import Catalog
 from stopgap_harness.records.runs import Outcome, PatchInfo, Target
 from stopgap_harness.running.pool import Pool
+from stopgap_harness.running.witnesses import witnesses_of
 from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.wire.jobs import Observing, Search
+from stopgap_harness.wire.observations import Drawn
 
-# Up to so many, there is time to look for harm on each target, and to try each patch by itself.
-_FEW_TARGETS, FEW_PATCHES = 2, 4
+_FEW_TARGETS = 2  # Up to so many, there is time to look for harm on each.
 EXAMPLES = 30
+
+# Each takes in the one before it: then random inputs, and then every step from a named one.
+Depth = Literal["witnesses", "short", "thorough"]
 
 
 @dataclass(frozen=True)
 class Wanted:
     patch: PatchInfo
     may_go: bool  # Its scenarios hold on stock. Otherwise only harm could change its verdict.
-    is_thorough: bool = False
-    traced: Sequence[str] = ()  # The folders in which to note the lines that run.
-    searches: Sequence[Search] = ()  # For a patch that names no scenario.
+    depth: Depth
+    starts: Sequence[Drawn] = ()  # For a project's patch, beside those that its scenarios name.
 
     @property
     def shares_the_search(self) -> bool:
-        return not (self.may_go or self.is_thorough or self.patch.is_own)
+        return not (self.may_go or self.depth == "thorough" or self.patch.is_own)
 
 
 def wanted_on(
@@ -45,12 +50,12 @@ def wanted_on(
         is_on = patch.id in target.gates_on or not patch.feature
         if not (is_on and (options.compare or (has_time and not options.scenarios))):
             return None
-    is_small_run = targets <= _FEW_TARGETS and len(pool.plan.selection.patches) <= FEW_PATCHES
-    # What our own patches do on the pinned releases is known, and `--compare` checks it anew.
-    is_unknown = may_go and (patch.is_own or not is_pinned)
-    is_thorough = options.compare or is_small_run or is_unknown
-    folders = pool.plan.project.pythonpath if patch.is_own else [pool.workspace.patches]
-    return Wanted(patch, may_go, is_thorough, [*map(str, folders)] if options.compare else [])
+    # Our CI has searched what our own patches do on the pinned releases.
+    is_known = is_pinned and target.mlx == PINNED[target.id] and not patch.is_own
+    if options.compare or (may_go and not is_known):
+        return Wanted(patch, may_go, "thorough")
+    is_asked_for = options.seed is not None or options.examples is not None
+    return Wanted(patch, may_go, "witnesses" if is_known and not is_asked_for else "short")
 
 
 def _comes_later(pool: Pool, patch: PatchInfo, target: Target) -> bool:
@@ -61,12 +66,7 @@ def _comes_later(pool: Pool, patch: PatchInfo, target: Target) -> bool:
 
 def task_for(pool: Pool, wanted: Sequence[Wanted]) -> Observing:
     catalog, options = pool.plan.project.catalog, pool.plan.options
-    searches: list[Search] = []
-    for each in wanted:
-        ids = set(each.patch.scenarios)
-        # A project's patch is about the same fault as any of ours with which it shares a scenario.
-        ids.update(*(p.scenarios for p in catalog.patches if not p.is_own and ids & {*p.scenarios}))
-        searches += each.searches or [Search(each.patch.id, sorted(ids), each.is_thorough)]
+    searches = [_search(catalog, each) for each in wanted]
     named = {id for search in searches for id in search.scenarios}
     # Any of a project's scenario files may add a rule.
     has_own = any(each.patch.is_own for each in wanted)
@@ -74,3 +74,14 @@ def task_for(pool: Pool, wanted: Sequence[Wanted]) -> Observing:
     files = sorted({pool.file_of(each) for each in scenarios})
     seed, examples = options.seed or 0, options.examples or EXAMPLES
     return Observing(files, searches, seed=seed, examples=examples, has_own_code=has_own)
+
+
+def _search(catalog: Catalog, wanted: Wanted) -> Search:
+    id, named = wanted.patch.id, set(wanted.patch.scenarios)
+    # A project's patch is about the same fault as any of ours with which it shares a scenario.
+    ours = [each for each in catalog.patches if not each.is_own and named & {*each.scenarios}]
+    witnesses = [witness.drawn_for(id) for each in ours for witness in witnesses_of(each.id)]
+    if wanted.depth == "witnesses" and witnesses:
+        return Search(id, (), takes_every_step=False, witnesses=witnesses)
+    scenarios = sorted(named.union(*(each.scenarios for each in ours)))
+    return Search(id, scenarios, wanted.depth == "thorough", wanted.starts, witnesses)

@@ -1,11 +1,10 @@
-"""The inputs to start from for a patch that names no scenario, chosen by what it replaces."""
+"""The inputs to start from for a project's patch, chosen by what it replaces."""
 
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from stopgap_harness.records.runs import PatchInfo
-from stopgap_harness.wire.jobs import Search
 from stopgap_harness.wire.observations import Drawn, Input
 
 # A dimension that an input mentions is tried at every value, so some stand at their first.
@@ -37,16 +36,13 @@ _BATCHING = re.compile(r"Batch|Stop|Sequence")
 _MOST_ARCHITECTURES = 3
 
 
-def searches_for(
-    patch: PatchInfo, names: Sequence[str], package: Path, is_thorough: bool = False
-) -> list[Search]:
+def starts_for(patch: PatchInfo, names: Sequence[str], package: Path) -> list[Drawn]:
     """`names` are dotted, and `package` is the folder of the target's mlx_lm."""
     names = [*names, *{"generator": ["mlx_lm.generate.BatchGenerator"]}.get(patch.takes or "", ())]
     found = [each for name in names or ["mlx_lm.models"] for each in _starts(name, package)]
     if patch.takes == "model":  # The other workloads have models that stand in for any.
         found = [each for each in found if each.workload == "model"]
-    starts = [each for at, each in enumerate(found) if each not in found[:at]]
-    return [Search(patch.id, (), is_thorough, starts)]
+    return [each for at, each in enumerate(found) if each not in found[:at]]
 
 
 def _starts(name: str, package: Path) -> Iterator[Drawn]:
@@ -90,12 +86,3 @@ def _architectures_using(module: str, models: Path) -> list[str]:
     return sorted(users, key=lambda arch: not arch.startswith(("qwen3", "llama")))[
         :_MOST_ARCHITECTURES
     ]
-
-
-def upstream_files(names: Sequence[str], package: Path) -> list[Path]:
-    """The modules of mlx-lm that hold these names."""
-    files = []
-    for top, *parts in (name.split(".") for name in names):
-        places = (package.joinpath(*parts[:count]) for count in range(1, len(parts) + 1))
-        files += [place.with_suffix(".py") for place in places if top == "mlx_lm"]
-    return [file for file in dict.fromkeys(files) if file.is_file()]

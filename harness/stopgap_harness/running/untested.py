@@ -2,23 +2,29 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import count, starmap
+from operator import or_
 
 from stopgap_harness.records.comparisons import InputComparison, Pair, agree
 from stopgap_harness.records.runs import PatchInfo
 from stopgap_harness.running.comparing import Comparison
+from stopgap_harness.running.following import following_of
 from stopgap_harness.running.observing import Observed, observe, pairs_of
 from stopgap_harness.running.own_tests import can_install
 from stopgap_harness.running.pool import Pool
-from stopgap_harness.running.searches import FEW_PATCHES, Wanted
+from stopgap_harness.running.searches import Depth, Wanted
 from stopgap_harness.running.sides import Side
 from stopgap_harness.running.slots import PLACE
-from stopgap_harness.running.starts import searches_for, upstream_files
-from stopgap_harness.running.unreached import Reached, joined, unreached_lines
+from stopgap_harness.running.starts import starts_for
+from stopgap_harness.running.steps import Reached, unreached_in
+from stopgap_harness.running.upstreams_code import statements_under
 from stopgap_harness.targets.environments import Testable
 from stopgap_harness.wire.observations import Observation
+
+_FEW_PATCHES = 4  # Up to so many, there is time to search each thoroughly at once.
 
 
 @dataclass
@@ -29,7 +35,7 @@ class Tried:
     record: InputComparison
     names: Sequence[str]
     differing: list[Pair] = field(default_factory=list)
-    reached: Reached = field(default_factory=dict)
+    reached: Reached = field(default_factory=Reached)
 
     @property
     def target(self) -> Testable:
@@ -37,11 +43,11 @@ class Tried:
 
 
 async def try_each(pool: Pool, target: Testable, patches: Sequence[PatchInfo]) -> list[Tried]:
-    done, is_thorough = count(1), pool.plan.options.compare or len(patches) <= FEW_PATCHES
+    done, has_time = count(1), pool.plan.options.compare or len(patches) <= _FEW_PATCHES
 
     async def try_in_turn(at: int, patch: PatchInfo) -> Tried | None:
         PLACE.set(PLACE.get() + at / len(patches))  # So that they finish one after another.
-        tried = await _try_on_and_off(pool, target, patch, is_thorough)
+        tried = await _try_on_and_off(pool, target, patch, "thorough" if has_time else "short")
         so_far, what = next(done), f"{target.id}: tried {patch.id}"
         pool.progress.bar(so_far, len(patches), what)
         pool.progress.milestone(f"{what} ({so_far} of {len(patches)})")
@@ -51,18 +57,26 @@ async def try_each(pool: Pool, target: Testable, patches: Sequence[PatchInfo]) -
 
 
 async def _try_on_and_off(
-    pool: Pool, target: Testable, patch: PatchInfo, is_thorough: bool
+    pool: Pool, target: Testable, patch: PatchInfo, depth: Depth
 ) -> Tried | None:
     """None if it cannot be installed."""
     if not await can_install(pool, target, patch):
         return None
     began = time.monotonic()
     names = patch.replaced_names or pool.describe(target).changes[patch.id].in_force
-    searches = searches_for(patch, names, target.code() / "mlx_lm", is_thorough)
-    comparison = Comparison(pool, target, Wanted(patch, True, is_thorough, searches=searches))
-    # The patch draws the inputs, since it may bring the architecture that they are for.
-    task = replace(comparison.task, traced=[*map(str, pool.plan.project.pythonpath)], patched=names)
-    on = await observe(pool, comparison.side(True), task)
+    starts, following = (
+        starts_for(patch, names, target.code() / "mlx_lm"),
+        following_of(pool, patch, names),
+    )
+    # Every step is tried only on a patch that a short search reaches, unless --compare asks.
+    depths: list[Depth] = [depth] if pool.plan.options.compare else ["short", depth]
+    for each in dict.fromkeys(depths):
+        comparison = Comparison(pool, target, Wanted(patch, True, each, starts))
+        # The patch draws the inputs, since it may bring the architecture that they are for.
+        on = await observe(pool, comparison.side(True), comparison.task, following=following)
+        if on.reached.functions and not on.reached.marks and not on.failure:
+            record = comparison.record([], (), began, None)
+            return Tried(comparison, record, names, reached=on.reached)
     comparison.task = replace(comparison.task, configs=on.configs)
     off = await observe(pool, comparison.side(False), comparison.task, on.inputs)
     pairs = [Pair(*each, patch_has_no_test=True) for each in pairs_of(off, on)]
@@ -75,11 +89,14 @@ async def _try_on_and_off(
     record = comparison.record(pairs, differences, began, failure)
     is_real = {each.kind for each in differences} & {"mended", "undecided"}
     differing = [p for p in found if is_real and p.kind(patch.refuses) in ("mended", "undecided")]
-    # Prefer inputs that ran with the patch on.
-    differing = [
-        p for p in differing if p.patched and p.patched.kind != "not_applicable"
-    ] or differing
+    differing = _preferring(differing, lambda p: p.patched and p.patched.kind != "not_applicable")
+    # In a narrow type, another release may round otherwise for reasons of its own.
+    differing = _preferring(differing, lambda p: not p.drawn.is_narrow or p.stock.broken)
     return Tried(comparison, record, names, differing, on.reached)
+
+
+def _preferring(pairs: list[Pair], is_preferred: Callable[[Pair], object]) -> list[Pair]:
+    return [*filter(is_preferred, pairs)] or pairs
 
 
 async def _mended_alone(
@@ -91,8 +108,7 @@ async def _mended_alone(
     # Upstream's own code cannot miss a module that only the project has.
     theirs = [name for each in others for name in each.replaces if ":" in name]
     names = [name.replace(":", ".") for name in theirs if name not in patch.replaces]
-    has_run = any(each["lines"] for each in on.reached.values())
-    if not (names and has_run) or patch.takes or not patch.replaces:
+    if not (names and on.reached.marks) or patch.takes or not patch.replaces:
         return None
     stock = await observe(pool, Side(target), comparison.task, on.inputs)
     covered = [
@@ -104,26 +120,27 @@ async def _mended_alone(
     return (alone, mended) if mended else None
 
 
-async def across_targets(pool: Pool, tried: Sequence[Tried]) -> list[InputComparison]:
-    """Takes one patch on each target, the oldest first."""
+async def across_targets(
+    pool: Pool, tried: Sequence[Tried], has_failed_a_test: bool
+) -> list[InputComparison]:
+    """Takes one patch on each target, the oldest first, but for those where a test needs it."""
     records = await _with_earlier_targets(pool, tried)
     # A short search can show that a patch is needed, and never that it can go.
-    may_go = any(each.earlier and not each.differences for each in records)
-    if not may_go or tried[0].comparison.wanted.is_thorough:
+    may_go = any((has_failed_a_test or each.earlier) and not each.differences for each in records)
+    if not may_go or all(each.comparison.wanted.depth == "thorough" for each in tried):
         return records
     patch = tried[0].comparison.wanted.patch
     pool.progress.doing(f"a wider search, since {patch.id} may go")
-    again = (_try_on_and_off(pool, each.target, patch, is_thorough=True) for each in tried)
+    again = (_try_on_and_off(pool, each.target, patch, "thorough") for each in tried)
     return await _with_earlier_targets(pool, [*filter(None, await asyncio.gather(*again))])
 
 
 async def _with_earlier_targets(pool: Pool, tried: Sequence[Tried]) -> list[InputComparison]:
     # A line that mends a fault runs only where the fault is, so all targets count.
-    theirs = [
-        f for each in tried for f in upstream_files(each.names, each.target.code() / "mlx_lm")
-    ]
-    reached = joined(each.reached for each in tried)
-    unreached = unreached_lines(reached, pool.plan.project.root, theirs) if reached else None
+    reached = reduce(or_, (each.reached for each in tried), Reached())
+    names = [name for each in tried for name in each.names]
+    theirs = statements_under(names, reached, [each.target for each in tried])
+    unreached = unreached_in(reached, pool.plan.project.root, theirs)
 
     async def finished(at: int, now: Tried) -> InputComparison:
         record = replace(now.record, unreached=unreached)

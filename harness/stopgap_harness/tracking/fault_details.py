@@ -88,6 +88,6 @@ async def _smallest_input(
 ) -> tuple[str, dict[str, Any], str] | None:
     if fault.patch is None:
         return None
-    comparisons = await compare_patches(pool, target, [Wanted(fault.patch, may_go=True)])
+    comparisons = await compare_patches(pool, target, [Wanted(fault.patch, True, "short")])
     differences = [each for comparison in comparisons for each in comparison.differences]
     return next(((d.family, d.input, d.stock) for d in differences if d.kind == "mended"), None)

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from stopgap_harness.errors import NoAnswer
+from stopgap_harness.judging.advice import trimming
 from stopgap_harness.judging.verdicts import declared_after, is_unproven
-from stopgap_harness.records.runs import Run
+from stopgap_harness.records.runs import PatchInfo, Run
 from stopgap_harness.records.tracks import Candidate, Stage, Track
+from stopgap_harness.running.accounting import account_for
 from stopgap_harness.running.own_tests import replaced_by
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.tracking import fixes
@@ -82,9 +84,19 @@ class _Tracker:
         if on_main.state == "present" or later:
             where = later[0] if later else "the default branch"
             return Track(fault.id, "released", stretch.first, why=f"the fault is back on {where}")
+        if why := await self._something_else(fault.patch, stretch):
+            return Track(fault.id, "released", stretch.first, why=why)
         needs = fixes.requirement(await fixes.causes_of_fix(self.finder, fault, stretch))
         why = f"on {release}, {newest.why or 'it holds'}"
         return Track(fault.id, "released", stretch.first, why=why, drop_when=needs)
+
+    async def _something_else(self, patch: PatchInfo | None, stretch: Stretch) -> str | None:
+        """Why a project's patch must stay, though its fault is gone."""
+        if not (patch and patch.install):
+            return None
+        targets = [each.target for each in (stretch.before, stretch.newest) if each and each.target]
+        account = await account_for(self.finder.pool, self.finder.run, patch, targets)
+        return trimming(account.unaccounted) if account.unaccounted else account.error
 
     async def _on_main(self, fault: Fault, newest: Sighting | None) -> Track:
         repository, main = self.upstream.repository, str(self.upstream.main)

@@ -39,6 +39,7 @@ class Search:
     scenarios: Sequence[str]  # Around the inputs that these name,
     takes_every_step: bool
     starts: Sequence[Drawn] = ()  # and around these.
+    witnesses: Sequence[Drawn] = ()  # They run first.
 
 
 @dataclass(frozen=True)
@@ -51,15 +52,15 @@ class Observing:
     to_simplify: Drawn | None = None
     seed: int = 0
     examples: int = 0
-    traced: Sequence[str] = ()  # The folders in which to note the lines that run.
-    patched: Sequence[str] = ()  # The names under which that code stands.
     configs: dict[str, Any] = field(default_factory=dict)  # By architecture, as another side had.
     has_own_code: bool = False  # Some of the files are a project's.
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> "Observing":
         searches = [
-            Search(**each | {"starts": [Drawn(**start) for start in each["starts"]]})
+            Search(
+                **each | {key: [Drawn(**e) for e in each[key]] for key in ("starts", "witnesses")}
+            )
             for each in fields["searches"]
         ]
         whole = fields["to_simplify"] and Drawn(**fields["to_simplify"])
@@ -75,6 +76,7 @@ class Work:
     on_one_core: bool = False
     installs_first: bool = True  # Otherwise a project's tests must call the installer themselves.
     http_only: bool = False  # Whether the scenarios need mlx-lm only in the server.
+    following: dict[str, Any] | None = None  # The fields of a `Following`.
 
 
 @dataclass(frozen=True)

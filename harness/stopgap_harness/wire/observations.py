@@ -8,6 +8,8 @@ Input = dict[str, Any]  # By dimension.
 
 # A value of the dimension `thread`. It takes a worker that is started so.
 IMPORTED_ELSEWHERE = "main, with MLX imported on another"
+# The values of the dimension `dtype`. A cast shows only in the narrow ones.
+DTYPES = ["float32", "float16", "bfloat16"]
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,10 @@ class Drawn:
     @classmethod
     def of_case(cls, case: str) -> "Drawn":
         return cls(*json.loads(case))
+
+    @property
+    def is_narrow(self) -> bool:
+        return bool(self.input.get("dtype", DTYPES[0]) != DTYPES[0])
 
     @property
     def needs_import_elsewhere(self) -> bool:

@@ -38,6 +38,7 @@ class ServerSettings(_Settings):
     calling: Sequence[dict[str, Any]] = ()  # For each, its `takes` and `arguments`.
     pythonpath: Sequence[str] = ()
     kept_off: Sequence[str] = ()  # The names of mlx-lm that the one installer must leave alone.
+    following: dict[str, Any] | None = None  # The fields of a `Following`.
 
 
 @dataclass(frozen=True)

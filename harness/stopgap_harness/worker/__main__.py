@@ -33,6 +33,8 @@ def main() -> None:
     session.set_up()
     if job.work.kind != "nothing":
         pkgutil.resolve_name(f"stopgap_harness.worker.{_KINDS[job.work.kind]}")(session)
+    if session.reach:
+        session.reach.look_at_the_names()
     events.send(done=True)
 
 

@@ -1,6 +1,6 @@
 """A worker's part of a comparison: it runs inputs, after drawing them if it gets none.
 
-At the end it sends `configs`, of the models that it built, and the lines that it `reached`.
+At the end it sends `configs`, of the models that it built.
 """
 
 import gc
@@ -21,16 +21,12 @@ from stopgap_harness.wire.jobs import Observing, Search
 from stopgap_harness.wire.observations import Drawn, Observation
 from stopgap_harness.worker.own_patches import cause_of
 from stopgap_harness.worker.session import Session
-from stopgap_harness.worker.slots import Slot, code_of
 
 _CHEAP_FACTOR = 10
 
 
 def observe(session: Session) -> None:
-    events, task, reach = session.events, Observing.of(session.task), session.reach
-    for state in (Slot(name).read() for name in task.patched):
-        if reach and state:
-            reach.add(code_of(state.value))
+    events, task = session.events, Observing.of(session.task)
     named = [each for file in task.files for each in named_in(_imported(Path(file)))]
     CONFIGS.update(task.configs)
     if (cases := session.cases) is None:
@@ -41,14 +37,23 @@ def observe(session: Session) -> None:
         if (drawn := Drawn.of_case(case)).needs_import_elsewhere == session.imports_elsewhere:
             events.begin([case])
             events.finish(case, asdict(_observation(drawn)))
-    events.send(configs=CONFIGS, reached=reach.so_far() if reach else {})
+    events.send(configs=CONFIGS)
 
 
 def _to_run(task: Observing, named: list[tuple[str, Inputs]]) -> list[Drawn]:
     if whole := task.to_simplify:
         steps = drawing.simpler(workload(whole.workload), whole.input)
         return [replace(whole, input=input) for input in steps]
-    return [each for search in task.searches for each in _drawn(search, named, task)]
+    drawn = [each for search in task.searches for each in search.witnesses]
+    drawn += [each for search in task.searches for each in _drawn(search, named, task)]
+    once = dict[str, Drawn]()
+    for each in drawn:
+        input = json.loads(
+            json.dumps(drawing.without_defaults(workload(each.workload), each.input))
+        )
+        key = json.dumps([each.patch, each.workload, input], sort_keys=True)
+        once.setdefault(key, replace(each, input=input))
+    return [*once.values()]
 
 
 def _imported(file: Path) -> ModuleType:
@@ -64,7 +69,7 @@ def _imported(file: Path) -> ModuleType:
 def _drawn(search: Search, named: list[tuple[str, Inputs]], task: Observing) -> Iterator[Drawn]:
     starts = [inputs for id, inputs in named if id in search.scenarios]
     starts += [Inputs(each.workload, "", (each.input,)) for each in search.starts]
-    count, seen = sum(len(each.inputs) for each in starts), set()
+    count = sum(len(each.inputs) for each in starts)
     shares = (slice(at, None, count) for at in range(count))
     for start in starts:
         chosen, inputs = workload(start.workload), list(start.inputs)
@@ -77,10 +82,10 @@ def _drawn(search: Search, named: list[tuple[str, Inputs]], task: Observing) -> 
         strategy = drawing.around(chosen, start.inputs, _held(start))
         # Hypothesis begins with the simplest example, which adds nothing.
         for input in inputs + drawing.examples_of(strategy, examples + 1, f"{task.seed} {start}"):
-            input = json.loads(json.dumps(drawing.without_defaults(chosen, input)))
-            if (key := json.dumps([start.workload, input], sort_keys=True)) not in seen:
-                seen.add(key)
-                yield Drawn(start.workload, input, search.patch, start.rule)
+            yield Drawn(start.workload, input, search.patch, start.rule)
+    for witness in search.witnesses if search.takes_every_step else ():
+        steps = drawing.other_ways(workload(witness.workload), witness.input)
+        yield from (replace(witness, input=input) for input in steps)
 
 
 def _held(start: Inputs) -> list[str]:

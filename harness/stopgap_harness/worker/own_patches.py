@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from stopgap_harness.wire.events import Events
+from stopgap_harness.worker.reach import Reach
 
 _MAKERS_OF_MODELS = (
     "stopgap_harness.kit.models.small:build_to_run",
@@ -22,7 +23,7 @@ def install(
     arguments: Mapping[str, Any] | None = None,
     is_off: bool = False,
     wants: str | None = None,
-    around: Callable[[], AbstractContextManager[None]] = nullcontext,
+    reach: Reach | None = None,
 ) -> None:
     """`module:function` is called, and `module` alone is imported."""
     if wants:
@@ -31,19 +32,23 @@ def install(
     if takes and is_off:
         _disarm(path)
         return
-    with around():
+    with apart(reach):
         installer: Any = (
             pkgutil.resolve_name(path) if ":" in path else importlib.import_module(path)
         )
 
     def call(*made: object) -> None:
-        with around():
+        with apart(reach, installer):
             installer(*made, **arguments or {})
 
     if takes:
         _FOR_EACH[takes](call)
     elif ":" in path:
         call()
+
+
+def apart(reach: Reach | None, installer: object = None) -> AbstractContextManager[None]:
+    return reach.installing(installer) if reach else nullcontext()
 
 
 def _for_each_generator(call: Callable[[object], None]) -> None:

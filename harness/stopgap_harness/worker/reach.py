@@ -1,72 +1,159 @@
-"""Notes which functions of a patch there are, and which of their lines run."""
+"""Tells the host which functions a patch has and what of them runs, and leaves statements out.
 
-import functools
+{"function": [file, first line]}    one of the patch's
+{"ran": mark}                       a statement or an arm, the first time that it runs
+"""
+
+import builtins
+import inspect
 import sys
 import threading
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from types import CodeType, FrameType
+from functools import cache, partial
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
+
+from stopgap_harness.wire.events import Events
+from stopgap_harness.wire.sources import role_of
+from stopgap_harness.wire.steps import Following
+from stopgap_harness.worker import marking
+from stopgap_harness.worker.slots import Slot, State, code_of
 
 
 class Reach:
-    def __init__(self, folders: Sequence[str], takes_all: bool) -> None:
-        """Without `takes_all`, the patch is only what is added to it, and what that calls."""
-        self._folders, self._takes_all = [f"{each}/" for each in folders], takes_all
-        self._is_inside = functools.cache(self._in_a_folder)
-        self._functions: set[CodeType] = set()
-        self._lines: defaultdict[str, set[int]] = defaultdict(set)
-        self._installing = threading.local()
-        sys.settrace(self._on_call)
-        threading.settrace(self._on_call)
+    """Make it before any of the patch's modules is imported."""
 
-    def add(self, functions: Iterable[CodeType]) -> None:
-        """With the functions that each of them defines."""
-        for code in functions:
-            if code not in self._functions and self._is_inside(code.co_filename):
-                self._functions.add(code)
-                self.add(nested_in(code))
+    def __init__(self, following: Following, events: Events) -> None:
+        self._following, self._events = following, events
+        self._left_out, self._ran = set(following.left_out), set[str]()
+        self._files: set[str] = set()  # Those that are marked.
+        self._role_of = cache(
+            partial(role_of, folders=following.folders, package=following.package)
+        )
+        self._slots: dict[Slot, State | None] = {Slot(name): None for name in following.names}
+        self._in_place: set[CodeType] = set()  # The patch's own, whoever calls them.
+        self._named: set[CodeType] = set()  # The patch's, unless a test or an installer calls them.
+        self._told: set[CodeType] = set()
+        self._entered: set[CodeType] = set()
+        self._of_the_installer: set[CodeType] = set()
+        self._installing = threading.local()
+        setattr(builtins, marking.ASK, self._runs)
+        self._mark_what_is_imported()
 
     @contextmanager
-    def installing(self) -> Iterator[None]:
+    def installing(self, installer: object = None) -> Iterator[None]:
         """An installer's own lines are no part of what the patch does."""
         self._installing.now = True
         try:
             yield
         finally:
             self._installing.now = False
+        self.look_at_the_names()
+        if self._following.is_whole and isinstance(installer, FunctionType):
+            self._put_in_place({*_nested_in(installer.__code__)} - self._of_the_installer)
 
-    def so_far(self) -> dict[str, dict[str, list[int]]]:
-        """By file, the first line of each function, and the lines that have run."""
-        starts = defaultdict(set)
-        for code in self._functions.copy():
-            starts[code.co_filename].add(code.co_firstlineno)
-        return {
-            file: {"functions": sorted(starts[file]), "lines": sorted(self._lines[file].copy())}
-            for file in starts
-        }
+    def look_at_the_names(self) -> None:
+        """A patch may be installed at any time: by a test, or once a module is imported."""
+        for slot, seen in self._slots.items():
+            state = slot.read()
+            if state and not (seen and seen.value is state.value and seen.inside == state.inside):
+                self._slots[slot] = state
+                self._put_in_place(each for code in _run_by(state.value) for each in _family(code))
+                code = getattr(state.value, "__code__", None)
+                if code and not Path(code.co_filename).exists():  # Made by `exec`.
+                    self._tell(code)
 
-    def _in_a_folder(self, file: str) -> bool:
-        inside = [file.removeprefix(each) for each in self._folders if file.startswith(each)]
-        return any("site-packages" not in each for each in inside)
+    def _mark_what_is_imported(self) -> None:
+        following, get_code = self._following, SourceFileLoader.get_code
 
-    def _on_call(self, frame: FrameType, *_: object) -> Any:
+        def get_marked_code(loader: SourceFileLoader, module: str) -> CodeType | None:
+            role = self._role_of(loader.path, module)
+            if role != "product" or loader.path not in (following.files or [loader.path]):
+                return get_code(loader, module)
+            self._files.add(loader.path)
+            return marking.marked(loader.path, following.compiled)
+
+        SourceFileLoader.get_code = get_marked_code  # type: ignore[assignment]
+
+    def _runs(self, mark: str) -> bool:
+        if mark in self._ran and mark not in self._left_out:
+            return True
+        frame = sys._getframe(1)
+        if getattr(self._installing, "now", False):
+            self._of_the_installer.add(frame.f_code)
+            return True
+        if not self._is_of_the_patch(frame):
+            return True
+        if frame.f_code not in self._entered:
+            self._enter(frame)
+        if mark not in self._ran:
+            self._ran.add(mark)
+            self._events.send(ran=mark)
+        return mark not in self._left_out
+
+    def _is_of_the_patch(self, frame: FrameType) -> bool:
+        if frame.f_code in self._in_place:
+            return True
+        self.look_at_the_names()
+        outermost = frame.f_code
+        for caller in _callers_below_mlx_lm(frame):
+            if caller.f_code in self._in_place:
+                return True
+            code = caller.f_code
+            is_marked = code.co_filename in self._files
+            is_a_test = self._role_of(code.co_filename, "") == "test"
+            if is_a_test or (is_marked and code.co_name == "<module>"):
+                return False
+            outermost = code if is_marked else outermost
+        return self._following.takes_all or outermost in self._named
+
+    def _enter(self, frame: FrameType) -> None:
+        """What a function names may be called later, by mlx-lm, or only on another machine."""
         code = frame.f_code
-        if not self._is_inside(code.co_filename) or getattr(self._installing, "now", False):
-            return None
-        if code not in self._functions:
-            is_called = frame.f_back is not None and frame.f_back.f_code in self._functions
-            if code.co_name == "<module>" or not (self._takes_all or is_called):
-                return None
-            self.add([code])
-        return self._on_line
+        self._entered.add(code)
+        self._tell(code)
+        self._put_in_place(_nested_in(code))
+        values = [frame.f_locals.get(name) for name in code.co_freevars]
+        values += [frame.f_globals.get(name) for name in code.co_names]
+        modules = [vars(each) for each in values if type(each) is ModuleType]
+        values += [members.get(name) for members in modules for name in code.co_names]
+        for value in (each for each in values if type(each) is not ModuleType):
+            named = {each for each in _run_by(value) if each.co_filename in self._files}
+            self._named |= named
+            for each in named if type(value) is FunctionType else ():
+                self._tell(each)
 
-    def _on_line(self, frame: FrameType, event: str, _: object) -> Any:
-        if event == "line":
-            self._lines[frame.f_code.co_filename].add(frame.f_lineno)
-        return self._on_line
+    def _put_in_place(self, codes: Iterable[CodeType]) -> None:
+        for code in (each for each in codes if each.co_filename in self._files):
+            self._in_place.add(code)
+            self._tell(code)
+
+    def _tell(self, code: CodeType) -> None:
+        if code not in self._told:
+            self._told.add(code)
+            self._events.send(function=[code.co_filename, code.co_firstlineno])
 
 
-def nested_in(code: CodeType) -> list[CodeType]:
-    return [each for each in code.co_consts if isinstance(each, CodeType)]
+def _callers_below_mlx_lm(frame: FrameType | None) -> Iterator[FrameType]:
+    """From the frame itself up to where mlx-lm called."""
+    while frame and not str(frame.f_globals.get("__name__")).startswith("mlx_lm."):
+        yield frame
+        frame = frame.f_back
+
+
+def _run_by(value: Any) -> set[CodeType]:
+    """Also through a library's decorator, and for an object of a class of the project's."""
+    wrapped = inspect.getattr_static(value, "__wrapped__", None)
+    return {code for each in (value, wrapped, type(value)) for code in code_of(each)}
+
+
+def _family(code: CodeType) -> list[CodeType]:
+    return [code, *_nested_in(code)]
+
+
+def _nested_in(code: CodeType) -> list[CodeType]:
+    inner = (each for each in code.co_consts if isinstance(each, CodeType))
+    return [member for each in inner for member in _family(each)]

@@ -6,10 +6,14 @@ import runpy
 import socket
 import sys
 import traceback
+from pathlib import Path
 
+from stopgap_harness.wire.events import Events
 from stopgap_harness.wire.settings import ServerSettings
+from stopgap_harness.wire.steps import Following
 from stopgap_harness.worker import own_patches
 from stopgap_harness.worker.device import use_device
+from stopgap_harness.worker.reach import Reach
 from stopgap_harness.worker.switch import Switch
 
 
@@ -29,12 +33,15 @@ def main() -> None:
 
 def _serve_with_own_patches(settings: ServerSettings) -> None:
     sys.path[:0] = settings.pythonpath
+    reach = None
+    if settings.following:  # It reports to the host through its worker's pipe.
+        reach = Reach(Following(**settings.following), Events(Path(os.environ["TMPDIR"])))
     if settings.patched:
         importlib.import_module("mlx_stopgap").apply()
     for path, calling in zip(settings.installers, settings.calling, strict=True):
         if settings.kept_off:
             Switch(settings.kept_off, True, path, settings.pythonpath)
-        own_patches.install(path, **calling)
+        own_patches.install(path, **calling, reach=reach)
     _serve()
 
 

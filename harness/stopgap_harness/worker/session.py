@@ -2,22 +2,22 @@
 
 import importlib
 import os
-import pkgutil
 import platform
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 
 from stopgap_harness.wire.events import Events
 from stopgap_harness.wire.jobs import Job
 from stopgap_harness.wire.observations import Drawn
 from stopgap_harness.wire.settings import ServerSettings
+from stopgap_harness.wire.steps import Following
 from stopgap_harness.worker import own_patches
 from stopgap_harness.worker.attributes import Watch
 from stopgap_harness.worker.device import use_device
 from stopgap_harness.worker.guard import Guard
-from stopgap_harness.worker.reach import Reach, nested_in
+from stopgap_harness.worker.reach import Reach
 from stopgap_harness.worker.switch import Switch
 
 _NOTHING: dict[str, list[str]] = {"replaced": [], "added": [], "marks": []}
@@ -32,7 +32,7 @@ class Session:
         sys.path[:0] = job.pythonpath
         sys.dont_write_bytecode |= job.work.kind in ("tests", "imports")  # Not into a project.
         self.guard = Guard(job.setup)
-        self.reach: Reach | None = None
+        self.reach = Reach(Following(**job.work.following), events) if job.work.following else None
         self.switch: Switch | None = None
         self._watch = Watch() if job.patch and job.work.watch_changes else None
         self._of_one_object = [id for id in job.installers if job.calling.get(id, {}).get("takes")]
@@ -54,22 +54,16 @@ class Session:
         events.send(starting=job.device)
         events.send(facts=use_device(job.device), starting=None)
         self._set_up_arm()
-        if job.work.kind == "inputs" and self.task["traced"]:
-            takes_all = bool(self._of_one_object) or not self.task["patched"]
-            self.reach = Reach(self.task["traced"], takes_all)
         if job.work.kind != "tests":  # Those have their conftest loaded first.
             self.install()
 
     def install(self) -> None:
         """The project's own patches."""
-        job, reach = self.job, self.reach
+        job = self.job
         for id, path in job.installers.items():
             with own_patches.telling(id, self.events):
                 if job.work.installs_first or (job.arm == "off" and id in self._of_one_object):
-                    around = reach.installing if reach else nullcontext
-                    own_patches.install(path, **job.calling.get(id, {}), around=around)
-            if reach and id in self._of_one_object:
-                reach.add(nested_in(pkgutil.resolve_name(path).__code__))
+                    own_patches.install(path, **job.calling.get(id, {}), reach=self.reach)
         if self._watch:
             importlib.import_module("mlx_lm.server")  # Some patches wait for an import.
             self.events.send(changes=_NOTHING if self._of_one_object else self._watch.changes())
@@ -87,10 +81,12 @@ class Session:
             calling=[job.calling.get(id, {}) for id in job.installers],
             pythonpath=job.pythonpath,
             kept_off=job.followed if job.arm == "off" and not self._of_one_object else (),
+            following=job.work.following,
         ).to_environment()
         # Ours first, or a probe could miss a fault that the project's patch hides.
         if has_ours:  # The stock arm does not even import them.
-            _apply_ours(job, self.events)
+            with own_patches.apart(self.reach):
+                _apply_ours(job, self.events)
 
 
 def _facts(job: Job) -> dict[str, object]:

@@ -10,11 +10,10 @@ import threading
 from collections.abc import Sequence
 from importlib.machinery import PathFinder
 from inspect import CO_OPTIMIZED
-from pathlib import Path
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
-from stopgap_harness.wire.sources import is_test_file
+from stopgap_harness.wire.sources import package_of, role_of
 from stopgap_harness.worker.attributes import OnImport
 from stopgap_harness.worker.slots import ABSENT, Slot, State, code_of
 
@@ -23,11 +22,11 @@ class Switch:
     def __init__(
         self, names: Sequence[str], is_off: bool, installer: str, folders: Sequence[str]
     ) -> None:
-        """The project's code is that in these folders, and in the installer's package."""
         self._slots, self._is_off = [*map(Slot, names)], is_off
-        self._folders, self._package = folders, installer.partition(":")[0].partition(".")[0]
         self._upstreams: dict[str, State] = {}
-        self._role_of = functools.cache(self._role)
+        self._role_of = functools.cache(
+            functools.partial(role_of, folders=folders, package=package_of(installer))
+        )
         self._patched_code: dict[CodeType, set[str]] = {}
         self.set_by: dict[str, str] = {}  # For each name, the function that set it, or "".
         self.reached: set[str] = set()  # The names whose replacements have run.
@@ -97,13 +96,6 @@ class Switch:
             return False
         file = getattr(value, "__file__", None)
         return file is None or self._role_of(file, value.__name__) == "product"
-
-    def _role(self, file: str, module: str) -> str | None:
-        path = Path(file)
-        is_inside = any(path.is_relative_to(folder) for folder in self._folders)
-        if module.partition(".")[0] == self._package or (is_inside and "site-packages" not in file):
-            return "test" if is_test_file(path) else "product"
-        return None
 
     def _is_the_projects(self, value: Any) -> bool:
         module = str(getattr(value, "__globals__", {}).get("__name__"))

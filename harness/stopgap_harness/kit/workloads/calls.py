@@ -142,6 +142,7 @@ CALLS = Workload(
     answer=lambda session: None,
     delivered=_stocks_reading,
     is_cheap=True,
+    ways=("parser",),
 )
 
 

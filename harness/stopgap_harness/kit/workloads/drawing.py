@@ -57,6 +57,13 @@ def single_steps(
             yield input | {name: value}
 
 
+def other_ways(workload: Workload[Any], input: Input) -> Iterator[Input]:
+    """The same case, by each other way through mlx-lm."""
+    for name, values in workload.dimensions_at(input).items():
+        if name in workload.ways:
+            yield from (input | {name: value} for value in values)
+
+
 def simpler(workload: Workload[Any], input: Input) -> Iterator[Input]:
     """With one dimension at an earlier value, the greatest simplification first."""
     for name in input:

@@ -14,6 +14,7 @@ from stopgap_harness.kit.models.config_widths import GROUP
 from stopgap_harness.kit.processors import Grammar, always
 from stopgap_harness.kit.workloads.threads import THREADS, require_generation_here
 from stopgap_harness.kit.workloads.workload import Dimensions, Given, Workload
+from stopgap_harness.wire.observations import DTYPES
 
 Tokens = tuple[int, ...]
 
@@ -33,11 +34,15 @@ _STOPS = [
 class _Counting(llama.Model):  # type: ignore[misc]
     """Says the number after the last. Its layer would take most of an input's time, so it idles."""
 
+    def __init__(self, dtype: str) -> None:
+        super().__init__(_LLAMA)
+        self._dtype = getattr(mx, dtype)
+
     def __call__(self, inputs: Any, cache: list[Any], **_: Any) -> Any:
         # Wide enough for a patch that quantizes the cache.
-        keys = mx.zeros((len(inputs), 1, inputs.shape[1], GROUP))
+        keys = mx.zeros((len(inputs), 1, inputs.shape[1], GROUP), self._dtype)
         cache[0].update_and_fetch(keys, keys)
-        return (mx.arange(_LLAMA.vocab_size) == inputs[..., None] + 1) * 40.0
+        return (mx.arange(_LLAMA.vocab_size) == inputs[..., None] + 1).astype(self._dtype) * 40
 
 
 @dataclass
@@ -91,7 +96,7 @@ def _run(given: Given) -> list[Row]:
     rows, shared = _rows(given), _shared_stops(given)
     if given.stops:
         batch_api.require_stop_sequences()
-    generator = batch_api.new_generator(_Counting(_LLAMA), None, shared, **given.limits)
+    generator = batch_api.new_generator(_Counting(given.dtype), None, shared, **given.limits)
     live: dict[int, Row] = {}
     for tick in range(_MOST_STEPS):
         if arriving := [row for row in reversed(rows) if row.arrives == tick]:
@@ -133,6 +138,7 @@ def _as_read(response: Any) -> list[Any]:
         response.finish_reason,
         logprobs[response.token].item(),
         logprobs[1].item(),
+        str(logprobs.dtype),
     ]
     return [*read, getattr(response, "all_tokens", None)]
 
@@ -170,6 +176,7 @@ ENGINE = Workload(
             *({"prefill_step_size": size} for size in (1, 2)),
             *({"completion_batch_size": size, "prefill_batch_size": 1} for size in (1, 2)),
         ],
+        "dtype": DTYPES,
         "thread": THREADS,
     },
     _run,

@@ -29,6 +29,7 @@ from stopgap_harness.kit.workloads.threads import (
 )
 from stopgap_harness.kit.workloads.workload import Dimensions, Given, Workload
 from stopgap_harness.wire.architectures import RECURRENT
+from stopgap_harness.wire.observations import DTYPES
 
 Arguments = dict[str, Any]
 
@@ -158,13 +159,17 @@ def _varied(given: Given) -> Dimensions:
         loading = {name: MODEL.dimensions[name] for name in ("any_arch", "rope")}
         return loading | {"switches": switches_of(given.any_arch or given.arch)}
     sizes = {name: _SIZES[name] for name in _OF_TRIAL[given.trial].split()}
-    usual = {name: MODEL.dimensions[name] for name in ("arch", "layout", "trial", "thread")}
+    usual = {
+        name: MODEL.dimensions[name] for name in ("arch", "layout", "dtype", "trial", "thread")
+    }
     options = _CACHE_OPTIONS if given.trial == "speculation" else {}
     return {**usual, "switches": switches_of(given.arch), **sizes, **options}
 
 
 @cache
-def _model(arch: str, switches: str, layout: str, is_wide: bool, blur: float, thread: int) -> Any:
+def _model(
+    arch: str, switches: str, layout: str, is_wide: bool, dtype: str, blur: float, thread: int
+) -> Any:
     """One for each thread, since a model may hold arrays that only its own can evaluate."""
     try:
         config = spellings.changed(usual_config(arch), json.loads(switches))
@@ -173,6 +178,7 @@ def _model(arch: str, switches: str, layout: str, is_wide: bool, blur: float, th
             model = loaded(config, build(arch, config, 0, blur), layout)
         else:
             model = build_to_run(arch, config, 0, blur)
+        model.set_dtype(getattr(mx, dtype))
         mx.eval(model(mx.array([[1]])))
     except ControlFailed:
         raise
@@ -196,18 +202,20 @@ def _run(given: Given) -> Session:
             json.dumps(given.switches),
             given.layout,
             given.is_wide or is_quantized,
+            given.dtype,
             blur,
             threading.get_ident(),
         )
 
+    session_of = _session_of if given.dtype == DTYPES[0] else _rounded_session_of
     with uncompiled_on_cpu():
         if given.trial == "long batch":
             return Session({"graph": batches.growth_of_graph(model(0), **arguments)}, [])
         if given.trial.startswith("own batch"):
-            return _session_of(batches.own_batch(model(0), arguments["prompts"], is_quantized))
+            return session_of(batches.own_batch(model(0), arguments["prompts"], is_quantized))
         if "draft" in arguments:
             arguments["draft"] = model(arguments["draft"])
-        return _session_of(getattr(oracles, given.trial)(model(0), **arguments))
+        return session_of(getattr(oracles, given.trial)(model(0), **arguments))
 
 
 def _session_of(pairs: oracles.Pairs) -> Session:
@@ -219,6 +227,13 @@ def _session_of(pairs: oracles.Pairs) -> Session:
         if what in ("reply", "rounded"):
             replies.append([[t, row[t].item(), row[1].item()] for t, row in found])
     return Session(faults, replies, is_close and bool(faults))
+
+
+def _rounded_session_of(pairs: oracles.Pairs) -> Session:
+    """In a narrow type, two right replies need not agree. Only a patch's own change shows."""
+    steps = [step for what, found, _ in pairs if what in (*_REPLIES, "rounded") for step in found]
+    read = [[t, row.astype(mx.float32).sum().item(), str(row.dtype)] for t, row in steps]
+    return Session({}, read)
 
 
 def _loading(given: Given) -> oracles.Pairs:
@@ -247,6 +262,7 @@ MODEL = Workload(
         "switches": [{}],
         "layout": [None, *LAYOUTS],  # Of the folder that it is loaded from.
         "is_wide": [False, True],  # With heads that can be quantized.
+        "dtype": DTYPES,
         "trial": [*_OF_TRIAL, *_OF_LOADING],
         "rope": [*spellings.ROPES],
         "any_arch": [None, *_EVERY_ARCHITECTURE],  # For a trial of loading, in place of `arch`.
@@ -258,6 +274,7 @@ MODEL = Workload(
     answer=lambda session: session.replies,
     varied=_varied,
     is_close=lambda session: session.is_close,
+    ways=("trial",),
 )
 
 

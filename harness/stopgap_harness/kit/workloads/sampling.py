@@ -2,6 +2,7 @@
 
 import math
 import os
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -14,10 +15,12 @@ from stopgap_harness.kit.checks import NotApplicable, expect
 from stopgap_harness.kit.uncompiled import uncompiled_on_cpu
 from stopgap_harness.kit.workloads.threads import THREADS
 from stopgap_harness.kit.workloads.workload import Dimensions, Given, Workload
+from stopgap_harness.wire.observations import DTYPES
 
 Draw = Callable[[mx.array], mx.array]
 
 _TOKENS, _DRAWS = 8, 40
+_ROWS_TO_ROUND = 8192  # In float16, rounding decides for about one row in a thousand.
 _DIE = (0.4, 0.3, 0.25, 0.05)
 _SAMPLERS: dict[str, Callable[[], Draw]] = {
     "temperature": lambda: sample_utils.make_sampler(temp=1.0),
@@ -32,9 +35,10 @@ _SAMPLERS: dict[str, Callable[[], Draw]] = {
 _OF_DRAWS: Dimensions = {"sampler": [*_SAMPLERS], "is_made_here": [True, False], "rows": [1, 2]}
 _OF_A_BATCH: Dimensions = {
     "shape": [[2], [1], [3], [9], [33], [1, 2], [2, 1], [2, 3]],
-    "dtype": ["float32", "float16", "bfloat16"],
+    "dtype": DTYPES,
     "spared": [[], [0], [0, 3]],
-    "threshold": [0.1, 0.0, 0.05, 0.2, 0.5],
+    "threshold": [0.1, 0.0, 0.05, 0.2, 0.5, 0.75, -0.1],
+    "probability": [1.0, 0.0, 1.5],
     "through": ["apply_xtc", "make_sampler"],
     "distributions": [0, 1, 2, 3],
 }
@@ -45,7 +49,12 @@ def _run(given: Given) -> dict[str, Any]:
     if given.use == "draws":
         return _draws(given)
     with uncompiled_on_cpu():  # Each threshold and type would take a run of g++.
-        return _batch(given)
+        try:
+            return _batch(given)
+        except ValueError:
+            if 0 <= given.threshold <= 0.5 and given.probability <= 1:
+                raise
+            return {"together": "refused"}
 
 
 def _draws(given: Given) -> dict[str, Any]:
@@ -70,21 +79,34 @@ def _batch(given: Given) -> dict[str, Any]:
     def choices(batch: mx.array) -> Any:
         if given.through == "apply_xtc":
             typed = batch.astype(getattr(mx, given.dtype))
-            left = sample_utils.apply_xtc(typed, 1.0, given.threshold, given.spared)
+            left = sample_utils.apply_xtc(typed, given.probability, given.threshold, given.spared)
             return mx.isfinite(left).reshape(-1, _TOKENS).tolist()
         # So cold that the likeliest token that is left wins.
-        sampler = xtc.sampler(1.0, given.threshold, 1e-6, xtc_special_tokens=given.spared)
+        sampler = xtc.sampler(
+            given.probability, given.threshold, 1e-6, xtc_special_tokens=given.spared
+        )
         return sampler(batch).reshape(-1, 1).tolist()
 
     together = choices(rows.reshape(*given.shape, _TOKENS))
-    return {"together": together, "alone": [choices(row[None])[0] for row in rows]}
+    alone = [choices(row[None])[0] for row in rows]
+    return {"together": together, "alone": alone, "rounding": _rounding(given)}
+
+
+def _rounding(given: Given) -> list[Any] | None:
+    """Which of very many tokens are left, as a checksum, and in which type."""
+    if given.dtype == DTYPES[0]:
+        return None
+    rows = np.log(np.random.default_rng(0).dirichlet([1] * _TOKENS, _ROWS_TO_ROUND))
+    typed = mx.array(rows, getattr(mx, given.dtype))
+    left = sample_utils.apply_xtc(typed, given.probability, given.threshold, given.spared)
+    return [zlib.crc32(np.array(mx.isfinite(left)).tobytes()), str(left.dtype)]
 
 
 SAMPLING = Workload(
     "sampling",
     {"use": ["batch", "draws"], "thread": THREADS, **_OF_DRAWS, **_OF_A_BATCH},
     _run,
-    answer=lambda session: session.get("together"),
+    answer=lambda session: [session.get("together"), session.get("rounding")],
     varied=lambda given: {
         "thread": THREADS,
         **(_OF_DRAWS if given.use == "draws" else _OF_A_BATCH),
@@ -94,7 +116,7 @@ SAMPLING = Workload(
 
 @SAMPLING.rule
 def each_row_is_as_alone(given: Given, session: dict[str, Any]) -> None:
-    rows = zip(session.get("together", ()), session.get("alone", ()), strict=True)
+    rows = zip(session["together"], session["alone"], strict=True) if "alone" in session else ()
     expect([at for at, (found, alone) in enumerate(rows) if found != alone], [], "rows that differ")
 
 

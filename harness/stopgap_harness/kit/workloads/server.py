@@ -13,7 +13,7 @@ from stopgap_harness.kit.workloads import server_fields, server_replies, server_
 from stopgap_harness.kit.workloads import server_sessions as sessions
 from stopgap_harness.kit.workloads.server_sessions import Session
 from stopgap_harness.kit.workloads.workload import Dimensions, Given, Workload
-from stopgap_harness.wire.observations import IMPORTED_ELSEWHERE, refusal_of
+from stopgap_harness.wire.observations import DTYPES, IMPORTED_ELSEWHERE, refusal_of
 
 _UNPARSED = [r'{"name":"f","arguments":{"v":"\w"}}', '{"name":"f"', "", "[1]", '{"v":1}']
 # CALL stands for a whole call.
@@ -88,7 +88,7 @@ SERVER = Workload(
         "path": [*PATHS, "quantized"],
         "route": sorted(sessions.ROUTE),
         "cache": [None, "window", "recurrent", "nested"],
-        "precision": ["float32", "float16"],
+        "precision": DTYPES,
         "flag": [None, *server_setups.FLAGS],
         "tokenizer": [*server_setups.TOKENIZERS],
         "parser": [*server_replies.MARKERS],
@@ -127,6 +127,7 @@ SERVER = Workload(
     _answer,
     _delivered,
     _varied,
+    ways=("path", "route"),
 )
 
 
@@ -187,8 +188,9 @@ def logprobs_name_the_tokens(given: Given, session: Session) -> None:
         said = reply.text[given.choice_at :][: len(entries)]
         named = "".join(token or "?" for token, _ in entries)
         expect(named.startswith(said), True, "the entries name the reply's tokens")
+        rounding = 0.02 if given.precision == "bfloat16" else 0.005
         for (token, value), roll in zip(entries, rolls, strict=False):
-            is_close = abs(math.exp(value) - roll.get(str(token), 1)) < 0.005
+            is_close = abs(math.exp(value) - roll.get(str(token), 1)) < rounding
             expect(is_close, True, "the entries give their tokens' probabilities")
 
 

@@ -33,6 +33,7 @@ class Workload(Generic[Session]):
     is_cheap: bool = False  # An input takes under a millisecond, so every value is always tried.
     rules: dict[str, Callable[[Given, Session], None]] = field(default_factory=dict)
     is_close: Callable[[Session], bool] = lambda session: False  # See `Observation`.
+    ways: Collection[str] = ()  # The dimensions that choose which code of mlx-lm serves a case.
 
     def __post_init__(self) -> None:
         _BY_NAME[self.name] = self

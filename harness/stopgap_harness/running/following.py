@@ -1,0 +1,19 @@
+"""Where a worker is to look for a patch's code."""
+
+from collections.abc import Sequence
+
+from stopgap_harness.records.runs import PatchInfo
+from stopgap_harness.running.pool import Pool
+from stopgap_harness.wire.sources import package_of
+from stopgap_harness.wire.steps import Following
+
+
+def following_of(pool: Pool, patch: PatchInfo, names: Sequence[str] = ()) -> Following:
+    """`names` are those of mlx-lm that a project's patch sets, dotted."""
+    compiled = str(pool.workspace.library / "marked")
+    if patch.install is None:
+        return Following([str(pool.workspace.patches)], takes_all=True, compiled=compiled)
+    # Otherwise the rest of its installer is other patches.
+    is_whole = bool(patch.takes) or not patch.replaces
+    folders, package = [*map(str, pool.plan.project.pythonpath)], package_of(patch.install)
+    return Following(folders, package, names, is_whole, is_whole, compiled)

@@ -1,0 +1,62 @@
+"""Whether anything could read a name that a project's patch adds to mlx-lm."""
+
+import ast
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from stopgap_harness.audit.api import Api, is_mlx_lm
+from stopgap_harness.errors import NoAnswer
+from stopgap_harness.project.sources import Source
+from stopgap_harness.running.related_code import locate
+from stopgap_harness.system.python_files import parse
+
+
+def is_unread(names: Sequence[str], api: Api, sources: Sequence[Source]) -> bool:
+    """Whether this mlx-lm lacks them all, and neither it nor the project reads any."""
+    with suppress(NoAnswer, SyntaxError):
+        return bool(names) and all(_is_unread(name, api, sources) for name in names)
+    return False
+
+
+def _is_unread(name: str, api: Api, sources: Sequence[Source]) -> bool:
+    owner, _, word = name.replace(":", ".").rpartition(".")
+    home = locate(api, owner) if is_mlx_lm(owner) else None
+    # A module is imported by a computed name, and Python itself calls a special method.
+    is_a_module = ":" not in name and api.root.joinpath(*owner.split(".")).is_dir()
+    if home is None or is_a_module or word.startswith("__") or locate(api, name):
+        return False
+    classes = api.ancestry(home.symbol) if home.symbol.node else []
+    family = {getattr(each.node, "name", None) for each in classes}
+    texts = (file.read_bytes() for file in (api.root / "mlx_lm").rglob("*.py"))
+    theirs = [parse(text) for text in texts if word.encode() in text]
+    # Another class's own member of that name is not this one.
+    parts = [part for tree in theirs for part in tree.body if not _defines(part, word, family)]
+    ours = [part for each in sources if word.encode() in each.content for part in each.tree.body]
+    # An installer reads what it is about to replace.
+    parts += [part for part in ours if not _sets(part, word)]
+    return not any(word in _read_in(part) for part in parts)
+
+
+def _defines(node: ast.stmt, word: str, family: set[str | None]) -> bool:
+    if not isinstance(node, ast.ClassDef) or node.name in family:
+        return False
+    return any(getattr(each, "name", None) == word for each in node.body)
+
+
+def _sets(part: ast.stmt, word: str) -> bool:
+    for node in ast.walk(part):
+        match node:
+            case ast.Attribute(attr=name, ctx=ast.Store()) | ast.Call(
+                ast.Name("setattr"), [_, ast.Constant(name), _]
+            ) if name == word:
+                return not isinstance(part, ast.ClassDef)
+    return False
+
+
+def _read_in(part: ast.stmt) -> Iterator[object]:
+    for node in ast.walk(part):
+        match node:
+            case ast.Attribute(attr=name, ctx=ast.Load()) | ast.Name(name, ast.Load()):
+                yield name
+            case ast.Constant(value) | ast.alias(value):
+                yield value

@@ -1,0 +1,89 @@
+"""Compiles a module so that each statement asks whether to run, and each arm says that it has.
+
+coverage.py would not do: it sees no choice within a line, and cannot leave a statement out.
+"""
+
+import ast
+import hashlib
+import marshal
+from contextlib import suppress
+from importlib.util import MAGIC_NUMBER
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+from stopgap_harness.files import write_whole
+from stopgap_harness.wire.steps import arms_of, has_no_code, mark_of
+
+# A built-in that marked code calls with a mark. It answers false for what is to be left out.
+ASK = "__stopgap_runs__"
+_NO_CONTEXT = "__import__('contextlib').nullcontext()"
+
+
+def marked(file: str, shared: str | None) -> CodeType:
+    source = Path(file).read_bytes()
+    name = hashlib.sha256(MAGIC_NUMBER + file.encode() + source).hexdigest()
+    if shared and (kept := Path(shared, name)).exists():
+        return marshal.loads(kept.read_bytes())  # type: ignore[no-any-return]
+    tree = ast.fix_missing_locations(_Marker(file).visit(ast.parse(source, file)))
+    code: CodeType = compile(tree, file, "exec", dont_inherit=True)
+    if shared:
+        with suppress(OSError):  # It only saves time.
+            kept.parent.mkdir(exist_ok=True)
+            write_whole(kept, marshal.dumps(code))
+    return code
+
+
+class _Marker(ast.NodeTransformer):
+    def __init__(self, file: str) -> None:
+        self._file, self._is_in_a_function = file, False
+
+    def visit(self, node: ast.AST) -> Any:
+        is_a_step = self._is_in_a_function and not has_no_code(node)
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            around = self._is_in_a_function
+            self._is_in_a_function = not isinstance(node, ast.ClassDef)
+            self.generic_visit(node)
+            self._is_in_a_function = around
+        else:
+            self.generic_visit(node)
+        if isinstance(node, ast.expr):
+            return self._expression(node)
+        return self._statement(node) if is_a_step and isinstance(node, ast.stmt) else node
+
+    def _expression(self, node: ast.expr) -> ast.expr:
+        arms = [_after(self._asking(arm), arm) for arm in arms_of(node)]
+        if isinstance(node, ast.IfExp):
+            node.body, node.orelse = arms
+        elif isinstance(node, ast.BoolOp):
+            node.values[1:] = arms
+        elif isinstance(node, ast.Lambda):
+            node.body = ast.IfExp(self._asking(node), node.body, ast.Constant(None))
+        return node
+
+    def _statement(self, node: ast.stmt) -> ast.stmt:
+        if isinstance(node, ast.With | ast.AsyncWith):  # Its body runs either way.
+            for item in node.items:
+                nothing = _placed(ast.parse(_NO_CONTEXT, mode="eval").body, node)
+                item.context_expr = ast.IfExp(self._asking(node), item.context_expr, nothing)
+            return node
+        if isinstance(node, ast.Return) and isinstance(name := node.value, ast.Name):
+            is_none = ast.Compare(name, [ast.Is()], [ast.Constant(None)])
+            node.value = _after(ast.BoolOp(ast.Or(), [is_none, self._asking(name)]), name)
+        return ast.copy_location(ast.If(self._asking(node), [node], []), node)
+
+    def _asking(self, node: ast.stmt | ast.expr) -> ast.expr:
+        mark = ast.Constant(mark_of(self._file, node))
+        return _placed(ast.Call(ast.Name(ASK, ast.Load()), [mark], []), node)
+
+
+def _after(first: ast.expr, value: ast.expr) -> ast.expr:
+    both = ast.Tuple([first, value], ast.Load())
+    return ast.copy_location(ast.Subscript(both, ast.Constant(1), ast.Load()), value)
+
+
+def _placed(new: ast.expr, at: ast.AST) -> ast.expr:
+    """So that a traceback names the lines that it would have."""
+    for node in ast.walk(new):
+        ast.copy_location(node, at)
+    return new
