@@ -88,8 +88,14 @@ def rehearse_mac(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def witnesses(session: nox.Session) -> None:
-    """Check that leaving out any one edit of a patch fails a scenario. Takes patches' ids."""
+    """Check that a witness and a probe take each mending branch of a patch. Takes patches' ids."""
     python(session, "scripts.witnesses", *session.posargs)
+
+
+@nox.session(default=False)
+def edits(session: nox.Session) -> None:
+    """Check that leaving out any one edit of a patch fails a scenario. Takes patches' ids."""
+    python(session, "scripts.edits", *session.posargs)
 
 
 @nox.session(default=False)

@@ -108,8 +108,8 @@ class Model(reciting.Model):
             layer.update_and_fetch(inputs[:, None, :, None], inputs[:, None, :, None])
         if inputs.tolist() == [[ord(CUE)]]:
             Model._rest = iter(Model.reply)
-        token = next(Model._rest, self.args.eos_token_id[0])
-        return mx.where(mx.arange(self.args.vocab_size) == token, 0.0, -40.0)[None, None]
+        token = next(Model._rest, self._args.eos_token_id[0])
+        return mx.where(mx.arange(self._args.vocab_size) == token, 0.0, -40.0)[None, None]
 
 
 def time_handlers() -> list[float]:

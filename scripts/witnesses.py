@@ -1,76 +1,109 @@
-"""Checks that each edit of each patch is needed: left out, it makes some scenario fail."""
+"""Checks that each mending branch of our patches has a witness, and that a probe takes it too."""
 
 import asyncio
 import json
 import subprocess
 import sys
-from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
 
-from stopgap_harness.records.runs import Arm
-from stopgap_harness.running.arms import run_arm
+from scripts.branches import NO_PROBE, NO_WITNESS, untaken
+from stopgap_harness.records.runs import PatchInfo
+from stopgap_harness.running.comparing import Comparison
+from stopgap_harness.running.following import following_of
+from stopgap_harness.running.observing import observe, pairs_of
 from stopgap_harness.running.options import Options
 from stopgap_harness.running.plan import Plan
 from stopgap_harness.running.pool import Pool, open_pool
-from stopgap_harness.running.sides import Side
+from stopgap_harness.running.searches import Wanted
+from stopgap_harness.running.witnesses import witnesses_of
+from stopgap_harness.system.processes import in_thread
 from stopgap_harness.system.progress import show_progress
-from stopgap_harness.targets.environments import Testable
-from stopgap_harness.targets.releases import PINNED
+from stopgap_harness.targets.environments import Environment
+from stopgap_harness.wire.observations import Drawn
 
-IN_TARGET = Path(__file__).with_name("in_target")
-
-# A target, a patch, and the place of one edit among those that the patch makes there.
-Use = tuple[Testable, str, int]
+PROBING = Path(__file__).with_name("in_target") / "probing.py"
 
 
-def uses_by_edit(pool: Pool, targets: list[Testable]) -> dict[str, list[Use]]:
-    """Several patches can share an edit, and then one witness is enough."""
-    uses, chosen = defaultdict(list), {patch.id for patch in pool.plan.selection.patches}
-    for target in targets:
-        variables = pool.workspace.variables(pool.workspace.new_worker_folder())
-        command = [target.python, IN_TARGET / "leave_out.py"]
-        listing = subprocess.check_output(command, env=variables, stderr=subprocess.DEVNULL)
-        for patch, edits in json.loads(listing).items():
-            for place, edit in enumerate(edits if patch in chosen else ()):
-                uses[edit].append((target, patch, place))
-    return uses
+async def replay(pool: Pool, patch: PatchInfo, release: str) -> tuple[set[str], list[str]]:
+    """The marks of what has run, and a complaint for each input that is no witness."""
+    inputs = [
+        each.drawn_for(patch.id) for each in witnesses_of(patch.id) if each.release == release
+    ]
+    comparison = Comparison(pool, Environment(release), Wanted(patch, False, "witnesses"))
+    off, on = await asyncio.gather(
+        observe(pool, comparison.side(False), comparison.task, inputs),
+        observe(pool, comparison.side(True), comparison.task, inputs, following_of(pool, patch)),
+    )
+
+    def complaint(drawn: Drawn, what: object) -> str:
+        return f"{patch.id} on {release}: {json.dumps(drawn.input)} is no witness: {what}"
+
+    if failure := off.failure or on.failure:
+        return set(), [f"{patch.id} on {release}: {failure}"]
+    complaints = []
+    for drawn, stock, patched in pairs_of(off, on):
+        if drawn.rule not in stock.broken:
+            complaints.append(complaint(drawn, f"stock does not break {drawn.rule}"))
+        elif patched.kind not in ("right", "wrong") or drawn.rule in patched.broken:
+            complaints.append(complaint(drawn, patched.broken or patched.detail))
+    return on.reached.marks, complaints
 
 
-async def holding(pool: Pool, target: Testable, patch: str, left_out: int | str) -> set[str]:
-    scenarios = pool.plan.project.catalog.select([], [patch]).scenarios
-    installer = f"leave_out:{patch.replace('-', '_')}__{left_out}"
-    results = await run_arm(pool, Side(target, Arm("forced", patch), {patch: installer}), scenarios)
-    return {result.scenario for result in results if result.outcome == "holds"}
+def probed(pool: Pool, patches: Sequence[PatchInfo], release: str) -> set[str]:
+    """The marks of what the probes run, each with its own patch on."""
+    following = json.dumps(asdict(following_of(pool, patches[0])))
+    command = [
+        str(Environment(release).python),
+        str(PROBING),
+        following,
+        *(each.id for each in patches),
+    ]
+    variables = pool.workspace.variables(pool.workspace.new_worker_folder())
+    return set(json.loads(subprocess.check_output(command, env=variables)))
 
 
-async def all_witnesses(pool: Pool, edits: dict[str, list[Use]]) -> list[str | None]:
-    whole: dict[tuple[str, str], asyncio.Task[set[str]]] = {}
-
-    async def witness_of(uses: list[Use]) -> str | None:
-        for target, patch, place in uses:
-            if (key := (target.id, patch)) not in whole:
-                whole[key] = asyncio.create_task(holding(pool, target, patch, "none"))
-            if lost := await whole[key] - await holding(pool, target, patch, place):
-                return f"{min(lost)} on {target.id}"
-        return None
-
-    return await asyncio.gather(*map(witness_of, edits.values()))
+def gaps(files: Sequence[Path], witnessed: Collection[str], seen: Collection[str]) -> Iterator[str]:
+    for file in files:
+        for branch in untaken(file, witnessed):
+            if NO_WITNESS not in branch.comments:
+                yield f"no witness takes {branch}"
+        for branch in untaken(file, seen):
+            if branch.mark in witnessed and NO_PROBE not in branch.comments:
+                yield f"no probe takes {branch}"
 
 
-def main(patches: list[str]) -> int:
-    plan = Plan.of(Options(patches=patches))
-    plan = replace(plan, project=replace(plan.project, pythonpath=(IN_TARGET,)))
+async def check(pool: Pool, files: Sequence[Path]) -> list[str]:
+    patches = pool.plan.selection.patches
+    uses = {(p.id, each.release): p for p in patches for each in witnesses_of(p.id)}
+    releases = sorted({release for _, release in uses})
+    pool.require([*map(Environment, releases)])
+
+    async def probe_on(release: str) -> set[str]:
+        async with pool.slots:
+            those = [patch for (_, on), patch in uses.items() if on == release]
+            return await in_thread(lambda: probed(pool, those, release))
+
+    replays, probes = await asyncio.gather(
+        asyncio.gather(*(replay(pool, patch, release) for (_, release), patch in uses.items())),
+        asyncio.gather(*map(probe_on, releases)),
+    )
+    witnessed = set[str]().union(*(marks for marks, _ in replays))
+    complaints = [each for _, found in replays for each in found]
+    return [*complaints, *gaps(files, witnessed, set[str]().union(*probes))]
+
+
+def main(ids: list[str]) -> int:
+    """With ids, only those patches' own modules are checked: a helper serves others too."""
+    plan = Plan.of(Options(patches=ids))
     with show_progress() as progress, open_pool(plan, progress) as pool:
-        targets = plan.targets(reversed(PINNED))
-        if unbuilt := pool.prepare(targets):
-            sys.exit(str(unbuilt))
-        edits = uses_by_edit(pool, targets)
-        witnesses = asyncio.run(all_witnesses(pool, edits))
-    for edit, witness in zip(edits, witnesses, strict=True):
-        print(f"{edit}\n    {witness or 'NO WITNESS'}")
-    print(f"{len(edits) - witnesses.count(None)} of {len(edits)} edits have a witness.")
-    return int(None in witnesses)
+        own = [pool.workspace.patches / f"{id}.py".replace("-", "_") for id in ids]
+        every = following_of(pool, plan.selection.patches[0]).files or ()
+        complaints = asyncio.run(check(pool, own or [*map(Path, every)]))
+    count = sum(len(witnesses_of(each.id)) for each in plan.selection.patches)
+    print("\n".join(complaints) or f"{count} witnesses take every mending branch.")
+    return int(bool(complaints))
 
 
 if __name__ == "__main__":

@@ -76,6 +76,7 @@ def _read(original: Function, cls: type, config: Config) -> Any:
             ours = settings_in(args)
             _try_scaling(cls, [ours[key] for key in ours if not stock.get(key)])
         except _REFUSALS as error:
+            # No witness: mlx-lm's reading stands.
             PATCH.note_limit(f"{cls.__module__} refuses a RoPE setting: {error!r}")
             continue
         if keys := [k for k in ours if ours[k] != stock.get(k) or yarn.is_unrounded(ours[k])]:
@@ -108,7 +109,7 @@ def _load_what_it_takes(original: Function, /, *args: Any, **kwargs: Any) -> Any
             loaded = original(*args, **kwargs)
             break
         except _REFUSALS as error:
-            refusals.append(error)
+            refusals.append(error)  # No witness: mlx-lm's reading stands.
             if not load.is_changed:
                 raise refusals[0] from refusals[0].__cause__
         finally:

@@ -81,6 +81,7 @@ def _rows_by(lengths: Iterable[int]) -> list[list[int]]:
 
 
 def _may_take_in_padding(model: Any, cache: list[Any]) -> bool:
+    # No witness: mlx-lm's own prefill stands.
     if _is_known_sound(type(model).__module__.removeprefix("mlx_lm.models.")):
         return False
     state = importlib.import_module("mlx_lm.models.cache").ArraysCache
@@ -91,6 +92,7 @@ def _may_take_in_padding(model: Any, cache: list[Any]) -> bool:
 def _is_known_sound(architecture: str) -> bool:
     if architecture not in SOUND_FROM:
         return False
+    # No witness: mlx-lm's own prefill stands.
     version, first = Version(version_of("mlx-lm")), Version(SOUND_FROM[architecture])
     # A commit may call itself by a release's number before it has that release's fix.
     return version > first if doubt_about("mlx-lm") else version >= first

@@ -26,6 +26,7 @@ def install(edits: Edits) -> None:
             return original(cache, num_tokens)
         others_can = all(each.is_trimmable() for each in cache if each not in slid)
         is_exact = others_can and all(_holds_chunk_at(c, c.offset - num_tokens) for c in slid)
+        # No witness: it trims as mlx-lm would have.
         return min(each.trim(num_tokens) for each in cache) if is_exact else 0
 
     edits.wrap_method(caches.ChunkedKVCache, "is_trimmable", _until_it_slides)

@@ -8,6 +8,8 @@ import selectors
 import socket
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
+from itertools import count, product
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
@@ -60,6 +62,7 @@ class _Client:
 
     def check(self) -> None:
         """Raises a `ConnectionError` if it has gone."""
+        # No probe: only TCP tells a client that has gone from one that has only finished sending.
         if self._has_finished_sending:
             if self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
                 raise ConnectionAbortedError("the client has gone")
@@ -74,7 +77,9 @@ class _Client:
         file = self._handler.wfile
         file.write(b"H")  # Of "HTTP", whatever the status will be.
 
+        # No probe: but for TCP, that write has already failed.
         def write_the_rest(data: bytes) -> Any:
+            # No witness: a client that still listens gets mlx-lm's own reply.
             self._handler.wfile = file
             return file.write(data[1:])
 
@@ -84,16 +89,21 @@ class _Client:
 def probe() -> bool:
     from ._probes.server import Server, on_a_server
 
-    def serves_nobody(server: Server) -> bool:
-        for way in ({}, {"seed": 1, "chat": True}):
-            server.connection, client = socket.socketpair()
+    def leave_at(last: int, tokens: Iterator[int], client: socket.socket) -> None:
+        if next(tokens) == last:
             client.close()
-            with server.connection:
+
+    def serves_nobody(server: Server) -> bool:
+        ways: list[dict[str, Any]] = [{}, {"seed": 1, "chat": True}]
+        for way, tokens_read in product(ways, (0, 2)):
+            server.connection, client = socket.socketpair()
+            server.requests.on_token = partial(leave_at, tokens_read, count(1), client)
+            leave_at(tokens_read, count(), client)
+            with server.connection, client:
                 server.ask("!!d", max_tokens=4, **way)
-            # A probe's reply is whole before the handler reads it. One that gives up in prefill
-            # leaves every token unread.
+            # A probe's reply is whole before the handler reads it, so the rest is left unread.
             unread = getattr(server.requests.last_replies, "queue", ())
-            if sum(hasattr(each, "token") for each in unread) < 4:
+            if sum(hasattr(each, "token") for each in unread) < 4 - tokens_read:
                 return True
         return False
 

@@ -124,6 +124,7 @@ def _check_against_model(
     try:
         tokenized = original(generator, tokenizer, request, *args)
     except Exception as error:
+        # No witness: mlx-lm refuses this too, only with a 404.
         raise _refusal(_prompt_fields(request, arguments), describe(error)) from error
     prompt = tokenized[0] if isinstance(tokenized, tuple) else tokenized
     if not (isinstance(prompt, list) and prompt and isinstance(prompt[0], int)):
@@ -143,7 +144,7 @@ def _prompt_fields(request: Any, arguments: Any) -> str:
     """The fields that the prompt was made from."""
     if request.request_type != "chat":
         return "prompt"
-    fields = ["messages"]
+    fields = ["messages"]  # No witness: it only words a refusal.
     if request.tools:
         fields.append("tools")
     if arguments.chat_template_kwargs:

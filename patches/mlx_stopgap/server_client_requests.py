@@ -45,10 +45,11 @@ def _body_of(handler: Any) -> Any:
     try:
         return vars(handler)["body"]
     except KeyError:
-        raise AttributeError("body") from None
+        raise AttributeError("body") from None  # No witness: as without the patch.
 
 
 def _set_body(handler: Any, body: Any) -> None:
+    # No witness: a body that is no object is left to mlx-lm.
     vars(handler)["body"] = _plain_fields(body) if isinstance(body, dict) else body
     if handler.body is not body:
         exchange_of(handler).note_change(PATCH, "a field was taken as the OpenAI API takes it")
@@ -58,7 +59,7 @@ def _plain_fields(body: Json) -> Json:
     """The same object if the server can take it."""
     nulls = {field for field in _DEFAULTED & body.keys() if body[field] is None}
     if body.get("max_completion_tokens") is not None:
-        nulls.discard("max_tokens")
+        nulls.discard("max_tokens")  # No witness: mlx-lm serves that as it is.
     changes: Json = {}
     match body.get("seed"):
         case int(seed) if -(2**63) <= seed < 0:
@@ -163,6 +164,7 @@ def _are_tokens(prompt: Any, model: Any, tokenizer: Any) -> bool:
         return False
     # MLX does not check indices.
     if min(prompt) < 0 or max(prompt) >= vocabulary_size(model, tokenizer):
+        # No witness: mlx-lm refuses any tokens.
         raise ValueError("a token is outside the vocabulary")
     return True
 
@@ -201,7 +203,7 @@ def _plain_part(part: Json) -> Json:
 def _plain_call(call: Json, as_object: bool) -> Json:
     """The server wants the arguments as JSON text."""
     if not isinstance(function := call.get("function"), dict):
-        return call
+        return call  # No witness: it is left to mlx-lm.
     arguments = function.get("arguments") or "{}"
     try:
         arguments = "{}" if json.loads(arguments) is None else arguments
@@ -220,26 +222,9 @@ def _plain_tools(tools: Any) -> Any:
 
 
 def probe() -> bool:
-    from ._probes.server import Server, on_a_server
+    from ._probes.clients import misses_one
 
-    def misses_one(server: Server) -> bool:
-        refusal = [{"type": "refusal", "refusal": "a"}]
-        answers = [
-            server.ask("a", **dict.fromkeys(_DEFAULTED)),
-            server.ask(["a"], max_tokens=1, seed=-1),
-            server.ask([1], max_tokens=1, top_logprobs=_MOST_ALTERNATIVES, presence_penalty=-1),
-            server.ask(refusal, chat=True, max_tokens=1),
-        ]
-        if any(each.status != 200 for each in answers):
-            return True
-        streamed = server.ask("a", chat=True, stream=True, stream_options={"include_usage": True})
-        server.model.logits = server.model.logits.astype(
-            importlib.import_module("mlx.core").float16
-        )
-        cold = server.ask("a", max_tokens=1, temperature=1e-5)
-        return streamed.kinds != {"chat.completion.chunk"} or cold.text != "c"
-
-    return on_a_server(misses_one)
+    return misses_one(_DEFAULTED, _MOST_ALTERNATIVES)
 
 
 PATCH = Patch(

@@ -35,7 +35,7 @@ def _leave_a_token(original: Function, caches: Any, /, model: Any, tokens: list[
     if rest or not tokens or caches is not _served.get()():
         return cache, rest
     PATCH.note_change("a prompt was wholly in the cache, so its last token was processed again")
-    if len(tokens) == 1:
+    if len(tokens) == 1:  # No witness: the server stores no cache of a single token.
         return None, tokens
     del cache  # It is a copy, and may be large.
     # mlx-lm trims the cache if it can be trimmed, and otherwise falls back on a shorter one.

@@ -76,13 +76,15 @@ def _doubt_health(generator: Any, request: Any, arguments: Any, error: Exception
     """A request may name a model, a draft or an adapter that is broken, while others work."""
     usual = [_last_served[generator]] if generator in _last_served else []
     default = replace(arguments.model, model=_DEFAULT, draft=_DEFAULT, adapter=None)
-    if generator.cli_args.model and default not in usual:
+    if generator.cli_args.model and default not in usual:  # No probe: only /health shows it.
         usual.append(default)
     has_ended_generation = isinstance(error, HttpError)
+    # No probe: only /health shows it.
     if (usual or has_ended_generation) and getattr(_health.get(generator), "has_passed", True):
         _health[generator] = Health(request, arguments, usual)
 
 
+# No probe: /health waits for a thread that generates.
 def _report_health(original: Function, handler: Any) -> None:
     generator = handler.response_generator
     health = _health.get(generator)
@@ -104,7 +106,7 @@ def _start_again_after_failure(original: Function, generator: Any) -> None:
     while True:
         try:
             original(generator)
-            return
+            return  # No witness: the server is shutting down.
         except (Exception, SystemExit) as error:
             queues = _under_way.pop(generator, None)
             # A failure before any request would only repeat. And one rank of a distributed server

@@ -53,21 +53,21 @@ def _note_flags(original: Function, generator: Any) -> Any:
     try:
         return original(generator)
     finally:
-        _flags.reset(token)
+        _flags.reset(token)  # No witness: the server is shutting down.
 
 
 def _prefill_no_more_than_decode(
     original: Function, batch: Any, /, *args: Any, **kwargs: Any
 ) -> None:
     original(batch, *args, **kwargs)
-    if (flags := _flags.get()) is None:
+    if (flags := _flags.get()) is None:  # No witness: this batch is not the server's.
         return
     if batch.prefill_batch_size > (limit := max(flags.decode_concurrency, 1)):
         _stock_sizes[batch] = batch.prefill_batch_size, batch.completion_batch_size
         batch.prefill_batch_size = batch.completion_batch_size = limit
 
 
-def _restore_sizes() -> None:
+def _restore_sizes() -> None:  # No witness: it takes the patch back.
     while _stock_sizes:
         batch, sizes = _stock_sizes.popitem()
         batch.prefill_batch_size, batch.completion_batch_size = sizes

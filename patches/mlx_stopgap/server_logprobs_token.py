@@ -56,9 +56,12 @@ def probe() -> bool:
     chances = {"d": 0.5, "e": 0.25, "f": 0.25}
 
     def names_other_tokens(server: Server) -> bool:
-        for top, way in enumerate(WAYS):
+        for top, way in enumerate([WAYS[0], *WAYS]):
             way = way | {"stream": False}  # A stream has no logprobs.
-            answer = server.ask("d", temperature=1, logprobs=True, top_logprobs=1 + top % 3, **way)
+            way |= {"logprobs": True} if top else {}
+            answer = server.ask("d", temperature=1, top_logprobs=1 + top % 3, **way)
+            if not (top or answer.logprobs):  # A server may give none unless `logprobs` asks.
+                continue
             entries = answer.logprobs["content"]
             if "".join(entry["token"] for entry in entries) != answer.text:
                 return True

@@ -51,15 +51,20 @@ def _without_mentions(request: Any, marker: str | None) -> Any:
     prompt, messages, tools = json.loads(text.replace(marker, "marker"))
     # A client may begin the reply itself, and its reasoning with it.
     if request.request_type == "chat" and messages[-1].get("role") == "assistant":
-        messages[-1] = copy.deepcopy(request.messages[-1])
+        messages[-1] = copy.deepcopy(request.messages[-1])  # No witness: mlx-lm reads that rightly.
     return dataclasses.replace(request, prompt=prompt, messages=messages, tools=tools)
 
 
 def probe() -> bool:
-    from ._probes.markers import misreads_one
+    from ._probes.markers import loses_what_follows_a_call, misreads_one
     from ._probes.server import on_a_server
 
-    return on_a_server(misreads_one, tool_parser=lambda text, _: json.loads(text))
+    def first_calls(text: str, _: Any) -> list[Any]:
+        return [json.JSONDecoder().raw_decode(text)[0]]
+
+    if on_a_server(misreads_one, tool_parser=lambda text, _: json.loads(text)):
+        return True
+    return on_a_server(loses_what_follows_a_call, tool_parser=first_calls, tool_call_end="")
 
 
 PATCH = Patch(

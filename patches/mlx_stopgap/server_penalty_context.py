@@ -33,6 +33,7 @@ def _seeing_the_prompt(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     prompt = _prompt.get()
     _prompt.set(None)
     processors = original(*args, **kwargs)
+    # No witness: a caller other than the server gets mlx-lm's own.
     return [_AfterPrompt(each, prompt[:]) for each in processors] if prompt else processors
 
 

@@ -8,6 +8,7 @@ mlx-lm still matches the stops' tokens too: a reply that ends that way keeps its
 """
 
 import copy
+import importlib
 from collections import deque
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -134,7 +135,7 @@ def _end_after(reply: Reply, held: deque[Any], length: int, rest: Responses) -> 
     yield from reply.text_first(last, flush=True)
     # Stopped early, an unbatched request would leave the ranks out of step.
     if reply.handler.response_generator._is_distributed:
-        deque(rest, maxlen=0)
+        deque(rest, maxlen=0)  # No witness: it drains the reply, as mlx-lm does.
 
 
 def _is_own_match(reply: Reply, tokens: list[int]) -> bool:
@@ -150,8 +151,10 @@ class _Headers:
         self._are_absent = transitions.keys() <= set(VISIBLE)
 
     def masked(self, text: str) -> str:
+        # No probe: a response format is a module of mlx-lm's.
         return text if self._are_absent else "".join(map(self._masked, text))
 
+    # No probe: a response format is a module of mlx-lm's.
     def _masked(self, character: str) -> str:
         shown = character if self._walker.part in VISIBLE else "\udfff"
         self._walker.step(character)
@@ -170,6 +173,7 @@ def probe() -> bool:
         ("a", {"stop": ["!", "c EN"]}, ""),
         ("a", {"stop": "EN", "max_tokens": 3}, "c "),
         ("a", {"stop": ["NDx!", "x"]}, "c END"),
+        ("a", {"stop": "NDx!", "max_tokens": 3}, "c END"),
         ("l", {"max_tokens": 2}, "m "),
     ]
     # Up to 0.31.1, the server leaves reasoning in the text unless the prompt opened it.
@@ -183,7 +187,13 @@ def probe() -> bool:
             for way in two_ways(turn)
         )
 
-    return on_a_server(mistakes_the_text)
+    def mistakes_an_ending(server: Server) -> bool:
+        return any(server.ask("w", stop="P!", **way).text != "ooooPx" for way in two_ways(0))
+
+    sentencepiece = importlib.import_module("mlx_lm.tokenizer_utils").SPMStreamingDetokenizer
+    return on_a_server(mistakes_the_text) or on_a_server(
+        mistakes_an_ending, detokenizer_class=sentencepiece
+    )
 
 
 PATCH = Patch(

@@ -49,7 +49,7 @@ def _completing(
                 # A caller that stops early, as at a stop word, needs a whole cache too. But if
                 # the cache has changed since the last step, the caller has already reused it.
                 if sys.is_finalizing() or lengths != [*map(_length_of, sides)]:
-                    return
+                    return  # No witness: the cache stays as mlx-lm left it.
                 break
     tokens = prompt.tolist() + reply
     for side, start in zip(sides, starts, strict=True):
@@ -81,14 +81,19 @@ def probe() -> bool:
     from ._probes.caches import Constant, plain, speculative
 
     def is_short(
-        length: int, drafted: int = 0, layers: int = 1, warm: int = 0, **options: Any
+        length: int,
+        drafted: int = 0,
+        layers: int = 1,
+        warm: int = 0,
+        is_nested: bool = False,
+        **options: Any,
     ) -> bool:
-        model, draft = Constant(1, layers), Constant(drafted)
+        model, draft = Constant(1, layers, is_nested), Constant(drafted, 1, is_nested)
         cache = model.make_cache() + draft.make_cache()
         for each in cache if warm else ():
             plain(model, 0, [1] * warm, prompt_cache=[each])
         speculative(model, draft, length, prompt_cache=cache, **options)
-        return [each.offset for each in cache] != [warm + 1 + length] * 2
+        return [each.offset for each in parts_of(cache)] != [warm + 1 + length] * 2
 
     # The draft is always wrong or always right, and the caller stops early or at the limit.
     endings = product([1, 2, 3], [0, 1], [0, 3])
@@ -96,6 +101,7 @@ def probe() -> bool:
         any(is_short(length, drafted, spare=spare) for length, drafted, spare in endings)
         or is_short(2, layers=2)
         or is_short(2, warm=3)
+        or is_short(2, is_nested=True)
         or is_short(2, num_draft_tokens=0)
         or any(is_short(3, kv_bits=8, quantized_kv_start=start) for start in (0, 3))
     )

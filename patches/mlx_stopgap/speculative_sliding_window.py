@@ -67,6 +67,7 @@ def probe() -> bool:
     plain(Adder(), length=3, prompt_cache=full)
     return (
         any(departs(*case) for case in cases)
+        or speculative(Adder(), Constant(0), 6) != plain(Adder(), 6)
         or is_refused(Adder(), full)
         or departs_in_a_second_turn()
     )

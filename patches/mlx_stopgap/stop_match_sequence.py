@@ -29,6 +29,7 @@ def install(edits: Edits) -> None:
         edits.set(batch, "Response", _with_match_sequence(batch.Response))
     if stops is not None:
         _check_matcher(stops)
+    # No witness: only commits between two releases need it.
     if stops is not None or not has_field:  # A first fix may have the field, and fill it wrongly.
         edits.wrap_method(batch, "next", _next_for(batch.empty(None, None)))
 
@@ -52,7 +53,7 @@ def _handed_out(match: Any) -> Any:
 
 def _fill(response: Any, match: tuple[int, ...] | None) -> None:
     is_ours = isinstance(getattr(type(response), "match_sequence", None), property)
-    if not is_ours and response.match_sequence != match:
+    if not is_ours and response.match_sequence != match:  # No witness: it only counts.
         PATCH.note_change("a response's match_sequence was corrected")
     response.match_sequence = match
 
@@ -83,6 +84,7 @@ def _next_with_matches(original: Function, batch: Any, /, *args: Any, **kwargs: 
     return responses
 
 
+# No witness: only commits between two releases need it.
 def _next_with_stateless_matchers(original: Function, batch: Any, /, *args: Any) -> Any:
     """Between 0.31.3 and 0.32.0, the batch kept the state of each `StopSequenceMatcher`."""
     matchers = dict(zip(batch.uids, batch.stop_matchers, strict=False))
@@ -101,12 +103,14 @@ def _check_matcher(stop_sequences: Any) -> None:
     matcher = stop_sequences([[1]]).matcher()
     matcher.advance(1)
     if not hasattr(matcher, "_node") or _matched(matcher) != (1,):
+        # No witness: it refuses to install.
         raise TypeError("StopSequences.Matcher no longer keeps its match where it did")
 
 
 def _next_for(batch: Any) -> Function:
     if hasattr(batch, "_matchers"):
         return _next_with_matches
+    # No witness: only commits between two releases need it.
     if hasattr(batch, "stop_matchers") and hasattr(batch, "_matcher_states"):
         return _next_with_stateless_matchers
     raise TypeError("GenerationBatch does not keep its stop matchers in _matchers")

@@ -26,6 +26,7 @@ def install(edits: Edits) -> None:
         edits.wrap_function(importlib.import_module(_TUNER).load_adapters, _evaluate_adapters)
 
     edits.wrap_function(importlib.import_module("mlx_lm.utils").load_model, _evaluate_the_rest)
+    # No witness: the same edit, for a program that has imported the tuner first.
     if _TUNER in sys.modules:
         wrap_adapters()
     else:  # It is slow to import, and few need it.

@@ -55,9 +55,9 @@ def _parse(form: Form, original: Function, /, *args: Any, **kwargs: Any) -> Any:
         for at, call in enumerate(calls):
             their_values = theirs[at]["arguments"] if at < len(theirs) else {}
             if not _settle(call, their_values, Parameters(tools, call["name"]), form):
-                return parsed or original(*args, **kwargs)
+                return parsed or original(*args, **kwargs)  # No witness: mlx-lm's reading stands.
     if repr(calls) == repr(theirs):  # As text, since Python takes 1, 1.0 and True for equal.
-        return parsed
+        return parsed  # No witness: mlx-lm's reading stands.
     PATCH.note_change("a call was read as the model wrote it")
     return calls[0] if len(calls) == 1 else calls
 
@@ -67,12 +67,12 @@ def _settle(call: Call, theirs: dict[str, Any], parameters: Parameters, form: Ta
     values: dict[str, Written] = call["arguments"]
     may_lack_one = not parameters.names or not parameters.names <= values.keys()
     if may_lack_one and any(each.may_be_two for each in values.values()):
-        return False
+        return False  # No witness: mlx-lm's reading stands.
     for key, (text, is_cut, _) in values.items():
         their_value = _NO_VALUE if is_cut else theirs.get(key, _NO_VALUE)
         # Models write null for an argument that they leave out.
         if their_value is None and text.strip().lower() == "null" and not parameters.requires(key):
-            call["arguments"][key] = None
+            call["arguments"][key] = None  # No witness: mlx-lm's reading stands.
         else:
             call["arguments"][key] = _value(
                 text, their_value, partial(parameters.allows, key), form
@@ -88,11 +88,12 @@ def _value(text: str, theirs: Any, allows: Function, form: Tags) -> Any:
         if not isinstance(theirs, str):
             return literal if is_literal and literal != theirs else theirs
         is_stripped_or_cut = text.strip().startswith(theirs.strip())
+        # No witness: mlx-lm's reading stands.
         return text if allows(text) and (is_stripped_or_cut or not allows(_NO_VALUE)) else theirs
     if is_literal:
         is_whole = isinstance(literal, float) and literal.is_integer() and not allows(0.5)
         return int(literal) if is_whole else literal
-    return text if allows(text) else theirs
+    return text if allows(text) else theirs  # No witness: mlx-lm's reading stands.
 
 
 def _literal(text: str, form: Tags) -> Any:
@@ -103,6 +104,7 @@ def _literal(text: str, form: Tags) -> Any:
     if form.writes_python and text.strip().startswith(("True", "False", "None", "[", "{")):
         with suppress(MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
             value = ast.literal_eval(text.strip())
+            # No witness: JSON cannot hold that value.
             return value if json.loads(json.dumps(value)) == value else _NO_VALUE
     return _NO_VALUE
 

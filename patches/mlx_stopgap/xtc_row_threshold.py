@@ -34,6 +34,7 @@ def install(edits: Edits) -> None:
             return original(logits, *args, **kwargs)
         if may_compile:
             return compiled_unless_off(compiled, logits, *args, **kwargs)
+        # No witness: the same, with another patch beneath this one.
         return on_each_row(original, logits, *args, **kwargs)
 
     edits.wrap_function(sample_utils.apply_xtc, row_by_row)

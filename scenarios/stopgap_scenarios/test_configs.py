@@ -10,7 +10,6 @@ from typing import Any
 import mlx.core as mx
 import pytest
 from mlx_lm import utils
-from mlx_lm.models.rope_utils import initialize_rope
 
 from stopgap_harness.kit import Inputs, control, expect, inputs, scenario, violation
 from stopgap_harness.kit.http.reciter import IDS, reciter
@@ -26,7 +25,6 @@ RULE = "gives_the_plain_reply"
 RESPELLED = {"trial": "respelled", "arch": "llama"}
 THETA = {"rope_theta": 500000.0}
 YARN = {"rope_type": "yarn", "factor": 64.0, "original_max_position_embeddings": 128}
-DIMS, BASE, LONGEST = 32, 10000.0, 8192
 
 
 @scenario(
@@ -64,6 +62,7 @@ def test_rope_parameters_are_read(tmp_path: Path) -> None:
     RULE,
     RESPELLED | {"arch": "gemma3", "rope": "linear"},
     RESPELLED | {"arch": "gpt_neox"},
+    RESPELLED | {"arch": "gpt_oss", "rope": "yarn"},
 )
 def test_every_form_of_rope_parameters_is_read(named: Inputs, tmp_path: Path) -> None:
     """So are settings in a text_config, by type of layer or under other names. The caller's win."""
@@ -97,44 +96,18 @@ def growth_under(scaling: dict[str, Any]) -> float:
 
 @scenario("config-yarn-keys", faulty_in=">=0.30.7")
 @inputs(
-    "model", RULE, RESPELLED | {"rope": "yarn"}, RESPELLED | {"rope": "yarn", "arch": "gpt_oss"}
+    "rope",
+    "turns_as_defined",
+    {"truncate": False},
+    {"mscale": 2},
+    {"mscale_all_dim": 1},
+    {"factor": None},
+    {"beta_fast": None, "beta_slow": 0},
+    {"original_max_position_embeddings": "<absent>"},
 )
-def test_yarn_means_what_transformers_says() -> None:
+def test_yarn_means_what_transformers_says(named: Inputs) -> None:
     """YaRN obeys truncate, which gpt-oss turns off, and has transformers' defaults and nulls."""
-    control(is_turned_as(YARN), "plain YaRN agrees with its definition")
-    cases: list[tuple[dict[str, Any], dict[str, Any]]] = [
-        ({"truncate": False}, {"rounds": False}),
-        ({"mscale": 2}, {}),
-        ({"mscale_all_dim": 1}, {}),
-        ({"factor": None, "attention_factor": None}, {}),
-        ({"beta_fast": None, "beta_slow": 0}, {}),
-    ]
-    for keys, meaning in cases:
-        expect(is_turned_as(YARN | keys, **meaning), True, f"with {keys}, YaRN is as defined")
-    bare = {"rope_type": "yarn", "factor": 64.0}
-    expect(is_turned_as(bare, length=LONGEST), True, "with no original length, YaRN is as defined")
-
-
-def is_turned_as(
-    scaling: dict[str, Any],
-    length: int = 128,
-    rounds: bool = True,
-) -> bool:
-    """Whether mlx-lm turns each pair of dimensions as YaRN does with these numbers."""
-    factor, growth = 64, 1 + math.log(64) / 10
-    fast, slow = (DIMS / 2 * math.log(length / math.tau / turns, BASE) for turns in (32, 1))
-    fast, slow = (math.floor(fast), math.ceil(slow)) if rounds else (fast, slow)
-    fast, position, angles = max(fast, 0), 50, []
-    for pair in range(DIMS // 2):
-        share = min(max((pair - fast) / (slow - fast), 0), 1)
-        angles.append(position * BASE ** (-2 * pair / DIMS) * (1 - share + share / factor))
-    right = [growth * part(angle) for part in (math.cos, math.sin) for angle in angles]
-    try:
-        rope = initialize_rope(DIMS, BASE, False, scaling, LONGEST)
-    except (TypeError, ZeroDivisionError):  # From a null or a 0.
-        return False
-    found = rope(mx.array([[[[1.0] * (DIMS // 2) + [0.0] * (DIMS // 2)]]]), offset=position)
-    return bool(mx.allclose(found.flatten(), mx.array(right), atol=1e-3))
+    named.expect()
 
 
 @scenario(

@@ -12,24 +12,12 @@ from stopgap_harness.kit.http.failures import CutShort, Dropped, NoReply, Refuse
 from stopgap_harness.kit.http.reciter import Reciter, reciter
 from stopgap_harness.kit.http.routes import CHAT, COMPLETION, Route
 from stopgap_harness.kit.workloads.server_sessions import HISTORIES
+from stopgap_harness.kit.workloads.server_setups import STRICT, TAKES_OBJECTS
 from stopgap_harness.served_model.folder import write_model
 
 SERVED = "answers_as_it_should"
 NULLABLE = ("max_tokens", "temperature", "top_p", "stream", "logprobs", "top_logprobs")
 USAGE = {"field": ["stream_options", {"include_usage": True}]}
-# As strict as published templates are: about roles, nulls, empty lists and a tool's optional keys.
-STRICT = (
-    "{% for tool in tools or [] %}{{ '# ' + tool.function.description }}{% endfor %}"
-    "{% for message in messages if message.role in ['system', 'user', 'assistant'] %}"
-    "{% if 'tool_calls' in message %}{% set call = message.tool_calls[0].function %}"
-    "{% if not call.arguments %}{{ call.arguments.items() | list }}{% endif %}"
-    "{% endif %}{{ message.content }}{% endfor %}"
-)
-TAKES_OBJECTS = (
-    "{% for message in messages %}{% for call in message.tool_calls or [] %}"
-    "{% for key, value in call.function.arguments | items %}{{ key }}={{ value }}{% endfor %}"
-    "{% endfor %}{{ message.content }}{% endfor %}"
-)
 
 
 @scenario(

@@ -15,7 +15,7 @@ from stopgap_harness.reports import document, store, terminal
 from stopgap_harness.running.own_tests import replaced_by
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.readiness import require_working
-from stopgap_harness.running.starts import searches_for
+from stopgap_harness.running.starts import starts_for
 from stopgap_harness.targets.environments import Testable
 from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.targets.servers import is_url
@@ -70,8 +70,8 @@ def _for_one_patch(
         raise UsageError(f"{patches[0].id} names no `install`, so it cannot be switched on")
     require_working(pool, target)
     names = asyncio.run(replaced_by(pool, target, patches[0]))
-    (search,) = searches_for(patches[0], names, target.code() / "mlx_lm")
-    arch = next((each.input["arch"] for each in search.starts if "arch" in each.input), None)
+    starts = starts_for(patches[0], names, target.code() / "mlx_lm")
+    arch = next((each.input["arch"] for each in starts if "arch" in each.input), None)
     variants, batches = arguments.variants or ["plain"], arguments.batches or [1, 8]
     return replace(
         settings, variants=variants, batches=batches, arch=None if arguments.model else arch

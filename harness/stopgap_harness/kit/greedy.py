@@ -61,7 +61,7 @@ def speculate(
     )
     reply = [(token, logprobs) for token, logprobs, _ in islice(steps, length if spare else None)]
     steps.close()
-    return reply, options["prompt_cache"][: len(own)]
+    return reply, (options["prompt_cache"] or [])[: len(own)]
 
 
 def new_store() -> Any:

@@ -12,7 +12,9 @@ def following_of(pool: Pool, patch: PatchInfo, names: Sequence[str] = ()) -> Fol
     """`names` are those of mlx-lm that a project's patch sets, dotted."""
     compiled = str(pool.workspace.library / "marked")
     if patch.install is None:
-        return Following([str(pool.workspace.patches)], takes_all=True, compiled=compiled)
+        ours = pool.workspace.patches
+        files = sorted(map(str, [*ours.glob("[!_]*.py"), *ours.glob("_shared/*.py")]))
+        return Following([str(ours)], takes_all=True, compiled=compiled, files=files)
     # Otherwise the rest of its installer is other patches.
     is_whole = bool(patch.takes) or not patch.replaces
     folders, package = [*map(str, pool.plan.project.pythonpath)], package_of(patch.install)

@@ -32,13 +32,13 @@ def install(
     if takes and is_off:
         _disarm(path)
         return
-    with apart(reach):
+    with _apart(reach):
         installer: Any = (
             pkgutil.resolve_name(path) if ":" in path else importlib.import_module(path)
         )
 
     def call(*made: object) -> None:
-        with apart(reach, installer):
+        with _apart(reach, installer):
             installer(*made, **arguments or {})
 
     if takes:
@@ -47,7 +47,7 @@ def install(
         call()
 
 
-def apart(reach: Reach | None, installer: object = None) -> AbstractContextManager[None]:
+def _apart(reach: Reach | None, installer: object = None) -> AbstractContextManager[None]:
     return reach.installing(installer) if reach else nullcontext()
 
 

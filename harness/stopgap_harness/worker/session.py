@@ -85,8 +85,7 @@ class Session:
         ).to_environment()
         # Ours first, or a probe could miss a fault that the project's patch hides.
         if has_ours:  # The stock arm does not even import them.
-            with own_patches.apart(self.reach):
-                _apply_ours(job, self.events)
+            _apply_ours(job, self.events)
 
 
 def _facts(job: Job) -> dict[str, object]:

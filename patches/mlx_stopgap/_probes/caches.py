@@ -19,15 +19,15 @@ _TOKENS = 16
 class Constant:
     """Always says one token. It has one cache, whatever its number of layers."""
 
-    def __init__(self, token: int, layers: int = 1) -> None:
-        self.token, self.layers = token, [None] * layers
+    def __init__(self, token: int, layers: int = 1, is_nested: bool = False) -> None:
+        self.token, self.layers, self._is_nested = token, [None] * layers, is_nested
 
     def make_cache(self) -> list[Any]:
-        return [KVCache()]
+        return [CacheList(KVCache()) if self._is_nested else KVCache()]
 
     def __call__(self, inputs: Any, cache: list[Any]) -> Any:
         nothing = mx.zeros((1, 1, inputs.shape[1], 64))
-        for each in cache[:1]:
+        for each in parts_of(cache[:1]):
             getattr(each, "maybe_trim_front", bool)()
             each.update_and_fetch(nothing, nothing)
         return _logits_for(mx.full(inputs.shape, self.token))

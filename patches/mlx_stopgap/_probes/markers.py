@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .._shared.server import mlx_server
 from .server import Server, two_ways
 from .vocabulary import CALL_END, CALL_START
 
@@ -29,11 +30,20 @@ def misreads_one(server: Server) -> bool:
             if (answer.text, answer.calls) != ("" if calls else "".join(said), calls):
                 return True
     server.recite("a", "c")
+    # Up to 0.31.1, it takes `server-text-matching` too to mend a request with a stop.
+    stops = [None] if hasattr(mlx_server(), "stopping_criteria") else [None, "x"]
     for role in ("user", "system"):
         messages = [{"role": role, "content": "<think>"}, {"role": "user", "content": "a"}]
-        if server.ask("", chat=True, messages=messages).text != "c":
+        if any(server.ask("", chat=True, messages=messages, stop=s).text != "c" for s in stops):
             return True
     server.recite("a", "<think>", "r", *_CALL, "</think>")
     answer = server.ask("a", chat=True, **_TOOLS)
     # Up to 0.31.3, the server takes the call for reasoning.
     return bool(answer.calls and answer.reasoning and answer.text)
+
+
+def loses_what_follows_a_call(server: Server) -> bool:
+    """For a format with no closing marker, such as Mistral's."""
+    server.recite("a", _OPEN, CALL_START, CALL_END, "x")
+    answer = server.ask("a", chat=True, **_TOOLS)
+    return (answer.text, answer.calls) != ("x", 1)

@@ -1,6 +1,7 @@
 """The wrong requests that the probe of `server-bad-requests` sends."""
 
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 from .server import MODEL_THAT_EXITS, NO_ANSWER, Server
@@ -46,11 +47,15 @@ def is_harmed_by_one(server: Server) -> bool:
     for options in _STREAM_OPTIONS:
         if _fails(server.ask("a", max_tokens=1, stream=True, stream_options=options).status):
             return True
+    emptied = server.ask("a", max_tokens=1, stop=["", "x"])
+    if emptied.status == 200 and emptied.text != "c":
+        return True
     for field, request in _requests(_DOUBTFUL):
         if _fails(server.ask("a", chat=field == "messages", **request).status):
             return True
     # From here on the model raises: MLX would add a bias beyond the vocabulary to other memory.
     server.model.logits = None
+    server.model.args = SimpleNamespace(vocab_size=len(TOKENS))  # So far, only its tokenizer told.
     for field, request in _requests(_WRONG):
         answer = server.ask("a", **request)
         if answer.status // 100 != 4 or field not in answer.text:

@@ -81,9 +81,11 @@ class _Requests(queue.Queue[Any]):
         self.followers: list[dict[str, Any]] = []  # A copy of each request, with these arguments.
         self.last_replies: queue.Queue[Any] | None = None
         self.their_queues: list[queue.Queue[Any]] = []
+        self.on_token: Callable[[], None] = lambda: None  # As the handler reads one.
 
     def put(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
         super().put(item)
+        item[0].get = functools.partial(self._read, item[0].get)
         self.their_queues = [queue.Queue() for _ in self.followers]
         for changes, replies in zip(self.followers, self.their_queues, strict=True):
             super().put((replies, copy.copy(item[1]), dataclasses.replace(item[2], **changes)))
@@ -99,6 +101,11 @@ class _Requests(queue.Queue[Any]):
                 return
             raise _Leave(ending) from ending
         raise _Leave("the generation loop has ended")
+
+    def _read(self, get: Function, *args: Any, **kwargs: Any) -> Any:
+        if hasattr(reply := get(*args, **kwargs), "token"):
+            self.on_token()
+        return reply
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:
         if block and self.empty():
@@ -130,14 +137,15 @@ class Server:
         padding: int = 0,
         new_cache: Any = None,
         flags: dict[str, Any] | None = None,
+        tokenizer: Tokenizer | None = None,
         **tokenizing: Any,
     ) -> None:
         self._errors = errors
         self.model = Table(len(TOKENS) + padding, SUCCESSORS)
         self.model.new_cache = new_cache or self.model.new_cache
-        tokenizing |= {"tool_call_start": MARKERS[2], "tool_call_end": MARKERS[3]}
-        self._tokenizer = TokenizerWrapper(
-            Tokenizer(), eos_token_ids=[0, IDS[OTHER_END]], **tokenizing
+        tokenizing = {"tool_call_start": MARKERS[2], "tool_call_end": MARKERS[3]} | tokenizing
+        self.tokenizer = TokenizerWrapper(
+            tokenizer or Tokenizer(), eos_token_ids=[0, IDS[OTHER_END]], **tokenizing
         )
         self.store = server.LRUPromptCache()
         self.connection: Any = None  # A socket, for a probe that needs the handler to have one.
@@ -186,7 +194,7 @@ class Server:
         def load(path: str, *_: Any, return_config: bool = False, **__: Any) -> tuple[Any, ...]:
             if path == MODEL_THAT_EXITS:
                 raise SystemExit(1)
-            return (self.model, self._tokenizer, *([{}] if return_config else []))
+            return (self.model, self.tokenizer, *([{}] if return_config else []))
 
         alone = SimpleNamespace(size=lambda: 1, rank=lambda: 0)
         return _instead(

@@ -5,6 +5,10 @@ import importlib.util
 import json
 from typing import Any
 
+from mlx_lm.tokenizer_utils import TokenizerWrapper
+
+from .vocabulary import Tokenizer
+
 _ATEM = '<atem:invoke name="f-1.g"><atem:parameter name="v">%s</atem:parameter></atem:invoke>'
 # By parser, a call with one argument, and the tag that closes a value or the quote around a string.
 _FORMS = {
@@ -40,8 +44,6 @@ _VALUES: list[tuple[Any, str]] = [
 
 def changes_an_argument() -> bool:
     for name, (call, tag) in _FORMS.items():
-        if not importlib.util.find_spec(f"mlx_lm.tool_parsers.{name}"):
-            continue
         quote = "" if "</" in call else tag
         for value, kind in [*_VALUES, ("a}b" if quote else f"a{tag}b", "string")]:
             is_raw = kind == "string" and quote != '"'
@@ -54,22 +56,53 @@ def changes_an_argument() -> bool:
 
 
 def _misreads_a_rarer_form() -> bool:
-    call = _FORMS["qwen3_coder"][0]
+    qwen, glm, cpm = (_FORMS[name][0] for name in ("qwen3_coder", "glm47", "minicpm5"))
+    integer, string = {"type": "integer"}, {"type": "string"}
     cases: list[tuple[str, str, dict[str, Any], Any]] = [
         ("mistral", 'f-1.g[CALL_ID]a1b2c3d4e[ARGS]{"v":5}', {}, 5),
-        ("qwen3_coder", call % "5.0", {"anyOf": [{"type": "integer"}, {"type": "null"}]}, 5),
-        ("qwen3_coder", call % "5", {"$ref": "#/$defs/w/anyOf/0"}, 5),
-        ("glm47", _FORMS["glm47"][0] % "5", {"anyOf": [{"not": {}}, {"type": "string"}]}, "5"),
+        ("qwen3_coder", qwen % "5.0", {"anyOf": [integer, {"type": "null"}]}, 5),
+        ("qwen3_coder", qwen % "5", {"$ref": "#/$defs/w/anyOf/0"}, 5),
+        ("qwen3_coder", qwen % "None", integer | {"nullable": True}, None),
+        ("glm47", glm % "5", {"anyOf": [{"not": {}}, string]}, "5"),
+        ("glm47", glm % "5", {"const": "5"}, "5"),
+        ("minicpm5", cpm % "null", string, "null"),
+        ("minicpm5", cpm % "<![CDATA[a</param>b]]>", string, "a</param>b"),
+        ("muse_spark", _ATEM % '"q"', string, '"q"'),
     ]
-    return any(_misreads(*case) for case in cases)
+    twice = _FORMS["minimax_m2"][0] % "5" * 2
+    return (
+        any(_misreads(*case) for case in cases)
+        or _misreads("minimax_m2", twice, {"const": 5}, 5, calls=2)
+        or _misreads("glm47", glm % "5", string, "5", is_listed=False)
+    )
 
 
-def _misreads(parser: str, text: str, schema: dict[str, Any], value: Any) -> bool:
-    parameters = {"properties": {"v": schema}, "$defs": {"w": {"anyOf": [{"type": "integer"}]}}}
-    parse = importlib.import_module(f"mlx_lm.tool_parsers.{parser}").parse_tool_call
+def _misreads(
+    parser: str,
+    text: str,
+    schema: dict[str, Any],
+    value: Any,
+    calls: int = 1,
+    is_listed: bool = True,
+) -> bool:
+    if not importlib.util.find_spec(path := f"mlx_lm.tool_parsers.{parser}"):
+        return False
+    parameters: dict[str, Any] = {
+        "required": ["v"],
+        "$defs": {"w": {"anyOf": [{"type": "integer"}]}},
+    }
+    parameters |= {"properties": {"v": schema}} if is_listed else {"additionalProperties": schema}
+    # Through a tokenizer, as the server gets it.
+    tokenizer = TokenizerWrapper(
+        Tokenizer(), tool_parser=importlib.import_module(path).parse_tool_call
+    )
     try:
-        parsed = parse(text, [{"function": {"name": "f-1.g", "parameters": parameters}}])
+        parsed = tokenizer.tool_parser(
+            text, [{"function": {"name": "f-1.g", "parameters": parameters}}]
+        )
     except ValueError:
         return True
-    (found,) = parsed if isinstance(parsed, list) else [parsed]
-    return (found["name"], repr(found["arguments"])) != ("f-1.g", repr({"v": value}))
+    found = parsed if isinstance(parsed, list) else [parsed]
+    return [(e["name"], repr(e["arguments"])) for e in found] != [
+        ("f-1.g", repr({"v": value}))
+    ] * calls

@@ -5,4 +5,5 @@ from typing import Any
 
 def parts_of(cache: list[Any]) -> list[Any]:
     """Each layer's cache, or those that it is made of."""
-    return [part for layer in cache for part in getattr(layer, "caches", [layer])]
+    parts = (layer.caches if hasattr(layer, "caches") else [layer] for layer in cache)
+    return [part for each in parts for part in each]

@@ -41,14 +41,14 @@ class Tags(NamedTuple):
         calls, at = list[Call](), 0
         while at < len(text) or not calls:
             if not (opened := re.compile(rf"\s*+{self.call}").match(text, at)):
-                return None
+                return None  # No witness: mlx-lm's reading stands.
             values, at = {}, opened.end()
             while found := argument.match(text, at):
                 if not (written := self._written(found[2], found["gap"])):
-                    return None
+                    return None  # No witness: mlx-lm's reading stands.
                 values[found[1].strip()], at = written, found.end()
             if not (closed := re.compile(call_end).match(text, at)):
-                return None
+                return None  # No witness: mlx-lm's reading stands.
             calls.append({"name": opened[1], "arguments": values})
             at = closed.end()
         return calls
@@ -60,7 +60,7 @@ class Tags(NamedTuple):
             wrapped = re.fullmatch(r"\s*+<!\[CDATA\[(.*)\]\]>\s*+", text, re.DOTALL)
             return Written(wrapped[1], bool(after_closings), False) if wrapped else None
         if re.search(self.key_parts or self.key, text) or not all(map(str.strip, after_closings)):
-            return None
+            return None  # No witness: mlx-lm's reading stands.
         may_be_two = not self.key_parts and any(each.startswith(gap[:1]) for each in after_closings)
         return Written(text, bool(after_closings), may_be_two)
 
@@ -78,7 +78,7 @@ class Literals(NamedTuple):
             try:
                 arguments, at = json.JSONDecoder().raw_decode(text, opened.end())
             except (RecursionError, ValueError):
-                return None
+                return None  # No witness: mlx-lm's reading stands.
             ids = {key: id for key, id in opened.groupdict().items() if id}
             calls.append({"name": opened[1], "arguments": arguments} | ids)
         return calls if re.compile(self.end, re.DOTALL).match(text, at) else None
@@ -104,7 +104,7 @@ class Python:
             # A call among the values has become a tuple, which JSON does not give back.
             plain = [(name, json.loads(json.dumps({**values}))) for name, values in calls]
         except (MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
-            return None
+            return None  # No witness: mlx-lm's reading stands.
         return [{"name": n, "arguments": values} for n, values in plain] if plain == calls else None
 
     def _as_data(self, piece: re.Match[str]) -> str:

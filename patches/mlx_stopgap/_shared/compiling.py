@@ -21,6 +21,7 @@ def uncompiled() -> Iterator[None]:
 
 
 def compiled_unless_off(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    # No probe: probes run uncompiled, to save g++'s time.
     return (source_of(function) if _is_off.get() else function)(*args, **kwargs)
 
 

@@ -46,7 +46,9 @@ class Divider:
     ) -> None:
         """With no `calls`, a tool marker is text."""
         after_call = {
-            m: _AFTER_CALL if to == "normal" else to for m, to in transitions["normal"].items()
+            # No witness: only a format with markers that stay in the content has one.
+            m: _AFTER_CALL if to == "normal" else to
+            for m, to in transitions["normal"].items()
         }
         after_call |= {m: to for m, to in transitions["reasoning"].items() if to == "normal"}
         self._walker = Walker(transitions | {_AFTER_CALL: after_call}, part)
@@ -61,7 +63,7 @@ class Divider:
     def feed(self, text: str, own_part: str | None) -> Iterator[Piece]:
         """Where mlx-lm knows markers by their tokens, `own_part` is where it stands after this."""
         if own_part == "tool" != self._own_part and self._walker.part == "tool":
-            # mlx-lm's own call begins here, so the marker that it missed was text.
+            # No witness: mlx-lm's own call begins here, so the marker that it missed was text.
             self._unread += [*self._call.chunks, self._walker.release()]
             yield from self._as_text(self._call.came_from, self._call.marker)
         self._own_part, self._is_rereading = own_part, False
@@ -102,8 +104,9 @@ class Divider:
     def _leave(self, part: str, marker: str, shares_a_token: bool) -> Iterator[Piece]:
         to = self._walker.part
         is_missed = self._own_part not in (None, to) and not self._is_rereading
+        # No witness: to mlx-lm this is part of an argument, and so it stays.
         if part == "tool" and is_missed and self._own_part == "tool":
-            self._walker.part = "tool"  # To mlx-lm this is part of an argument.
+            self._walker.part = "tool"
             self._call.chunks.append(marker)
         elif self._is_text(part, to, is_missed):
             yield from self._as_text(part, marker)
@@ -150,6 +153,7 @@ class Divider:
             self._unread.extendleft(reversed([opening, *chunks, closing]))
 
     def _as_text(self, part: str, text: str) -> Iterator[Piece]:
+        # No witness: only a response format has other parts, and text there is not shown.
         self._walker.part = part if part in (*VISIBLE, _AFTER_CALL) else "normal"
         return self._text(self._walker.part, text)
 

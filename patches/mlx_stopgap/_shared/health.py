@@ -29,12 +29,12 @@ class Health:
         )
         others = [each for each in usual_models if each != arguments.model]
         self._models = [arguments.model, *others]
-        self._usual_models = usual_models or self._models
+        self._usual_models = usual_models or self._models  # No probe: only /health shows it.
         self.has_passed = self._has_failed = False
         self._trial = threading.Thread()
         self._lock = threading.Lock()
 
-    def check(self, generator: Any) -> bool:
+    def check(self, generator: Any) -> bool:  # No probe: /health waits for a thread that generates.
         """While a trial is under way, the last one's answer stands."""
         with self._lock:
             if not (self.has_passed or self._trial.is_alive()):
@@ -43,10 +43,11 @@ class Health:
         self._trial.join(_PATIENCE)
         return not self._has_failed
 
-    def _try(self, generator: Any) -> None:
+    def _try(self, generator: Any) -> None:  # No probe: /health waits for a thread that generates.
         self.has_passed = any(self._replies(generator, each) for each in self._models)
         self._has_failed, self._models = not self.has_passed, [*self._usual_models]
 
+    # No probe: /health waits for a thread that generates.
     def _replies(self, generator: Any, model: Any) -> bool:
         try:
             _, responses = generator.generate(self._request, replace(self._arguments, model=model))

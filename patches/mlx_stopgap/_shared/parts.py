@@ -57,6 +57,7 @@ def _in_parts(reply: Reply, responses: Responses) -> Responses:
     if searches_text():
         signs = [(sign, to) for to, sign in _SIGNS.items()]
         context.text_sm = mlx_server().TextStateMachine(dict.fromkeys(VISIBLE, signs))
+        # No probe: a response format is a module of mlx-lm's.
         context.initial_state = part if part in VISIBLE else "normal"
     elif not _reads_labels():
         # It leaves reasoning only at its end, and cannot go back.
@@ -110,6 +111,7 @@ def _with_an_end(reply: Reply, responses: Responses) -> Responses:
 
 
 def _signed(reply: Reply, divided: Iterator[tuple[Any, list[Piece]]], part: str) -> Responses:
+    # No probe: a response format is a module of mlx-lm's.
     part, has_labels = part if part in VISIBLE else "normal", _reads_labels()
 
     def labelled(response: Any) -> Any:

@@ -66,7 +66,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
 def check_fields(body: dict[str, Any]) -> None:
     """The checks that need no model."""
     if body.get("max_completion_tokens") is not None:
-        body = body | {"max_tokens": None}
+        body = body | {"max_tokens": None}  # No witness: it lets through what mlx-lm serves.
     for field, value in body.items():
         if value is not None and field in _RULES and not _RULES[field][0](value):
             raise BadRequest(field, f"must be {_RULES[field][1]}")
@@ -84,8 +84,6 @@ def stream_options(options: Any) -> dict[str, Any] | None:
 def check_against_model(arguments: Any, vocabulary: int) -> None:
     if arguments.sampling.temperature and arguments.sampling.top_k >= vocabulary:
         raise BadRequest("top_k", f"must be less than the vocabulary size, {vocabulary}")
-    if arguments.top_logprobs > vocabulary:
-        raise BadRequest("top_logprobs", f"must not exceed the vocabulary size, {vocabulary}")
     # MLX does not check indices: such a bias would be added to some other memory.
     if max(arguments.logits.logit_bias or [0]) >= vocabulary:
         raise BadRequest("logit_bias", f"token ids must be less than {vocabulary}")

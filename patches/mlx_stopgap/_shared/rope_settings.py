@@ -96,12 +96,14 @@ def _completed(settings: Config, config: Config, fields: Collection[str]) -> Con
     longest = config.get("max_position_embeddings")
     if is_by_layer(settings):
         return {
+            # No witness: a stray key stays as it is.
             kind: yarn.translated(each, longest) if isinstance(each, dict) else each
             for kind, each in settings.items()
         }
     kind = settings.get("rope_type") or settings.get("type")
     if kind in ("llama3", "longrope", "yarn") and _ORIGINAL not in fields:
         length = config.get(_ORIGINAL) or settings.get(_ORIGINAL) or longest
+        # No witness: with no length known, nothing changes.
         settings = settings | {_ORIGINAL: length} if length else settings
     return yarn.translated(settings, longest)
 
@@ -111,6 +113,7 @@ def settings_in(args: Any) -> Config:
 
     def plain(value: Any) -> Any:
         if is_by_layer(value):
+            # No witness: it only decides what is counted.
             return {kind: plain(each) for kind, each in value.items()}
         if not isinstance(value, dict):
             return value

@@ -22,6 +22,7 @@ _SHAPES_OF_TEXT = {"pattern", "format", "maxLength"}
 class Parameters:
     def __init__(self, tools: Any, name: str) -> None:
         """A client can send anything as its tools."""
+        # No witness: the API always wraps a tool's function.
         functions = (_member(each, "function") or each for each in _listed(tools))
         self._root: Any = next(
             (f.get("parameters") for f in functions if _member(f, "name") == name), None
@@ -77,7 +78,7 @@ class Parameters:
                 key = step.replace("~1", "/").replace("~0", "~")
                 target = target[int(key) if isinstance(target, list) else key]
             return target
-        return None
+        return None  # No witness: a broken reference forbids nothing.
 
 
 def _fits(schema: dict[str, Any], value: Any) -> bool:
@@ -85,6 +86,7 @@ def _fits(schema: dict[str, Any], value: Any) -> bool:
         return False
     if members := [schema["const"]] if "const" in schema else _listed(schema.get("enum")):
         return any(m == value and isinstance(m, bool) == isinstance(value, bool) for m in members)
+    # No witness: mlx-lm's stripped string stands.
     if isinstance(value, str) and value != value.strip() and schema.keys() & _SHAPES_OF_TEXT:
         return False
     kind = int if isinstance(value, float) and value.is_integer() else type(value)

@@ -32,13 +32,14 @@ class StandIn:
         return self._model(tokens, cache=cache, **options)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._model, name)
+        return getattr(self._model, name)  # No witness: it only hands on.
 
 
 def stand_ins(model: Any, draft: Any, given: Sequence[Any] | None) -> tuple[StandIn, StandIn]:
     make = importlib.import_module("mlx_lm.models.cache").make_prompt_cache
     own, drafts = make(model), make(draft)
     if given is not None:
+        # No witness: a list of another length is split as mlx-lm splits it.
         split = len(own) if len(given) == len(own) + len(drafts) else len(model.layers)
         own, drafts = list(given[:split]), list(given[split:])
     return StandIn(model, own), StandIn(draft, drafts)

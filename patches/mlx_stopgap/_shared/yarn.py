@@ -48,6 +48,7 @@ def unround(rope: Any, settings: Settings, base: float) -> None:
     first, last = (rope.dims / 2 * math.log(length / math.tau / each, base) for each in turns)
     first, last = max(first, 0), min(last, rope.dims - 1)
     pairs = mx.arange(rope.dims // 2, dtype=mx.float32)
+    # No witness: as mlx-lm does, it does not divide by 0.
     slowed = mx.clip((pairs - first) / (last - first or 0.001), 0, 1)
     rope._freqs = base ** (2 * pairs / rope.dims) / (1 - slowed + slowed / settings["factor"])
 

@@ -25,6 +25,7 @@ Said = str | int | Mapping[str, float] | Exception
 
 # The ways in which the server generates. A seed or a draft model takes a request out of the batch.
 PATHS = ("batched", "seeded", "speculative")
+BY_NAME = "by name"  # In the batch, on a server that has no --model: each request names it.
 # The tokens of several characters, beside the markers. Every single byte is a token too.
 PIECES = [
     *("ab", "aab", "b ", " E", "ND", "END", "aEN", "Db", "a<", "</", "think", "think>", ">a"),
@@ -56,8 +57,10 @@ class Reciter:
                 json.dumps(json.loads((folder / name).read_text()) | changes)
             )
         draft = ["--draft-model", str(folder)] if path == "speculative" else []
-        self._options = ["--model", str(folder), "--log-level=ERROR", *draft, *options]
-        self._usual = {"max_tokens": 200} | ({"seed": 1} if path == "seeded" else {})
+        self.naming: Json = {"model": str(folder)} if path == BY_NAME else {}
+        model = [] if self.naming else ["--model", str(folder)]
+        self._options = [*model, "--log-level=ERROR", *draft, *options]
+        self._usual = {"max_tokens": 200} | ({"seed": 1} if path == "seeded" else {}) | self.naming
         self._server: InProcessServer | None = None
 
     @property

@@ -26,6 +26,7 @@ LAYOUTS: dict[str, Callable[[Weights], Weights]] = {
     "with a head for more tokens": lambda weights: weights | {"mtp.fc.weight": mx.zeros((2, 2))},
     "with torch's convolutions": _as_torch_has_them,
 }
+ADAPTERS = ("lora", "dora", "full")
 
 
 def store(folder: Path, config: dict[str, Any], built: Any, layout: str = "converted") -> None:
@@ -39,3 +40,30 @@ def loaded(config: dict[str, Any], built: Any, layout: str = "converted") -> Any
     with tempfile.TemporaryDirectory() as folder:
         store(Path(folder), config, built, layout)
         return utils.load_model(Path(folder), strict=layout == "converted")[0]
+
+
+def loaded_to_serve(config: dict[str, Any], built: Any, adapter: str | None, is_lazy: bool) -> Any:
+    """As `mlx_lm.load` does it. Whoever asks for lazy weights evaluates the large ones."""
+    with tempfile.TemporaryDirectory() as folder:
+        store(Path(folder), config, built)
+        model, _ = utils.load_model(Path(folder), lazy=is_lazy)
+        mx.eval(model.parameters())
+        if adapter:
+            _store_adapter(Path(folder), built, adapter)
+            mx.random.seed(0)  # The adapter's file has only some of its weights.
+            model = utils.load_adapters(model, folder)
+        if is_lazy and adapter == "full":
+            mx.eval(model.parameters())
+        model.eval()
+        return model
+
+
+def _store_adapter(folder: Path, built: Any, kind: str) -> None:
+    lora = {"rank": 2, "scale": 1.0, "dropout": 0.0, "keys": ["self_attn.q_proj"]}
+    settings = {"fine_tune_type": kind, "num_layers": 1, "lora_parameters": lora}
+    (folder / "adapter_config.json").write_text(json.dumps(settings))
+    *_, (name, weight) = (e for e in tree_flatten(built.parameters()) if "q_proj.weight" in e[0])
+    changed = (
+        {name.replace("weight", "lora_b"): weight[:, :2].T} if kind != "full" else {name: -weight}
+    )
+    mx.save_safetensors(f"{folder}/adapters.safetensors", changed)

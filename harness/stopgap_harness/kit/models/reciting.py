@@ -26,6 +26,8 @@ _GARBLED = {ord("#"): 1.0}
 
 _scripts: dict[str, Sequence[Step]] = {}
 _tags = count()
+# By the text that `prompt_for` gave, all that the model has seen up to there.
+shown: dict[str, str] = {}
 # While this is held, no forward pass starts.
 pause = threading.Lock()
 # While this is set, every forward pass raises.
@@ -52,12 +54,15 @@ class ModelArgs(BaseModelArgs):  # type: ignore[misc]
     eos_token_id: list[int]
     second_cache: str | None = None  # "window", "recurrent", or "nested": that in a CacheList
     precision: str = "float32"  # Of the logits.
+    tells_its_size: bool = (
+        True  # Some models keep their `vocab_size` where a server cannot find it.
+    )
 
 
 class Model(nn.Module):  # type: ignore[misc]
     def __init__(self, args: ModelArgs) -> None:
         super().__init__()
-        self.args = args
+        self._args, self.args = args, args if args.tells_its_size else None
         self.layers = [nn.Identity() for _ in self.make_cache()]
 
     def sanitize(self, weights: Any) -> dict[str, Any]:
@@ -66,7 +71,7 @@ class Model(nn.Module):  # type: ignore[misc]
     def make_cache(self) -> list[Any]:
         second = {"window": [caches.RotatingKVCache(WINDOW)], "recurrent": [caches.ArraysCache(1)]}
         second["nested"] = [caches.CacheList(caches.KVCache(), caches.ArraysCache(1))]
-        return [caches.KVCache(), *second.get(self.args.second_cache or "", [])]
+        return [caches.KVCache(), *second.get(self._args.second_cache or "", [])]
 
     def __call__(self, inputs: Any, cache: list[Any] | None = None, **_: Any) -> Any:
         with pause:
@@ -75,7 +80,7 @@ class Model(nn.Module):  # type: ignore[misc]
             raise RuntimeError("planted")
         length = inputs.shape[1]
         passes.append(inputs.shape)
-        logits = np.full((*inputs.shape, self.args.vocab_size), -40, np.float32)
+        logits = np.full((*inputs.shape, self._args.vocab_size), -40, np.float32)
         rows = _remember(cache[0], inputs)
         for row, (seen, is_sound) in enumerate(zip(rows, self._agree(rows, cache, inputs))):  # noqa: B905
             for at in range(length):
@@ -86,23 +91,24 @@ class Model(nn.Module):  # type: ignore[misc]
                     raise step
                 step = step if is_sound or length > 1 else _GARBLED
                 logits[row, at, list(step)] = np.log(list(step.values()))
-        return mx.array(logits).astype(getattr(mx, self.args.precision))
+        return mx.array(logits).astype(getattr(mx, self._args.precision))
 
     def _step_after(self, tokens: list[int]) -> Step:
         before, cue, since = "".join(map(chr, tokens)).rpartition(_CUE)
         if not cue or (steps := _scripts.get(before[-_TAG_LENGTH:])) is None:
             return _GARBLED
-        return steps[len(since)] if len(since) < len(steps) else {self.args.eos_token_id[0]: 1.0}
+        shown[before[-_TAG_LENGTH:] * 2 + _CUE] = before
+        return steps[len(since)] if len(since) < len(steps) else {self._args.eos_token_id[0]: 1.0}
 
     def _agree(self, rows: list[list[int]], cache: list[Any], inputs: Any) -> list[bool]:
         """For each row, whether the second cache holds what the first does."""
-        if self.args.second_cache == "window":
+        if self._args.second_cache == "window":
             windows = zip(rows, _remember(cache[1], inputs), strict=True)
             return [Counter(_unpadded(row)[-WINDOW:]) <= Counter(held) for row, held in windows]
-        if self.args.second_cache == "nested":
+        if self._args.second_cache == "nested":
             _remember(cache[1][0], inputs)
-        if self.args.second_cache:
-            state = cache[1][1] if self.args.second_cache == "nested" else cache[1]
+        if self._args.second_cache:
+            state = cache[1][1] if self._args.second_cache == "nested" else cache[1]
             before = 0 if state[0] is None else state[0]
             sums = state[0] = before + inputs.astype(mx.int32).sum(axis=1, keepdims=True)
             state.advance(inputs.shape[1])

@@ -125,11 +125,17 @@ def speculation(
     warm: int = 0,
     max_kv_size: int | None = None,
     quantized_from: int | None = None,
+    gives_caches: bool = True,
 ) -> Pairs:
     """Speculative greedy decoding equals plain, and so does what goes on from its caches.
 
     The caches hold the first `warm` tokens of the prompt at the start.
     """
+
+    if not gives_caches:
+        reply, _ = speculate(model, draft, prompt, length, drafts, spare, prompt_cache=None)
+        yield "reply", reply, decode(model, prompt, length)
+        return
 
     def cache_of(owner: Any) -> list[Any]:
         cache = make_prompt_cache(owner, max_kv_size)

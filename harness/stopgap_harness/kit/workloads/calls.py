@@ -40,6 +40,7 @@ _SCHEMAS: dict[str, Callable[[Schema], Schema]] = {
     "nullable": lambda plain: plain | {"nullable": True},
     "$ref": lambda plain: {"$ref": "#/$defs/a~1b"},
     "$ref through a list": lambda plain: {"$ref": "#/$defs/union/anyOf/0"},
+    "additionalProperties": lambda plain: plain,
     "number": lambda plain: {"type": "number"} if plain["type"] == "integer" else plain,
 }
 # Under these a text has two readings, so mlx-lm's own stands.
@@ -49,6 +50,8 @@ _LOOSE_SCHEMAS: dict[str, Callable[[Schema], Schema]] = {
     "enum in a union": lambda plain: _STRING | {"anyOf": [{"const": "x"}]},
     "pattern": lambda plain: _STRING | {"pattern": "^[a-z]+$"},
 }
+# The formats in which several calls come to the parser as one text.
+_BETWEEN_CALLS = {"pythonic": ", ", "minimax_m2": "", "mistral": "[TOOL_CALLS]"}
 _ALLOWING_NULL = ("type list", "anyOf", "oneOf", "nullable")
 
 
@@ -69,16 +72,24 @@ def _read(given: Given) -> str | None:
     return ", ".join(f"{call.get('name')}({call.get('arguments')!r})" for call in calls)
 
 
+def _own_value(given: Given) -> Any:
+    if isinstance(given.value, str):
+        return given.value.replace("TAG", "x".join(WRITERS[given.parser].tags))
+    return given.value
+
+
 def _arguments(given: Given) -> dict[str, Any]:
-    value = given.value
-    if isinstance(value, str):
-        value = value.replace("TAG", "x".join(WRITERS[given.parser].tags))
-    own, other = {given.key: value}, {"mode": "w"}
+    own, other = {given.key: _own_value(given)}, {"mode": "w"}
     return {"none": own, "after": own | other, "before": other | own}[given.other_argument]
 
 
 def _text(given: Given) -> str:
     text = WRITERS[given.parser].write(given.name, _arguments(given))
+    if given.calls == 2:
+        if given.parser not in _BETWEEN_CALLS:
+            raise NotApplicable("each call has markers of its own")
+        first, second = (text[:-1], text[1:]) if given.parser == "pythonic" else (text, text)
+        text = first + _BETWEEN_CALLS[given.parser] + second
     if given.spelling == "5.0 for 5":
         text = text.replace("5", "5.0") if given.value == 5 else text
     elif given.spelling == "with an id":
@@ -93,13 +104,18 @@ def _text(given: Given) -> str:
 def _function(given: Given) -> Schema:
     plain = {"type": _TYPES.get(type(given.value), "integer")}
     schemas = dict.fromkeys(_arguments(given), _STRING)
-    schemas[given.key] = (_SCHEMAS | _LOOSE_SCHEMAS)[given.schema](plain)
-    parameters = {
+    listing = {"const": {"const": _own_value(given)}, "enum of it": {"enum": [_own_value(given)]}}
+    schemas[given.key] = listing.get(given.schema) or (_SCHEMAS | _LOOSE_SCHEMAS)[given.schema](
+        plain
+    )
+    parameters: Schema = {
         "type": "object",
         "properties": schemas,
         "required": [*schemas] if given.is_required else [],
         "$defs": {"a/b": plain, "union": {"anyOf": [plain, _NULL]}},
     }
+    if given.schema == "additionalProperties":
+        parameters["additionalProperties"] = schemas.pop(given.key)
     return {"name": given.name, "parameters": parameters}
 
 
@@ -130,12 +146,13 @@ CALLS = Workload(
     {
         "parser": [*WRITERS],
         "value": [*_STRINGS, *_LOOKALIKES, *_OTHERS, *_NESTED],
-        "schema": [*_SCHEMAS, *_LOOSE_SCHEMAS],
+        "schema": [*_SCHEMAS, "const", "enum of it", *_LOOSE_SCHEMAS],
         "is_required": [True, False],
         "name": ["f", "get-weather", "fs.read", "mcp__git__log2"],
         "key": ["v", "old_text", "dry-run", "Limit2"],
         "other_argument": ["none", "after", "before"],
         "spelling": ["the template's", "5.0 for 5", "with an id"],
+        "calls": [1, 2],
         "damage": [None, *range(42)],
     },
     lambda given: (given, _read(given)),
@@ -149,7 +166,8 @@ CALLS = Workload(
 @CALLS.rule
 def reads_what_was_written(given: Given, session: tuple[Given, str | None]) -> None:
     if _has_one_reading(given):
-        right, read = f"{given.name}({_arguments(given)!r})", session[1]
+        right = ", ".join([f"{given.name}({_arguments(given)!r})"] * given.calls)
+        read = session[1]
         if given.spelling == "5.0 for 5" and read:  # To JSON Schema, that is an integer.
             read = read.replace(": 5.0", ": 5")
         expect(read, right, f"the call that {given.parser} reads")

@@ -5,7 +5,7 @@ import importlib
 import json
 import pkgutil
 import threading
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import mlx.core as mx
@@ -17,7 +17,7 @@ from stopgap_harness.kit.greedy import decode
 from stopgap_harness.kit.greedy_batches import has_checkpoints
 from stopgap_harness.kit.models.config_values import VOCABULARY
 from stopgap_harness.kit.models.config_widths import widened
-from stopgap_harness.kit.models.folders import LAYOUTS, loaded
+from stopgap_harness.kit.models.folders import ADAPTERS, LAYOUTS, loaded, loaded_to_serve
 from stopgap_harness.kit.models.small import build_to_run, usual_config
 from stopgap_harness.kit.models.weights import build
 from stopgap_harness.kit.trials import batches, oracles, spellings
@@ -35,7 +35,7 @@ Arguments = dict[str, Any]
 
 # Between them, each kind of cache: plain, sliding, chunked, recurrent, nested and shared.
 _ARCHITECTURES = [
-    *("qwen3", "gemma3_text", "olmo3", "llama4", "gemma2", "smollm3", "afm7"),
+    *("qwen3", "gemma3_text", "olmo3", "llama4", "gemma2", "smollm3", "afm7", "deepseek_v32"),
     *("jamba", "lfm2", "qwen3_next", "granitemoehybrid", "falcon_h1", *RECURRENT),
 ]
 # Numbers that choose a branch, as a configuration's booleans do.
@@ -59,7 +59,11 @@ _SIZES: Dimensions = {
     "warm": [0, 1, 3, 6, 8, 12, 20],  # Tokens that the caches hold at the start.
     "start": [0, 6],
 }
-_CACHE_OPTIONS: Dimensions = {"max_kv_size": [None, 8], "quantized_from": [None, 0, 5, 6, 9]}
+_CACHE_OPTIONS: Dimensions = {
+    "max_kv_size": [None, 8],
+    "quantized_from": [None, 0, 5, 6, 9],
+    "gives_caches": [None, False],
+}
 _OF_TRIAL = {
     "cached": "prompt length step",
     "churn": "prompt length step beside is_last they_arrive they_stay",
@@ -156,7 +160,8 @@ def switches_of(arch: str) -> list[dict[str, Any]]:
 
 def _varied(given: Given) -> Dimensions:
     if given.trial in _OF_LOADING:
-        loading = {name: MODEL.dimensions[name] for name in ("any_arch", "rope")}
+        names = ["any_arch", "rope", *["adapter", "is_lazy"] * (given.trial == "handed over")]
+        loading = {name: MODEL.dimensions[name] for name in names}
         return loading | {"switches": switches_of(given.any_arch or given.arch)}
     sizes = {name: _SIZES[name] for name in _OF_TRIAL[given.trial].split()}
     usual = {
@@ -245,14 +250,15 @@ def _loading(given: Given) -> oracles.Pairs:
         else:
             config = spellings.changed(config, spellings.rope_keys(arch, given.rope))
         built = build(arch, config)
-        right = decode(loaded(config, built), _tokens(4), 2)
+        load = partial(loaded_to_serve, config, built, given.adapter, given.is_lazy)
+        right = decode(load(), _tokens(4), 2)
     except (Exception, SystemExit) as error:  # A model's module may exit when it is imported.
         raise NotApplicable(f"{arch} does not load so: {error}") from error
     if given.trial == "respelled":
         yield from oracles.respelled(built, config, saved)
         return
     mx.eval(built.parameters())
-    yield "reply", decode(on_another_thread(lambda: loaded(config, built)), _tokens(4), 2), right
+    yield "reply", decode(on_another_thread(load), _tokens(4), 2), right
 
 
 MODEL = Workload(
@@ -266,6 +272,8 @@ MODEL = Workload(
         "trial": [*_OF_TRIAL, *_OF_LOADING],
         "rope": [*spellings.ROPES],
         "any_arch": [None, *_EVERY_ARCHITECTURE],  # For a trial of loading, in place of `arch`.
+        "adapter": [None, *ADAPTERS],
+        "is_lazy": [False, True],
         "thread": THREADS,
         **_SIZES,
         **_CACHE_OPTIONS,

@@ -8,7 +8,8 @@ from typing import Any
 from stopgap_harness.kit.checks import expect, violation
 from stopgap_harness.kit.http.answers import Answer
 from stopgap_harness.kit.http.failures import Refused
-from stopgap_harness.kit.http.reciter import PATHS
+from stopgap_harness.kit.http.reciter import BY_NAME, PATHS
+from stopgap_harness.kit.models import reciting
 from stopgap_harness.kit.workloads import server_fields, server_replies, server_setups
 from stopgap_harness.kit.workloads import server_sessions as sessions
 from stopgap_harness.kit.workloads.server_sessions import Session
@@ -30,7 +31,7 @@ _SAID = [
 _STOPS = [
     *([], ["END"], ["b"], ["b!"], ["aab", "!"], ["D", "N"], ["N", "D"], ["ND", " END"], [" E"]),
     *(["b "], ["b!", "bb!"], ["!", "END!"], ["<!", "0!"], ["ink", "</"], ["\u00e9"], ["us"]),
-    *(["ND b!", "b"], ["a"]),
+    *(["ND b!", "b"], ["a"], [""]),
 ]
 
 
@@ -74,7 +75,8 @@ def _delivered(session: Session) -> dict[str, int]:
 def _varied(given: Given) -> Dimensions:
     has_a_use = {
         **dict.fromkeys(["argument", "damage", "parser"], "CALL" in given.said),
-        "history": "chat" in given.route,
+        **dict.fromkeys(["history", "template"], "chat" in given.route),
+        "logprobs": bool(given.top_logprobs),
         "choice_at": given.choice != "none",
         "fails_at": given.failure in sessions.ERRORS,
         **dict.fromkeys(["before", "has_bias"], bool(given.penalty)),
@@ -85,12 +87,14 @@ def _varied(given: Given) -> Dimensions:
 SERVER = Workload(
     "server",
     {
-        "path": [*PATHS, "quantized"],
+        "path": [*PATHS, "quantized", BY_NAME],
         "route": sorted(sessions.ROUTE),
         "cache": [None, "window", "recurrent", "nested"],
         "precision": DTYPES,
+        "tells_its_size": [True, False],
         "flag": [None, *server_setups.FLAGS],
         "tokenizer": [*server_setups.TOKENIZERS],
+        "template": [*server_setups.TEMPLATES],
         "parser": [*server_replies.MARKERS],
         "thread": ["main", IMPORTED_ELSEWHERE],
         # The prompt.
@@ -102,7 +106,7 @@ SERVER = Workload(
         # What the model says.
         "said": _SAID,
         "has_tail": [False, True],
-        "argument": ["a", "a<think>b", "a</think>b", "a<tool_call>b"],
+        "argument": ["a", " a", "a<think>b", "a</think>b", "a<tool_call>b"],
         "damage": [None, *range(36)],
         "split": ["at markers", "merged", "spelled"],
         "choice": [*server_replies.CHOICES],
@@ -117,6 +121,7 @@ SERVER = Workload(
         "penalty": [None, *([kind, n] for n in (20, 11, 99) for kind in server_replies.PENALTIES)],
         "has_bias": [False, True],
         "top_logprobs": [0, 1, 2, 10],
+        "logprobs": [True, server_fields.ABSENT, False],
         "field": [None, *server_fields.FIELDS],
         "xtc_field": [None, *server_fields.XTC_FIELDS],
         # The clients.
@@ -127,7 +132,7 @@ SERVER = Workload(
     _answer,
     _delivered,
     _varied,
-    ways=("path", "route"),
+    ways=("path", "route", "template"),
 )
 
 
@@ -165,6 +170,16 @@ def says_what_the_model_said(given: Given, session: Session) -> None:
         for reply in session.replies:
             found = _as_read(reply) if isinstance(reply, Answer) else str(reply)
             expect(found, tuple(session.right), "content, reasoning, calls and finish reason")
+
+
+@SERVER.rule
+def shows_the_model_the_history(given: Given, session: Session) -> None:
+    shown = reciting.shown.get(session.cue)
+    if given.history and "chat" in given.route and shown and not session.field_sent:
+        has_text = sessions.EARLIER in str(sessions.HISTORIES[given.history])
+        expect(sessions.EARLIER in shown, has_text, "the prompt has the earlier message's text")
+        if given.template == "none":  # A template prints what it likes.
+            expect([each for each in ("None", "[{") if each in shown], [], "Python's words in it")
 
 
 @SERVER.rule

@@ -1,20 +1,25 @@
 """Each field of a request at, beside and beyond its limits, and null, NaN and of a wrong type."""
 
 from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from stopgap_harness.kit.http.answers import Json
 from stopgap_harness.kit.http.reciter import IDS
+from stopgap_harness.served_model.folder import write_model
 
 # A field's name and its value. Reports are strict JSON, so these stand for what JSON lacks.
 Field = list[Any]
 _NAN, _INF, _SURROGATE = "<nan>", "<inf>", "<lone surrogate>"
+ABSENT, _EXITING = "<absent>", "<a model that exits as it loads>"
 _STANDS_FOR = {_NAN: float("nan"), _INF: float("inf"), _SURROGATE: "\ud800"}
 
 _TOKENS = len(IDS)
 _WRONG_TYPES: list[Any] = [None, "x", "", [], [1], {}, True, _NAN]
 _PENALTIES = ("repetition", "presence", "frequency")
-_PROMPTS: list[Any] = [7, ["a", "b"], _SURROGATE]
+_PROMPTS: list[Any] = [7, ["a", "b"], _SURROGATE, ABSENT]
 # By field: values that must be served, and values that may be served or refused.
 _VALUES: dict[str, tuple[list[Any], list[Any]]] = {
     "temperature": ([0, 1e-3, 1, 2.0], [-1, -1e-9, 1e-320, 1e39, 10**400, _INF]),
@@ -39,13 +44,20 @@ _VALUES: dict[str, tuple[list[Any], list[Any]]] = {
     **{field: ([None], [7, [7], {"a": 7}]) for field in ("tools", "chat_template_kwargs")},
     "role_mapping": ([None], [7]),
     "adapters": ([None], [7]),
-    "model": (["default_model"], [7]),
+    "model": (["default_model"], [7, _EXITING]),
     "draft_model": (["default_model"], [7]),
     "stream_options": ([{"include_usage": True}], [False, 0, {"other": 1}]),
     "prompt": ([["a"], [1], [[1]]], [*_PROMPTS, [-1], [_TOKENS]]),
     "messages": (
         [],
-        [*_PROMPTS, [[1]], [{}], [{"role": "user"}], [{"role": "user", "content": [7]}]],
+        [
+            *_PROMPTS,
+            [[1]],
+            [{}],
+            [{"role": "user"}],
+            [{"role": "user", "content": [7]}],
+            [{"content": "a"}],
+        ],
     ),
     "xtc_probability": ([0, 0.0, 1e-9, 1, 1.0], [-1e-9, -1, 1 + 1e-9, 2, 1e300, _INF]),
     "xtc_threshold": ([0, 1e-9, 0.5], [-1e-9, -1, 0.5 + 1e-9, 0.75, 1, 1.0, 2, 1e300, _INF]),
@@ -93,6 +105,16 @@ def in_a_request(field: Field) -> Json:
 
 
 def _spelled_out(value: Any) -> Any:
+    if value == _EXITING:
+        return _exiting_model().name
     if isinstance(value, dict):
         return {key: _spelled_out(each) for key, each in value.items()}
     return _STANDS_FOR.get(value, value) if isinstance(value, str) else value
+
+
+@cache
+def _exiting_model() -> TemporaryDirectory[str]:
+    """olmo's module calls `sys.exit` where ai2-olmo is not installed."""
+    folder = TemporaryDirectory()
+    write_model(Path(folder.name), model_type="olmo")
+    return folder

@@ -105,7 +105,8 @@ def _penalised(logit: float, kind: str, count: int) -> float:
 def _divided(given: Given, text: str, is_thinking: bool, may_call: bool, is_cut: bool) -> Right:
     # Part of a marker is no stop. Of the stops that end first, the longest counts.
     bare = re.sub(r"</?think>|</?tool_call>", lambda marker: "\0" * len(marker[0]), text)
-    spans = [(bare.find(stop) + len(stop), bare.find(stop)) for stop in given.stops if stop in bare]
+    stops = [stop for stop in given.stops if stop and stop in bare]
+    spans = [(bare.find(stop) + len(stop), bare.find(stop)) for stop in stops]
     text = text[: min(spans)[1]] if spans else text
     call = _call(given) if may_call else "\0"
     parts, calls, may_close = {False: "", True: ""}, [], is_thinking

@@ -9,7 +9,7 @@ from typing import Any
 
 from mlx_lm import server as mlx_server
 
-from stopgap_harness.kit.checks import require
+from stopgap_harness.kit.checks import NotApplicable, require
 from stopgap_harness.kit.http.answers import Answer, Json
 from stopgap_harness.kit.http.failures import NoReply, Refused, ServerDown
 from stopgap_harness.kit.http.reciter import Reciter, Said, steps_for
@@ -35,6 +35,7 @@ SAMPLING: dict[str, Json] = {
     "XTC": _XTC,
     "XTC and top_k": _XTC | {"top_k": 5, "top_p": 0.99},
     "nearly greedy": {"temperature": 1e-5},
+    "XTC, nearly greedy": _XTC | {"temperature": 1e-5},
 }
 # By the messages before the last, each a role and its text.
 PROMPTS: dict[str, list[tuple[str, str]]] = {
@@ -52,6 +53,7 @@ def _called(arguments: Any) -> Json:
     return {"role": "assistant", "content": None, "tool_calls": [call]}
 
 
+EARLIER = "Earlier."
 # A first message, in the forms that the OpenAI API takes or its clients send.
 HISTORIES: dict[str, Json] = {
     "a call": _called('{"v": "a"}'),
@@ -60,11 +62,13 @@ HISTORIES: dict[str, Json] = {
     "a call with an object": _called({"v": "a"}),
     "a call that broke off": _called('{"v": "a'),
     "a call with a list": _called('["a"]'),
-    "null fields": {"role": "assistant", "content": "a", "tool_calls": None, "refusal": None},
-    "no calls": {"role": "assistant", "content": "a", "tool_calls": []},
-    "parts": {"role": "system", "content": [{"type": "text", "text": "a"}]},
-    "a refusal": {"role": "assistant", "content": [{"type": "refusal", "refusal": "a"}]},
-    "a developer": {"role": "developer", "content": "a"},
+    "a call with the text null": _called("null"),
+    "null fields": {"role": "assistant", "content": EARLIER, "tool_calls": None, "refusal": None},
+    "null content": {"role": "assistant", "content": None},
+    "no calls": {"role": "assistant", "content": EARLIER, "tool_calls": []},
+    "parts": {"role": "system", "content": [{"type": "text", "text": EARLIER}]},
+    "a refusal": {"role": "assistant", "content": [{"type": "refusal", "refusal": EARLIER}]},
+    "a developer": {"role": "developer", "content": EARLIER},
 }
 # What an earlier turn has said of the reply, and whether it had a seed.
 TURNS: dict[str, tuple[str, bool | None]] = {
@@ -101,6 +105,7 @@ class Session:
     replies: list[Answer | Exception] = field(default_factory=list)  # One for each repeat.
     beside: list[Answer | Exception] = field(default_factory=list)
     timeline: Timeline | None = None  # Of the last repeat, if it had no neighbours.
+    cue: str = ""  # The part of the prompt that names the reply.
     may_call: bool = False
     has_stops: bool = False
     health: list[int] = field(default_factory=list)  # While nothing works, and afterwards.
@@ -118,10 +123,15 @@ class _Paced(list[reciting.Step]):
 
 @uncompiled_on_cpu()
 def run(given: Given) -> Session:
+    needs_its_template = given.prompt in ("opening the reasoning", "with headers")
+    if given.template != "usual" and (needs_its_template or given.turn != "first" or given.penalty):
+        raise NotApplicable("its reply is known only with the usual template")
     usual, session = server_setups.server_for(given), Session()
+    if usual.naming:  # It is to have served nobody yet.
+        usual.close()
     server, route = usual.server, ROUTE[given.route]
     try:
-        body = _request(given, usual, route, session)
+        body = usual.naming | _request(given, usual, route, session)
         with _while_nothing_works(given, usual, session):
             for _ in range(given.repeats):
                 if server.is_generating:
@@ -147,15 +157,18 @@ def _request(given: Given, server: Reciter, route: Route, session: Session) -> J
     # After a question mark, the chat template opens the reasoning.
     in_prompt: list[Said] = [*said_before, *["?", THINK] * is_thinking]
     in_prompt += _planted_in_prefill(given)
+    in_prompt += server_setups.AFTER_THE_MESSAGES * (is_chat and given.template == "none")
     ending = [OTHER_END] * (given.ending == "the other end token")
     script = steps_for([*in_prompt, *steps, *ending])
-    prompt = reciting.prompt_for(_Paced(script) if given.client in LEAVING else script)
+    prompt = session.cue = reciting.prompt_for(
+        _Paced(script) if given.client in LEAVING else script
+    )
     room = (given.penalty[1] if given.penalty else 0) - len(prompt) - len("pp")
     prompt = ("pp" + "." * room if given.before == AT_THE_EDGE else given.before) + prompt
     if said_before:
         seed = _seed(given.path) if had_seed is None else {"seed": 1 if had_seed else None}
         earlier = _body(given, route, prompt) | {"max_tokens": len(said_before)} | seed
-        server.server.receive(server.server.send(route.endpoint, earlier))
+        server.server.receive(server.server.send(route.endpoint, server.naming | earlier))
     prompt += said_before + "?" * is_thinking + "pq" * bool(_planted_in_prefill(given))
 
     session.may_call = is_chat and given.tools in ("offered", "auto")
@@ -165,7 +178,8 @@ def _request(given: Given, server: Reciter, route: Route, session: Session) -> J
         seen = prompt + "\0" * is_thinking
         session.right = right_reply(given, seen, is_thinking, session.may_call)
     limit = len(steps) if given.ending == "the limit" and steps else 300
-    return _body(given, route, prompt) | {"max_tokens": limit} | _fields(given, session)
+    body = _body(given, route, prompt) | {"max_tokens": limit} | _fields(given, session)
+    return {name: value for name, value in body.items() if value != server_fields.ABSENT}
 
 
 def _steps(given: Given, is_chat: bool) -> list[Said]:
@@ -204,7 +218,7 @@ def _fields(given: Given, session: Session) -> Json:
     fields |= {"stop": given.stops} if given.stops else {}
     fields |= {"logit_bias": {str(ord("#")): -1}} if given.has_bias else {}
     if given.top_logprobs:
-        fields |= {"logprobs": True, "top_logprobs": given.top_logprobs}
+        fields |= {"logprobs": given.logprobs, "top_logprobs": given.top_logprobs}
     if given.penalty:
         kind, context = given.penalty
         known = mlx_server.LogitsProcessorArguments.__dataclass_fields__

@@ -11,7 +11,7 @@ from mlx_lm.tokenizer_utils import TokenizerWrapper
 
 from stopgap_harness.kit.checks import require
 from stopgap_harness.kit.http.answers import Json
-from stopgap_harness.kit.http.reciter import IDS, Reciter, reciter
+from stopgap_harness.kit.http.reciter import BY_NAME, IDS, Reciter, reciter
 from stopgap_harness.kit.http.routes import COMPLETION
 from stopgap_harness.kit.models.reciting import passes
 from stopgap_harness.kit.workloads.server_replies import PADDING
@@ -47,6 +47,32 @@ TOKENIZERS: dict[str, Json] = {
     "sentencepiece, stripping": {"decoder": _STRIPPING},
     "another decoder": {"decoder": {"type": "Fuse"}},
 }
+# As strict as published templates are: about roles, nulls, empty lists and a tool's optional keys.
+STRICT = (
+    "{% for tool in tools or [] %}{{ '# ' + tool.function.description }}{% endfor %}"
+    "{% for message in messages if message.role in ['system', 'user', 'assistant'] %}"
+    "{% if 'tool_calls' in message %}{% set call = message.tool_calls[0].function %}"
+    "{% if not call.arguments %}{{ call.arguments.items() | list }}{% endif %}"
+    "{% endif %}{{ message.content }}{% endfor %}"
+)
+_REFUSING_A_ROLE = (
+    "{% for message in messages if message.role == 'developer' %}{{ raise_exception('role') }}"
+    "{% endfor %}"
+)
+TAKES_OBJECTS = (
+    "{% for message in messages %}{% for call in message.tool_calls or [] %}"
+    "{% for key, value in call.function.arguments | items %}{{ key }}={{ value }}{% endfor %}"
+    "{% endfor %}{{ message.content }}{% endfor %}"
+)
+# Changes to tokenizer_config.json. With no template, the server writes this after the last message.
+TEMPLATES: dict[str, Json] = {
+    "usual": {},
+    "none": {"chat_template": None},
+    "strict": {"chat_template": STRICT},
+    "refusing a role": {"chat_template": _REFUSING_A_ROLE + STRICT},
+    "taking objects": {"chat_template": TAKES_OBJECTS},
+}
+AFTER_THE_MESSAGES = "\nASSISTANT:"
 # A response format in which each message has a header that the client never sees.
 HEADER = ["to=us", "|"]
 _WITH_HEADERS = SimpleNamespace(
@@ -60,7 +86,7 @@ _REQUESTS = 4
 
 
 def server_for(given: Given) -> Reciter:
-    options, settings = [], {"tool_parser_type": given.parser}
+    options, settings = [], {"tool_parser_type": given.parser} | TEMPLATES[given.template]
     if given.flag:
         flag, value = given.flag
         require(f'"--{flag}"' in _source_of_main(), f"--{flag}", since=_FLAGS[flag][0])
@@ -76,8 +102,10 @@ def server_for(given: Given) -> Reciter:
         sys.modules["mlx_lm.chat_templates.stopgap_headers"] = _WITH_HEADERS  # type: ignore[assignment]
         settings["chat_template_type"] = "stopgap_headers"
     config = {"second_cache": given.cache, "vocab_size": len(IDS) + PADDING * is_padded(given)}
-    config["precision"] = given.precision
-    path = "speculative" if given.path == "speculative" else "batched"  # A seed is in the request.
+    config |= {"precision": given.precision, "tells_its_size": given.tells_its_size}
+    path = (
+        given.path if given.path in ("speculative", BY_NAME) else "batched"
+    )  # A seed is in the request.
     tokenizer = TOKENIZERS[given.tokenizer]
     return reciter(path, *options, config=config, tokenizer=tokenizer, tokenizer_config=settings)
 
