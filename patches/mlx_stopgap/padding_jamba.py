@@ -100,7 +100,7 @@ def _is_known_sound(architecture: str) -> bool:
 
 def probe() -> bool:
     from ._probes.architectures import CONFIGS, takes_in_padding
-    from ._probes.batches import batch_on
+    from ._probes.batches import batch_on, generate
     from ._probes.caches import Recurrent
     from ._probes.sampling import sampling
 
@@ -119,9 +119,23 @@ def probe() -> bool:
         ([3, 2], True, "plain", 8),
         ([2, 3], False, "nested", 8),
     ]
+
+    def is_padded_in_segments() -> bool:
+        """A server ends a segment where it keeps a cache, as after a system message."""
+        with batch_on(model := Recurrent(False, False)) as batch:
+            for segments in ([[1] * 2, [1] * 6], [[1] * 5, [1] * 3]):
+                batch.insert_segments(segments)
+            batch.finish()
+        return 0 in model.seen
+
     # Padding is much quicker to see, and without it nothing can be wrong.
     shapes = ([3 * length for length in case[0]] for case in cases if is_padded(*case))
-    return sampling(lambda: any(takes_in_padding(a, each) for each in shapes for a in CONFIGS))
+    if sampling(lambda: any(takes_in_padding(a, each) for each in shapes for a in CONFIGS)):
+        return True
+    has_segments = hasattr(generate.BatchGenerator, "insert_segments")
+    if not (has_segments and is_padded_in_segments()):
+        return False
+    return sampling(lambda: any(takes_in_padding(a, [8, 8], first=[2, 5]) for a in CONFIGS))
 
 
 PATCH = Patch(

@@ -53,7 +53,8 @@ def probe() -> bool:
                 batch.step()
         return model.graphs[-1] > model.graphs[-1 - _STEPS_APART]
 
-    return grows("recurrent", [2, 5]) or grows("nested", [2, 2]) or grows("plain", [2, 5])
+    cases = [("recurrent", [2, 5]), ("nested", [2, 2]), ("plain", [2, 5]), ("plain", [2])]
+    return any(grows(*case) for case in cases)
 
 
 PATCH = Patch(

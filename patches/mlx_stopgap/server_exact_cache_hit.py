@@ -55,9 +55,20 @@ def probe() -> bool:
                 return True
         return False
 
+    def feeds_a_token_twice(server: Server) -> bool:
+        """Only its first layer's cache can be trimmed."""
+        model, offsets = server.model, list[int]()
+        model.further_caches = lambda: [caches.ArraysCache(1)]
+        prompt = "ddda" + server.ask("ddda", max_tokens=1, seed=1).text
+        model.on_cache = lambda cache: offsets.append(cache[0].offset)
+        server.ask(prompt, max_tokens=1, seed=1)
+        return offsets[:1] == [len(server.tokenizer.encode(prompt))]
+
     kinds = [caches.KVCache, lambda: caches.RotatingKVCache(4), lambda: caches.ArraysCache(1)]
-    return any(on_a_server(fails_on_a_hit, new_cache=kind) for kind in kinds) or on_a_server(
-        fails_on_a_hit, flags={"draft_model": "probe"}
+    return (
+        any(on_a_server(fails_on_a_hit, new_cache=kind) for kind in kinds)
+        or on_a_server(fails_on_a_hit, flags={"draft_model": "probe"})
+        or on_a_server(feeds_a_token_twice)
     )
 
 

@@ -93,6 +93,8 @@ def probe() -> bool:
         ({"prompt_cache_bytes": 1}, {"seed": 1}),
         ({"prompt_cache_bytes": 0}, {"seed": 1}),
         ({"prompt_cache_bytes": 1, "draft_model": "probe"}, {}),
+        # Room for one request's caches, which take 2,048 bytes each, and not for the next.
+        ({"prompt_cache_bytes": 7000, "draft_model": "probe"}, {}),
         ({"prompt_cache_bytes": 1, "kv_bits": 8}, {}),
     ]
     has_limit = hasattr(mlx_server().LRUPromptCache, "trim_to")

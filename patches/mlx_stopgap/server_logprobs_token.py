@@ -69,7 +69,13 @@ def probe() -> bool:
                 abs(math.exp(each["logprob"]) - chances[each["token"]]) > 0.02 for each in entries
             ):
                 return True
-        return False
+        # After "2", the likeliest token is the end, whose id is 0. A bias makes it the second.
+        bias = {"logit_bias": {"0": -0.6}, "logprobs": True, "top_logprobs": 1, "max_tokens": 1}
+        answers = (server.ask("2", temperature=1, seed=seed, **bias) for seed in range(6))
+        entries = [
+            e for each in answers if not each.text for e in (each.logprobs or {}).get("content", ())
+        ]
+        return any(each["id"] != 0 for each in entries)
 
     return on_a_server(names_other_tokens)
 

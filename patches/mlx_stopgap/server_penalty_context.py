@@ -58,7 +58,10 @@ def probe() -> bool:
         # After "1" the likeliest token is the newline, which the prompt has, and then "x".
         prompt, kinds = "!\n" + "!" * 30 + "1", ["repetition", "presence", "frequency"]
         usual = {"max_tokens": 1, "logit_bias": {"0": -1}}
-        return any(
+        # Where the prompt has "x", a negative penalty makes that the likelier.
+        reward = {"presence_penalty": -2, "presence_context_size": 40, "seed": 1}
+        rewarded = (server.ask("x" + "!" * 30 + "1", **usual, **reward) for _ in range(2 * has_all))
+        return any(each.status == 200 and each.text != "x" for each in rewarded) or any(
             server.ask(prompt, **usual, **way, **{f"{k}_penalty": 9, f"{k}_context_size": 40}).text
             != "x"
             for k in kinds[: 3 if has_all else 1]

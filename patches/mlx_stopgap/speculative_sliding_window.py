@@ -52,6 +52,7 @@ def probe() -> bool:
         (Adder(), Adder(errs=True), 1, [1, 2, 3, 4, 5]),
         (Adder(), Adder(errs=True), 5, [2]),
         (Adder(keep=1), Constant(0), 2, [1]),
+        (Adder(keep=1), Adder(keep=1), 3, [1, 2, 3, 4, 5]),
     ]
 
     def departs_in_a_second_turn() -> bool:
@@ -63,6 +64,14 @@ def probe() -> bool:
         found = speculative(model, draft, 6, prompt_cache=caches[0] + caches[1])
         return found != plain(model, 6, [1] * 10)
 
+    def keeps_unused_drafts() -> bool:
+        """The draft is always right, and the caller stops within a round."""
+        caches = Adder().make_cache() + Adder().make_cache()
+        speculative(
+            Adder(), Adder(), 4, [1, 2, 3], spare=9, num_draft_tokens=5, prompt_cache=caches
+        )
+        return bool(caches[0].offset > 3 + 4)
+
     full = Adder().make_cache()
     plain(Adder(), length=3, prompt_cache=full)
     return (
@@ -70,6 +79,7 @@ def probe() -> bool:
         or speculative(Adder(), Constant(0), 6) != plain(Adder(), 6)
         or is_refused(Adder(), full)
         or departs_in_a_second_turn()
+        or keeps_unused_drafts()
     )
 
 

@@ -62,11 +62,21 @@ async def _remembered(
 
 async def _compare(pool: Pool, target: Testable, wanted: Sequence[Wanted]) -> list[InputComparison]:
     together = [each for each in wanted if each.shares_the_search]
-    alone = [Comparison(pool, target, each).run() for each in wanted if each not in together]
+    alone = [_witnesses_first(pool, target, each) for each in wanted if each not in together]
     shared, found = await asyncio.gather(
         _look_for_harm(pool, target, together), asyncio.gather(*alone)
     )
     return [*shared, *filter(None, found)]
+
+
+async def _witnesses_first(pool: Pool, target: Testable, wanted: Wanted) -> InputComparison | None:
+    """Where one shows the fault the patch stays, and only a short search for harm is left."""
+    if wanted.may_go and wanted.depth == "thorough" and not pool.plan.options.compare:
+        replay = Comparison(pool, target, wanted)
+        witnesses = [each for search in replay.task.searches for each in search.witnesses]
+        if replay.of_kind(await replay.pairs(witnesses), "mended"):
+            wanted = replace(wanted, depth="short")
+    return await Comparison(pool, target, wanted).run()
 
 
 def _refused_on_purpose(pool: Pool) -> list[str]:

@@ -61,12 +61,14 @@ CONFIGS: dict[str, dict[str, Any]] = {
 }
 
 
-def takes_in_padding(arch: str, lengths: list[int]) -> bool:
-    """Call it through `sampling`, as it draws the weights."""
+def takes_in_padding(arch: str, lengths: list[int], first: list[int] | None = None) -> bool:
+    """Call it through `sampling`, as it draws the weights. `first` is each row's first segment."""
     if not importlib.util.find_spec(f"mlx_lm.models.{arch}"):
         return False
     model = _random_model(arch)
     with _uncompiled_layers():
+        if first:
+            return _differ(*(_in_segments(model, lengths[:rows], first) for rows in (1, 2)))
         return _differ(_two_turns(model, [min(lengths)]), _two_turns(model, lengths))
 
 
@@ -112,6 +114,14 @@ def _two_turns(model: Any, lengths: list[int]) -> Any:
         caches = [each.prompt_cache for each in responses]
         logprobs.append(responses[lengths.index(min(lengths))].logprobs)
     return mx.stack(logprobs)
+
+
+def _in_segments(model: Any, lengths: list[int], first: list[int]) -> Any:
+    """What the first row predicts."""
+    with batch_on(model) as batch:
+        for length, end in zip(lengths, first, strict=False):
+            batch.insert_segments([[*range(1, 1 + end)], [*range(1 + end, 1 + length)]])
+        return min(batch.finish(), key=lambda each: each.uid).logprobs
 
 
 def _random_like(old: Any) -> Any:

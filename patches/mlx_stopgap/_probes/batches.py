@@ -33,13 +33,18 @@ class Table(nn.Module):  # type: ignore[misc]
         )
         self.layers = [nn.Identity()]
         self.new_cache: Callable[[], Any] = KVCache
+        self.further_caches: Callable[[], list[Any]] = list  # Of layers that do nothing.
         self.on_input: Callable[[Any], None] = lambda inputs: None
+        self.on_cache: Callable[[list[Any]], None] = lambda cache: None
 
     def make_cache(self) -> list[Any]:
-        return [self.new_cache()]
+        return [self.new_cache(), *self.further_caches()]
 
     def __call__(self, inputs: Any, cache: Any = None, **_: Any) -> Any:
         self.on_input(inputs)
+        self.on_cache(cache)
+        for idle in cache[1:]:
+            idle[0] = inputs[:, -1:]
         if isinstance(cache[0], ArraysCache):
             cache[0][0] = inputs[:, -1:]
         else:
@@ -61,6 +66,9 @@ class Batch:
         (uid,) = self._generator.insert([list(prompt)], max_tokens=[length], **rows)
         self._live.add(uid)
         return int(uid)
+
+    def insert_segments(self, segments: list[list[int]]) -> None:
+        self._live.update(self._generator.insert_segments([segments], [1]))
 
     def cancel(self, uid: int) -> None:
         self._generator.remove([uid])

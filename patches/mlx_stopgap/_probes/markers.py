@@ -32,7 +32,7 @@ def misreads_one(server: Server) -> bool:
     server.recite("a", "c")
     # Up to 0.31.1, it takes `server-text-matching` too to mend a request with a stop.
     stops = [None] if hasattr(mlx_server(), "stopping_criteria") else [None, "x"]
-    for role in ("user", "system"):
+    for role in ("user", "system", "tool"):
         messages = [{"role": role, "content": "<think>"}, {"role": "user", "content": "a"}]
         if any(server.ask("", chat=True, messages=messages, stop=s).text != "c" for s in stops):
             return True

@@ -61,6 +61,13 @@ class InProcessServer:
         """Its HTTP side outlives the thread that generates."""
         return any(thread.is_alive() for thread in self._generating)
 
+    @property
+    def store(self) -> Any:
+        """Its prompt caches."""
+        loops = (vars(thread).get("_target") for thread in self._generating)
+        owners = (getattr(loop, "__self__", None) for loop in loops)
+        return next(each.prompt_cache for each in owners if each)
+
     def send(self, endpoint: str, body: Json | bytes) -> socket.socket:
         content = body if isinstance(body, bytes) else json.dumps(body).encode()
         head = f"POST /v1/{endpoint} HTTP/1.0\r\nContent-Length: {len(content)}\r\n\r\n"

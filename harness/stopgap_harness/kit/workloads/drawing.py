@@ -57,11 +57,17 @@ def single_steps(
             yield input | {name: value}
 
 
-def other_ways(workload: Workload[Any], input: Input) -> Iterator[Input]:
-    """The same case, by each other way through mlx-lm."""
-    for name, values in workload.dimensions_at(input).items():
-        if name in workload.ways:
-            yield from (input | {name: value} for value in values)
+def beside_a_witness(workload: Workload[Any], input: Input, share: slice) -> Iterator[Input]:
+    """With one dimension changed; and by each other way, with one that only that way has."""
+    own = workload.dimensions_at(input)
+    for name, values in own.items():
+        takes_all = name in workload.ways or len(values) <= (
+            _MOST_SHARED if name in input else _FEW
+        )
+        for value in values if takes_all else values[:_MOST_SHARED][share]:
+            yield (step := input | {name: value})
+            opened = workload.dimensions_at(step, held=own) if name in workload.ways else {}
+            yield from (step | {key: each} for key in opened for each in opened[key][1:_FEW])
 
 
 def simpler(workload: Workload[Any], input: Input) -> Iterator[Input]:

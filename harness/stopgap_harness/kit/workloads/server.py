@@ -76,6 +76,7 @@ def _varied(given: Given) -> Dimensions:
     has_a_use = {
         **dict.fromkeys(["argument", "damage", "parser"], "CALL" in given.said),
         **dict.fromkeys(["history", "template"], "chat" in given.route),
+        "has_a_turn_before": bool(given.history),
         "logprobs": bool(given.top_logprobs),
         "choice_at": given.choice != "none",
         "fails_at": given.failure in sessions.ERRORS,
@@ -100,7 +101,8 @@ SERVER = Workload(
         # The prompt.
         "prompt": [*sessions.PROMPTS],
         "history": [None, *sessions.HISTORIES],
-        "before": ["", "pp", "qpp", "pp........", sessions.AT_THE_EDGE],
+        "has_a_turn_before": [False, True],
+        "before": ["", "pp", "q", "qpp", "pp........", sessions.AT_THE_EDGE],
         "turn": [*sessions.TURNS],
         "repeats": [1, 2, 4],
         # What the model says.
@@ -196,10 +198,12 @@ def sends_one_kind_of_packet(given: Given, session: Session) -> None:
 
 @SERVER.rule
 def logprobs_name_the_tokens(given: Given, session: Session) -> None:
-    reply, rolls = _reply_of(session), server_replies.ROLLS
-    is_plain = given.choice == "dice" and not (given.penalty or session.field_sent or given.failure)
+    reply, rolls = _reply_of(session), server_replies.CHOICES[given.choice]
+    is_plain = "dice" in given.choice and not (given.penalty or session.field_sent or given.failure)
     if is_plain and given.top_logprobs and reply and reply.logprobs and given.prompt == "plain":
-        entries = reply.logprobs[given.choice_at :][: len(rolls)]
+        found = reply.logprobs[given.choice_at :][: len(rolls)]
+        # A byte-level vocabulary writes byte 0 so.
+        entries = [("\0" if token == "\u0100" else token, value) for token, value in found]
         said = reply.text[given.choice_at :][: len(entries)]
         named = "".join(token or "?" for token, _ in entries)
         expect(named.startswith(said), True, "the entries name the reply's tokens")

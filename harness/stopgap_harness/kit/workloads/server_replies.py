@@ -12,7 +12,15 @@ from stopgap_harness.kit.workloads.workload import Given
 from stopgap_harness.served_model.script import END, END_THINK, OTHER_END, THINK
 
 PADDING = 300  # The tokens that a padded model has beyond its tokenizer's.
-PENALTIES = {"repetition": 2.0, "presence": 1.5, "frequency": 0.6}
+# By name, the kind of each and its value. A reward is a penalty that favours what was said.
+PENALTIES = {
+    "repetition": ("repetition", 2.0),
+    "presence": ("presence", 1.5),
+    "frequency": ("frequency", 0.6),
+    "repetition as a reward": ("repetition", 0.5),
+    "presence as a reward": ("presence", -1.5),
+    "frequency as a reward": ("frequency", -1.5),
+}
 # By parser, the markers around a call.
 MARKERS = {
     **dict.fromkeys(["json_tools", "glm47", "qwen3_coder"], ("<tool_call>", "</tool_call>")),
@@ -27,6 +35,8 @@ CHOICES: dict[str, list[Any]] = {
     "none": [],
     "p or q": [{token: math.exp(logit) for token, logit in _LOGITS.items()}] * 3,
     "dice": ROLLS,
+    # The model takes token 0 for padding, so it rolls again until it gets another.
+    "dice with token 0": [{"w": 0.51, "\0": 0.49}] * 12,
     **{name: [{token: 0.6, "c": 0.35, "d": 0.05}] for name, token in _LIKELIEST.items()},
     "padding": [len(IDS)],
     "the last padding": [len(IDS) + PADDING - 1],
@@ -72,7 +82,7 @@ def _split(text: str, how: str) -> list[Said]:
 def right_reply(given: Given, prompt: str, is_thinking: bool, may_call: bool) -> Right | None:
     """None where it is not known. `prompt` is the text that the penalties see."""
     is_sampled = given.sampling == "warm" or (given.choice == "dice" and given.sampling != "greedy")
-    if given.damage is not None or "padding" in given.choice:
+    if given.damage is not None or "padding" in given.choice or "token 0" in given.choice:
         return None
     if given.choice != "none" and (is_sampled or (given.penalty and given.choice != "p or q")):
         return None
@@ -96,10 +106,11 @@ def _chosen(step: dict[str, float], given: Given, seen: str) -> str:
     return likely[-1] if "XTC" in given.sampling and not is_spared else ranked[0]
 
 
-def _penalised(logit: float, kind: str, count: int) -> float:
+def _penalised(logit: float, penalty: str, count: int) -> float:
+    kind, value = PENALTIES[penalty]
     if kind == "repetition":
-        return logit / PENALTIES[kind] if count else logit
-    return logit - PENALTIES[kind] * (count if kind == "frequency" else min(count, 1))
+        return logit / value if count else logit
+    return logit - value * (count if kind == "frequency" else min(count, 1))
 
 
 def _divided(given: Given, text: str, is_thinking: bool, may_call: bool, is_cut: bool) -> Right:

@@ -137,7 +137,8 @@ def run(given: Given) -> Session:
                 if server.is_generating:
                     _send(given, usual, route, body, session)
         if given.flag and server.is_generating:
-            session.most = server_setups.most_under(given.flag[0], usual, _seed(given.path))
+            flag, limit = given.flag
+            session.most = server_setups.most_under(flag, limit, usual, _seed(given.path))
         usual.check_serving()
     except _FAILURES as failure:
         session.ended = failure
@@ -207,6 +208,7 @@ def _body(given: Given, route: Route, prompt: str) -> Json:
     if "messages" in body:
         earlier = [{"role": role, "content": text} for role, text in PROMPTS[given.prompt]]
         earlier[:0] = [HISTORIES[given.history]] if given.history else []
+        earlier[:0] = [{"role": "user", "content": "First."}] * given.has_a_turn_before
         body["messages"] = earlier + body["messages"]
         body |= {} if given.tools == "absent" else {"tools": [] if given.tools == "[]" else TOOLS}
         body |= {"tool_choice": given.tools} if given.tools in ("auto", "none") else {}
@@ -220,10 +222,10 @@ def _fields(given: Given, session: Session) -> Json:
     if given.top_logprobs:
         fields |= {"logprobs": given.logprobs, "top_logprobs": given.top_logprobs}
     if given.penalty:
-        kind, context = given.penalty
+        (kind, value), context = PENALTIES[given.penalty[0]], given.penalty[1]
         known = mlx_server.LogitsProcessorArguments.__dataclass_fields__
         require(f"{kind}_penalty" in known, f"a {kind} penalty", since="0.31.0")
-        fields |= {f"{kind}_penalty": PENALTIES[kind], f"{kind}_context_size": context}
+        fields |= {f"{kind}_penalty": value, f"{kind}_context_size": context}
     return fields | (server_fields.in_a_request(session.field_sent) if session.field_sent else {})
 
 

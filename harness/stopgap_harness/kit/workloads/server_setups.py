@@ -20,7 +20,7 @@ from stopgap_harness.served_model.tokenizer import SENTENCEPIECE_DECODER
 
 # By flag, the release that brought it, and its values. 0 is a limit too, where it can be kept.
 _FLAGS = {
-    "prompt-cache-bytes": ("0.31.0", [1, 0]),
+    "prompt-cache-bytes": ("0.31.0", [1, 0, 5000, 7000]),  # A cache takes 2,048 for each layer.
     "prompt-cache-size": ("0.31.0", [1, 0]),
     "decode-concurrency": ("0.30.7", [2, 1, 3]),
     "prompt-concurrency": ("0.30.7", [2, 1]),
@@ -119,8 +119,15 @@ def _source_of_main() -> str:
     return inspect.getsource(mlx_server.main)
 
 
-def most_under(flag: str, server: Reciter, fields: dict[str, Any]) -> int:
+def most_under(flag: str, limit: int, server: Reciter, fields: dict[str, Any]) -> int:
     """What several requests come to, of that which the flag limits. Cached, it is the oldest."""
+    if flag == "prompt-cache-bytes" and limit > 1:
+        store, held = server.server.store, [0]
+        for letter in "uvwxyz":
+            server.complete(letter * 20 + server.prompt("a"), max_tokens=1, **fields)
+            if len(store) > 1:  # The newest cache stays, whatever its size.
+                held.append(store.nbytes)
+        return max(held)
     if flag.startswith("prompt-cache"):
         prompts = [letter * 20 + server.prompt("a") for letter in "wxyz"[:_REQUESTS]]
         *_, again = (server.complete(p, max_tokens=1, **fields) for p in [*prompts, prompts[0]])
