@@ -201,15 +201,16 @@ def logprobs_name_the_tokens(given: Given, session: Session) -> None:
     reply, rolls = _reply_of(session), server_replies.CHOICES[given.choice]
     is_plain = "dice" in given.choice and not (given.penalty or session.field_sent or given.failure)
     if is_plain and given.top_logprobs and reply and reply.logprobs and given.prompt == "plain":
-        found = reply.logprobs[given.choice_at :][: len(rolls)]
-        # A byte-level vocabulary writes byte 0 so.
-        entries = [("\0" if token == "\u0100" else token, value) for token, value in found]
+        entries = reply.logprobs[given.choice_at :][: len(rolls)]
         said = reply.text[given.choice_at :][: len(entries)]
         named = "".join(token or "?" for token, _ in entries)
         expect(named.startswith(said), True, "the entries name the reply's tokens")
         rounding = 0.02 if given.precision == "bfloat16" else 0.005
         for (token, value), roll in zip(entries, rolls, strict=False):
-            is_close = abs(math.exp(value) - roll.get(str(token), 1)) < rounding
+            face = (
+                "\0" if token == "\u0100" else str(token)
+            )  # As a byte-level vocabulary writes it.
+            is_close = abs(math.exp(value) - roll.get(face, 1)) < rounding
             expect(is_close, True, "the entries give their tokens' probabilities")
 
 
