@@ -32,7 +32,8 @@ def probe() -> bool:
     from ._probes.sampling import sampling
 
     batches = [[1, 0], [0, 2, 1]]
-    return sampling(lambda: any(attends_to_padding("gemma2", heads, batches) for heads in (2, 1)))
+    cases = [(2, batches, False), (1, batches, False), (2, batches[:1], True)]
+    return sampling(lambda: any(attends_to_padding("gemma2", *case) for case in cases))
 
 
 PATCH = Patch(

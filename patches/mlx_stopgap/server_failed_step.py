@@ -126,7 +126,9 @@ def probe() -> bool:
     def is_ended_by_a_step(server: Server) -> bool:
         # "!" fails in prefill, "j" at the first token, and "k" in decoding.
         cases = zip("!kjk", [RuntimeError, MemoryError, ValueError, IndexError], WAYS, strict=True)
-        for token, error, way in [*cases, ("k", TypeError, WAYS[0]), ("j", RuntimeError, WAYS[2])]:
+        # The stream that fails in prefill comes first, while no cache holds its prompt.
+        first, last = ("!", RuntimeError, WAYS[2]), ("j", RuntimeError, WAYS[2])
+        for token, error, way in [first, *cases, ("k", TypeError, WAYS[0]), last]:
 
             def fail(inputs: Any, id: int = IDS[token], error: type[Exception] = error) -> None:
                 if id in inputs.flatten().tolist():

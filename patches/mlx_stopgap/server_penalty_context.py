@@ -65,13 +65,12 @@ def probe() -> bool:
             server.ask(prompt, **usual, **way, **{f"{k}_penalty": 9, f"{k}_context_size": 40}).text
             != "x"
             for k in kinds[: 3 if has_all else 1]
-            for way in ({}, {"seed": 1}, {"seed": 1})
+            for way in ({}, {}, {"seed": 1}, {"seed": 1})
         )
 
     has_all = "presence_penalty" in mlx_server().LogitsProcessorArguments.__dataclass_fields__
-    return on_a_server(forgets_the_prompt) or on_a_server(
-        forgets_the_prompt, flags={"draft_model": "probe"}
-    )
+    ways: list[dict[str, Any]] = [{}, {"draft_model": "probe"}, {"kv_bits": 8}]
+    return any(on_a_server(forgets_the_prompt, flags=flags) for flags in ways)
 
 
 PATCH = Patch(

@@ -9,7 +9,7 @@ from typing import Any
 
 import mlx.core as mx
 from mlx.utils import tree_map
-from mlx_lm.models.cache import BatchKVCache
+from mlx_lm.models.cache import BatchKVCache, BatchRotatingKVCache
 
 from .._core.edits import INNERMOST, Edits
 from .._shared.compiling import compiled_unless_off
@@ -72,12 +72,13 @@ def takes_in_padding(arch: str, lengths: list[int], first: list[int] | None = No
         return _differ(_two_turns(model, [min(lengths)]), _two_turns(model, lengths))
 
 
-def attends_to_padding(arch: str, key_heads: int, batches: list[list[int]]) -> bool:
+def attends_to_padding(arch: str, key_heads: int, batches: list[list[int]], slides: bool) -> bool:
     """The same in a prefill and a step, with no recurrent layer. Takes each row's padding."""
     model = _random_model(arch, num_hidden_layers=1, num_key_value_heads=key_heads)
 
     def last_logits(paddings: list[int]) -> Any:
-        cache, steps = [BatchKVCache(paddings)], ([1, 2, 3], [4])
+        cache = [BatchRotatingKVCache(64, paddings) if slides else BatchKVCache(paddings)]
+        steps = [1, 2, 3], [4]
         return mx.stack(
             [model(mx.array([each] * len(paddings)), cache=cache)[0, -1] for each in steps]
         )

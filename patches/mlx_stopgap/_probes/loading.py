@@ -95,8 +95,11 @@ def misreads_rope() -> bool:
 
 
 def leaves_lazy_arrays() -> bool:
-    layers = [_loaded("llama", rope_scaling=each).layers[0].self_attn for each in (_LLAMA3, _YARN)]
-    if any(_is_lazy(dict(each.rope)) for each in layers):
+    models = [
+        _loaded("llama", rope_scaling=_LLAMA3),
+        _loaded("llama", lazy=True, rope_scaling=_YARN),
+    ]
+    if any(_is_lazy(dict(each.layers[0].self_attn.rope)) for each in models):
         return True
     adapted = [_adapted(kind, lazy) for kind, lazy in (("lora", True), ("dora", False))]
     return any(_is_lazy(each.parameters()) for each in adapted)

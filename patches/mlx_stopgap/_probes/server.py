@@ -245,7 +245,9 @@ def _read(reply: str) -> Answer:
     lines = [line.removeprefix("data: ") for line in body.splitlines()]
     packets = [json.loads(line) for line in lines if line.startswith("{")]
     if any("error" in packet for packet in packets):
-        return Answer(500, body)
+        return Answer(
+            NO_ANSWER if "HTTP/1" in body else 500, body
+        )  # No client reads a second status.
     choices = [choice for packet in packets for choice in packet["choices"]]
     parts = [each.get("message") or each.get("delta") or each for each in choices]
     text = "".join(part.get("text") or part.get("content") or "" for part in parts)

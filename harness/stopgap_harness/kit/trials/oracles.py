@@ -49,9 +49,9 @@ def cached(model: Any, prompt: list[int], length: int, step: int) -> Pairs:
     yield "reply", reply, full_pass(model, prompt, tokens_of(reply))
 
 
-def churn(model: Any, requests: list[dict[str, Any]], step: int) -> Pairs:
+def churn(model: Any, requests: list[dict[str, Any]], step: int, **options: Any) -> Pairs:
     """A request in a batch equals the same request alone."""
-    batch = BatchGenerator(model, prefill_step_size=step)
+    batch = BatchGenerator(model, prefill_step_size=step, **options)
     by_uid: dict[int, tuple[dict[str, Any], Steps]] = {}
     for tick in range(100):
         for each in (each for each in requests if each["arrives"] == tick):

@@ -40,6 +40,7 @@ _SCHEMAS: dict[str, Callable[[Schema], Schema]] = {
     "nullable": lambda plain: plain | {"nullable": True},
     "$ref": lambda plain: {"$ref": "#/$defs/a~1b"},
     "$ref through a list": lambda plain: {"$ref": "#/$defs/union/anyOf/0"},
+    "$ref to definitions": lambda plain: {"$ref": "#/definitions/a"},
     "additionalProperties": lambda plain: plain,
     "number": lambda plain: {"type": "number"} if plain["type"] == "integer" else plain,
 }
@@ -112,6 +113,7 @@ def _function(given: Given) -> Schema:
         "type": "object",
         "properties": schemas,
         "required": [*schemas] if given.is_required else [],
+        "definitions": {"a": plain},
         "$defs": {"a/b": plain, "union": {"anyOf": [plain, _NULL]}},
     }
     if given.schema == "additionalProperties":

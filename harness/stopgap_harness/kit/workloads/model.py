@@ -64,6 +64,15 @@ _CACHE_OPTIONS: Dimensions = {
     "quantized_from": [None, 0, 5, 6, 9],
     "gives_caches": [None, False],
 }
+# Each takes other code, and none may change a reply: that window never fills.
+_BATCH_OPTIONS: Dimensions = {
+    "batch_options": [
+        {},
+        {"max_kv_size": 512},
+        {"prefill_batch_size": 1},
+        {"prefill_batch_size": 2},
+    ]
+}
 _OF_TRIAL = {
     "cached": "prompt length step",
     "churn": "prompt length step beside is_last they_arrive they_stay",
@@ -109,7 +118,8 @@ def arguments_of(given: Given) -> Arguments:
             stay = {"leaves": given.they_arrive + given.they_stay} if given.they_stay else {}
             others = [{"prompt": each, "arrives": given.they_arrive} | stay for each in prompts[1:]]
             rows = [{"prompt": prompts[0], "arrives": 0}, *others][::order]
-            return {"requests": [row | {"length": given.length} for row in rows], "step": step}
+            requests = [row | {"length": given.length} for row in rows]
+            return {"requests": requests, "step": step, **given.batch_options}
         case "checkpoint":
             longer = [_tokens(size + given.tail, row) for row, size in enumerate(sizes)]
             return {"prompts": longer[::order], "tail": given.tail, "step": step}
@@ -167,7 +177,7 @@ def _varied(given: Given) -> Dimensions:
     usual = {
         name: MODEL.dimensions[name] for name in ("arch", "layout", "dtype", "trial", "thread")
     }
-    options = _CACHE_OPTIONS if given.trial == "speculation" else {}
+    options = {"speculation": _CACHE_OPTIONS, "churn": _BATCH_OPTIONS}.get(given.trial, {})
     return {**usual, "switches": switches_of(given.arch), **sizes, **options}
 
 
@@ -277,6 +287,7 @@ MODEL = Workload(
         "thread": THREADS,
         **_SIZES,
         **_CACHE_OPTIONS,
+        **_BATCH_OPTIONS,
     },
     _run,
     answer=lambda session: session.replies,

@@ -12,6 +12,7 @@ from stopgap_harness.kit.http.reciter import BY_NAME, PATHS
 from stopgap_harness.kit.models import reciting
 from stopgap_harness.kit.workloads import server_fields, server_replies, server_setups
 from stopgap_harness.kit.workloads import server_sessions as sessions
+from stopgap_harness.kit.workloads.server_replies import FIRST, LAST, LAST_TWO
 from stopgap_harness.kit.workloads.server_sessions import Session
 from stopgap_harness.kit.workloads.workload import Dimensions, Given, Workload
 from stopgap_harness.wire.observations import DTYPES, IMPORTED_ELSEWHERE, refusal_of
@@ -32,6 +33,7 @@ _STOPS = [
     *([], ["END"], ["b"], ["b!"], ["aab", "!"], ["D", "N"], ["N", "D"], ["ND", " END"], [" E"]),
     *(["b "], ["b!", "bb!"], ["!", "END!"], ["<!", "0!"], ["ink", "</"], ["\u00e9"], ["us"]),
     *(["ND b!", "b"], ["a"], [""]),
+    *([FIRST], [LAST], [LAST_TWO], [f"{LAST}!"], [f"{LAST_TWO}!"]),
 ]
 
 

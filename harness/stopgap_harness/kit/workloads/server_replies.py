@@ -21,6 +21,8 @@ PENALTIES = {
     "presence as a reward": ("presence", -1.5),
     "frequency as a reward": ("frequency", -1.5),
 }
+# In a stop, these stand for characters of whatever is said.
+FIRST, LAST, LAST_TWO = "<first>", "<last>", "<last two>"
 # By parser, the markers around a call.
 MARKERS = {
     **dict.fromkeys(["json_tools", "glm47", "qwen3_coder"], ("<tool_call>", "</tool_call>")),
@@ -53,6 +55,14 @@ class Right(NamedTuple):
 def steps_of(given: Given) -> list[Said]:
     """Without the end token."""
     return [*"ab"[: given.choice_at], *CHOICES[given.choice], *_split(_text(given), given.split)]
+
+
+def stops_of(given: Given) -> list[str]:
+    text = _text(given)
+    meanings = {FIRST: text[:1], LAST: text[-1:], LAST_TWO: text[-2:]}
+    return [
+        re.sub("|".join(meanings), lambda word: meanings[word[0]], each) for each in given.stops
+    ]
 
 
 def _call(given: Given) -> str:
@@ -116,7 +126,7 @@ def _penalised(logit: float, penalty: str, count: int) -> float:
 def _divided(given: Given, text: str, is_thinking: bool, may_call: bool, is_cut: bool) -> Right:
     # Part of a marker is no stop. Of the stops that end first, the longest counts.
     bare = re.sub(r"</?think>|</?tool_call>", lambda marker: "\0" * len(marker[0]), text)
-    stops = [stop for stop in given.stops if stop and stop in bare]
+    stops = [stop for stop in stops_of(given) if stop and stop in bare]
     spans = [(bare.find(stop) + len(stop), bare.find(stop)) for stop in stops]
     text = text[: min(spans)[1]] if spans else text
     call = _call(given) if may_call else "\0"

@@ -18,7 +18,13 @@ from stopgap_harness.kit.http.timeline import Timeline
 from stopgap_harness.kit.models import reciting
 from stopgap_harness.kit.uncompiled import uncompiled_on_cpu
 from stopgap_harness.kit.workloads import server_fields, server_setups
-from stopgap_harness.kit.workloads.server_replies import PENALTIES, Right, right_reply, steps_of
+from stopgap_harness.kit.workloads.server_replies import (
+    PENALTIES,
+    Right,
+    right_reply,
+    steps_of,
+    stops_of,
+)
 from stopgap_harness.kit.workloads.workload import Given
 from stopgap_harness.served_model.script import OTHER_END, THINK
 
@@ -217,7 +223,7 @@ def _body(given: Given, route: Route, prompt: str) -> Json:
 
 def _fields(given: Given, session: Session) -> Json:
     fields = _seed(given.path) | SAMPLING[given.sampling]
-    fields |= {"stop": given.stops} if given.stops else {}
+    fields |= {"stop": stops_of(given)} if given.stops else {}
     fields |= {"logit_bias": {str(ord("#")): -1}} if given.has_bias else {}
     if given.top_logprobs:
         fields |= {"logprobs": given.logprobs, "top_logprobs": given.top_logprobs}
