@@ -9,6 +9,7 @@ pytestmark = pytest.mark.xdist_group("accounting")
 # Each line that is to be named ends in "extra", with the ids of the patches that have it.
 PATCHES = """
 import logging
+import os
 import threading
 from collections import Counter
 
@@ -19,7 +20,8 @@ from mlx_lm.models import minicpm3
 from mlx_lm.models.base import create_attention_mask
 
 COUNTERS, LOCK, log = Counter(), threading.Lock(), logging.getLogger(__name__)
-original = PromptProcessingBatch.extend
+HOUSE_SLOTS, original = None, PromptProcessingBatch.extend
+SPARE = int(os.environ.get("SPARE_SLOTS", 0))
 
 
 def guard(prompts):
@@ -61,6 +63,18 @@ def hiding():
         with LOCK:  # extra: hiding
             original(self, batch)
         self.logits_processors = [Slot(each or []) for each in self.logits_processors]
+
+    PromptProcessingBatch.extend = extend
+
+
+def choosing():
+    def extend(self, batch):
+        original(self, batch)
+        slots = getattr(self, "house_slots", self.logits_processors)  # extra: choosing
+        slots = HOUSE_SLOTS or slots  # extra: choosing
+        count = min(len(slots), 500)  # extra: choosing
+        most = count + SPARE  # extra: choosing
+        self.logits_processors = [slots[at] or [] for at in range(most)]
 
     PromptProcessingBatch.extend = extend
 
@@ -134,6 +148,7 @@ ENTRIES = {
     "counting": 'install = "mine:counting"',
     "tested": f'install = "mine:counting"\n{EXTEND}\ntests = "test_mine.py"',
     "hiding": f'install = "mine:hiding"\n{EXTEND}\nscenarios = "mixed-processor-slots"',
+    "choosing": f'install = "mine:choosing"\n{EXTEND}\nscenarios = "mixed-processor-slots"',
     "by-row": XTC,
     "widening": f"{XTC}\narguments = {{ widens = true }}",
     "mask": 'install = "mine:mask"',
@@ -169,7 +184,7 @@ def test_a_patch_that_only_mends_and_logs_can_go(report, patch):
     assert (advice_on(report, patch)["advice"], advice_on(report, patch)["lines"]) == ("drop", [])
 
 
-@pytest.mark.parametrize("patch", ["counting", "tested", "hiding", "metal"])
+@pytest.mark.parametrize("patch", ["counting", "tested", "hiding", "choosing", "metal"])
 def test_the_lines_that_do_something_else_are_to_stay(report, patch):
     lines = enumerate(PATCHES.split("\n"), start=1)
     extras = [

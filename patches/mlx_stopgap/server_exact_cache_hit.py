@@ -8,6 +8,7 @@ import importlib
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
@@ -55,10 +56,9 @@ def probe() -> bool:
                 return True
         return False
 
-    def feeds_a_token_twice(server: Server) -> bool:
-        """Only its first layer's cache can be trimmed."""
+    def feeds_a_token_twice(further: Callable[[], list[Any]], server: Server) -> bool:
         model, offsets = server.model, list[int]()
-        model.further_caches = lambda: [caches.ArraysCache(1)]
+        model.further_caches = further
         prompt = "ddda" + server.ask("ddda", max_tokens=1, seed=1).text
         model.on_cache = lambda cache: offsets.append(cache[0].offset)
         server.ask(prompt, max_tokens=1, seed=1)
@@ -68,7 +68,9 @@ def probe() -> bool:
     return (
         any(on_a_server(fails_on_a_hit, new_cache=kind) for kind in kinds)
         or on_a_server(fails_on_a_hit, flags={"draft_model": "probe"})
-        or on_a_server(feeds_a_token_twice)
+        # Caches that cannot be trimmed: behind one that can, and a full window.
+        or on_a_server(partial(feeds_a_token_twice, lambda: [caches.ArraysCache(1)]))
+        or on_a_server(partial(feeds_a_token_twice, list), new_cache=kinds[1])
     )
 
 

@@ -88,6 +88,11 @@ def probe() -> bool:
             server.ask(cue * 3, max_tokens=1, **fields)
         return len(server.store) > 1
 
+    def evicts_too_few(server: Server) -> bool:
+        for prompt in ("ddd", "eee", "fff", "!" * 520):
+            server.ask(prompt, max_tokens=1, seed=1)
+        return len(server.store) > 1
+
     # Each way out of the batch: its flags, and the request's fields.
     ways: list[tuple[dict[str, Any], dict[str, Any]]] = [
         ({"prompt_cache_bytes": 1}, {"seed": 1}),
@@ -98,12 +103,13 @@ def probe() -> bool:
         ({"prompt_cache_bytes": 1, "kv_bits": 8}, {}),
     ]
     has_limit = hasattr(mlx_server().LRUPromptCache, "trim_to")
-    return any(
-        on_a_server(partial(decodes_too_many, limit), flags={"decode_concurrency": limit})
-        for limit in (1, 2)
-    ) or any(
-        on_a_server(partial(keeps_too_much, fields), flags=flags)
-        for flags, fields in ways * has_limit
+    if any(
+        on_a_server(partial(decodes_too_many, n), flags={"decode_concurrency": n}) for n in (1, 2)
+    ):
+        return True
+    return has_limit and (
+        any(on_a_server(partial(keeps_too_much, fields), flags=flags) for flags, fields in ways)
+        or on_a_server(evicts_too_few, flags={"prompt_cache_bytes": 7000})
     )
 
 

@@ -84,4 +84,14 @@ def _search(catalog: Catalog, wanted: Wanted) -> Search:
     if wanted.depth == "witnesses" and witnesses:
         return Search(id, (), takes_every_step=False, witnesses=witnesses)
     scenarios = sorted(named.union(*(each.scenarios for each in ours)))
-    return Search(id, scenarios, wanted.depth == "thorough", wanted.starts, witnesses)
+    if wanted.depth != "thorough":
+        return Search(id, scenarios, False, wanted.starts, witnesses)
+    # Our witnesses are where mlx-lm's corners lie, so they serve any patch of the same code.
+    kinds = {_kind_of(each) for each in wanted.starts}
+    every = (witness.drawn_for(id) for each in catalog.patches for witness in witnesses_of(each.id))
+    others = [each for each in every if _kind_of(each) in kinds]
+    return Search(id, scenarios, True, wanted.starts, witnesses, others)
+
+
+def _kind_of(drawn: Drawn) -> tuple[object, ...]:
+    return drawn.workload, drawn.input.get("arch"), drawn.input.get("parser")

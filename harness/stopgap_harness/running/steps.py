@@ -11,10 +11,12 @@ from pathlib import Path
 
 from stopgap_harness.running.runner import Ran
 from stopgap_harness.system.python_files import Function, parse
-from stopgap_harness.wire.steps import arms_of, has_no_code, mark_of
+from stopgap_harness.wire.steps import arms_of, has_no_code, mark_of, options_of
 
 Statement = ast.stmt | ast.Lambda  # A lambda stands for its `return`.
 
+_CONDITIONAL = ast.If | ast.IfExp | ast.While
+_OF_THE_MACHINE = ("environ", "getenv", "metal", "platform", "device_info")
 _LEVELS = "debug|info|warning|warn|error|exception|critical|log"
 _LOGS = re.compile(
     rf"(?:.*[._])?(?:log|logger|logging|getLogger\(.*\))\.(?:{_LEVELS})|warnings\.warn"
@@ -127,6 +129,14 @@ class _Reader:
         self._file, self._ran = file, ran
         nodes = [*ast.walk(tree)]
         self._defined = {each.name for each in nodes if isinstance(each, Function | ast.ClassDef)}
+        self._settings = {
+            name.id
+            for node in nodes
+            if isinstance(node, ast.Assign | ast.AnnAssign)
+            if any(map(_reads_the_machine, ast.walk(node)))
+            for name in ast.walk(node)
+            if isinstance(name, ast.Name) and isinstance(name.ctx, ast.Store)
+        }
         self._raising_again = {
             node
             for handler in nodes
@@ -157,7 +167,20 @@ class _Reader:
         firsts = [next((n for n in block if not has_no_code(n)), block[0]) for block in blocks]
         inline = [arm for each in _expressions_of(node) for arm in arms_of(each)]
         arms: list[ast.stmt | ast.expr] = [*firsts, *inline]
-        return tuple(mark_of(self._file, each) for each in arms)
+        return *(mark_of(self._file, each) for each in arms), *self._options(node)
+
+    def _options(self, node: Statement) -> Iterator[str]:
+        """Not those of a condition: what it chooses between are arms."""
+        parts = [*_expressions_of(node)]
+        tests = [each.test for each in (node, *parts) if isinstance(each, _CONDITIONAL)]
+        tests += [
+            test for each in parts if isinstance(each, ast.comprehension) for test in each.ifs
+        ]
+        in_a_test = {each for test in tests for each in ast.walk(test)}
+        for part in (each for each in parts if each not in in_a_test):
+            yield from (option.mark(self._file) for option in options_of(part))
+            if _reads_the_machine(part) or getattr(part, "id", None) in self._settings:
+                yield "another machine, or another setting"
 
     def _only_logs(self, block: Iterable[ast.stmt]) -> bool:
         return all(
@@ -182,6 +205,11 @@ def _expressions_of(node: ast.AST) -> Iterator[ast.AST]:
         if not isinstance(child, ast.stmt | ast.Lambda):
             yield child
             yield from _expressions_of(child)
+
+
+def _reads_the_machine(node: ast.AST) -> bool:
+    """What no input can vary."""
+    return getattr(node, "attr", getattr(node, "id", None)) in _OF_THE_MACHINE
 
 
 def _is_none(value: ast.expr | None) -> bool:

@@ -40,6 +40,7 @@ class Search:
     takes_every_step: bool
     starts: Sequence[Drawn] = ()  # and around these.
     witnesses: Sequence[Drawn] = ()  # They run first.
+    others: Sequence[Drawn] = ()  # To run as they are.
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,11 @@ class Observing:
     def of(cls, fields: dict[str, Any]) -> "Observing":
         searches = [
             Search(
-                **each | {key: [Drawn(**e) for e in each[key]] for key in ("starts", "witnesses")}
+                **each
+                | {
+                    key: [Drawn(**e) for e in each[key]]
+                    for key in ("starts", "witnesses", "others")
+                }
             )
             for each in fields["searches"]
         ]

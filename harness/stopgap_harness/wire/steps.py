@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,37 @@ def arms_of(node: ast.AST) -> list[ast.expr]:
     if isinstance(node, ast.IfExp):
         return [node.body, node.orelse]
     return node.values[1:] if isinstance(node, ast.BoolOp) else []
+
+
+class Option(NamedTuple):
+    """A choice with no arm of its own. A setting or a limit can hide in one."""
+
+    node: ast.expr
+    # It is taken if the operand is true, the call finds a value, or the limit is its result.
+    kind: Literal["true", "found", "limit"]
+    at: int = -1  # Which of the call's arguments is the default or the limit.
+
+    def mark(self, file: str) -> str:
+        return f"{mark_of(file, self.node)} {self.kind} {self.at}"
+
+
+def options_of(node: ast.AST) -> list[Option]:
+    if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.Or):
+        return [Option(each, "true") for each in node.values[:-1]]
+    if not isinstance(node, ast.Call) or node.keywords:
+        return []
+    if any(isinstance(each, ast.Starred) for each in node.args):
+        return []
+    called = ast.unparse(node.func)
+    if (called.rpartition(".")[2], len(node.args)) in (("getattr", 3), ("get", 2), ("getenv", 2)):
+        return [Option(node, "found")]
+    limits = [at for at, each in enumerate(node.args) if _is_a_constant(each)]
+    is_limited = called in ("min", "max") and len(node.args) == 2 and len(limits) == 1
+    return [Option(node, "limit", limits[0])] if is_limited else []
+
+
+def _is_a_constant(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) or ast.unparse(node).rpartition(".")[2].isupper()
 
 
 def has_no_code(node: ast.AST) -> bool:

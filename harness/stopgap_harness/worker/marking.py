@@ -13,10 +13,12 @@ from types import CodeType
 from typing import Any
 
 from stopgap_harness.files import write_whole
-from stopgap_harness.wire.steps import arms_of, has_no_code, mark_of
+from stopgap_harness.wire.steps import Option, arms_of, has_no_code, mark_of, options_of
 
 # A built-in that marked code calls with a mark. It answers false for what is to be left out.
 ASK = "__stopgap_runs__"
+# Another, which takes an option and gives the value that the code had there.
+CHOOSE = "__stopgap_chooses__"
 _NO_CONTEXT = "__import__('contextlib').nullcontext()"
 
 
@@ -39,6 +41,7 @@ class _Marker(ast.NodeTransformer):
         self._file, self._is_in_a_function = file, False
 
     def visit(self, node: ast.AST) -> Any:
+        options, arms = options_of(node), [*map(self._asking, arms_of(node))]
         is_a_step = self._is_in_a_function and not has_no_code(node)
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             around = self._is_in_a_function
@@ -48,18 +51,26 @@ class _Marker(ast.NodeTransformer):
         else:
             self.generic_visit(node)
         if isinstance(node, ast.expr):
-            return self._expression(node)
+            return self._expression(node, arms, options)
         return self._statement(node) if is_a_step and isinstance(node, ast.stmt) else node
 
-    def _expression(self, node: ast.expr) -> ast.expr:
-        arms = [_after(self._asking(arm), arm) for arm in arms_of(node)]
+    def _expression(self, node: ast.expr, arms: list[ast.expr], options: list[Option]) -> ast.expr:
         if isinstance(node, ast.IfExp):
-            node.body, node.orelse = arms
+            node.body, node.orelse = map(_after, arms, (node.body, node.orelse))
         elif isinstance(node, ast.BoolOp):
-            node.values[1:] = arms
+            node.values[1:] = map(_after, arms, node.values[1:])
+            for at, option in enumerate(options):
+                node.values[at] = self._choosing(option, node.values[at])
+        elif isinstance(node, ast.Call) and options:
+            return self._choosing(options[0], node.func, *node.args)
         elif isinstance(node, ast.Lambda):
             node.body = ast.IfExp(self._asking(node), node.body, ast.Constant(None))
         return node
+
+    def _choosing(self, option: Option, *given: ast.expr) -> ast.expr:
+        told = map(ast.Constant, (option.mark(self._file), option.kind, option.at))
+        call = ast.Call(ast.Name(CHOOSE, ast.Load()), [*told, *given], [])
+        return ast.copy_location(call, option.node)
 
     def _statement(self, node: ast.stmt) -> ast.stmt:
         if isinstance(node, ast.With | ast.AsyncWith):  # Its body runs either way.

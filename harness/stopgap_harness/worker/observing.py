@@ -46,6 +46,7 @@ def _to_run(task: Observing, named: list[tuple[str, Inputs]]) -> list[Drawn]:
         return [replace(whole, input=input) for input in steps]
     drawn = [each for search in task.searches for each in search.witnesses]
     drawn += [each for search in task.searches for each in _drawn(search, named, task)]
+    drawn += [each for search in task.searches for each in search.others]
     once = dict[str, Drawn]()
     for each in drawn:
         input = json.loads(

@@ -41,6 +41,7 @@ class Reach:
         self._of_the_installer: set[CodeType] = set()
         self._installing = threading.local()
         setattr(builtins, marking.ASK, self._runs)
+        setattr(builtins, marking.CHOOSE, self._chooses)
         self._mark_what_is_imported()
 
     @contextmanager
@@ -78,10 +79,17 @@ class Reach:
 
         SourceFileLoader.get_code = get_marked_code  # type: ignore[assignment]
 
-    def _runs(self, mark: str) -> bool:
+    def _chooses(self, mark: str, kind: str, at: int, first: Any, *arguments: Any) -> Any:
+        value = first if kind == "true" else first(*arguments)
+        is_taken = value if kind == "true" else (value is arguments[at]) == (kind == "limit")
+        if is_taken:
+            self._runs(mark, depth=2)
+        return value
+
+    def _runs(self, mark: str, depth: int = 1) -> bool:
         if mark in self._ran and mark not in self._left_out:
             return True
-        frame = sys._getframe(1)
+        frame = sys._getframe(depth)
         if getattr(self._installing, "now", False):
             self._of_the_installer.add(frame.f_code)
             return True

@@ -15,6 +15,7 @@ from stopgap_harness.kit.workloads import server_sessions as sessions
 from stopgap_harness.kit.workloads.server_replies import FIRST, LAST, LAST_TWO
 from stopgap_harness.kit.workloads.server_sessions import Session
 from stopgap_harness.kit.workloads.workload import Dimensions, Given, Workload
+from stopgap_harness.served_model.script import END
 from stopgap_harness.wire.observations import DTYPES, IMPORTED_ELSEWHERE, refusal_of
 
 _UNPARSED = [r'{"name":"f","arguments":{"v":"\w"}}', '{"name":"f"', "", "[1]", '{"v":1}']
@@ -207,6 +208,8 @@ def logprobs_name_the_tokens(given: Given, session: Session) -> None:
         said = reply.text[given.choice_at :][: len(entries)]
         named = "".join(token or "?" for token, _ in entries)
         expect(named.startswith(said), True, "the entries name the reply's tokens")
+        if not given.stops:  # The tokens of a stop have entries, and no text.
+            expect(named.removesuffix(END), said, "the tokens that the entries name")
         rounding = 0.02 if given.precision == "bfloat16" else 0.005
         for (token, value), roll in zip(entries, rolls, strict=False):
             face = (

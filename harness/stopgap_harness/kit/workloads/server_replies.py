@@ -37,6 +37,7 @@ CHOICES: dict[str, list[Any]] = {
     "none": [],
     "p or q": [{token: math.exp(logit) for token, logit in _LOGITS.items()}] * 3,
     "dice": ROLLS,
+    "dice with the end": [{"w": 0.51, END: 0.49}] * 12,
     # The model takes token 0 for padding, so it rolls again until it gets another.
     "dice with token 0": [{"w": 0.51, "\0": 0.49}] * 12,
     **{name: [{token: 0.6, "c": 0.35, "d": 0.05}] for name, token in _LIKELIEST.items()},
@@ -92,7 +93,7 @@ def _split(text: str, how: str) -> list[Said]:
 def right_reply(given: Given, prompt: str, is_thinking: bool, may_call: bool) -> Right | None:
     """None where it is not known. `prompt` is the text that the penalties see."""
     is_sampled = given.sampling == "warm" or (given.choice == "dice" and given.sampling != "greedy")
-    if given.damage is not None or "padding" in given.choice or "token 0" in given.choice:
+    if given.damage is not None or "padding" in given.choice or "dice with" in given.choice:
         return None
     if given.choice != "none" and (is_sampled or (given.penalty and given.choice != "p or q")):
         return None
