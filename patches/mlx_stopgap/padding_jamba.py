@@ -128,14 +128,17 @@ def probe() -> bool:
             batch.finish()
         return 0 in model.seen
 
-    # Padding is much quicker to see, and without it nothing can be wrong.
-    shapes = ([3 * length for length in case[0]] for case in cases if is_padded(*case))
-    if sampling(lambda: any(takes_in_padding(a, each) for each in shapes for a in CONFIGS)):
-        return True
-    has_segments = hasattr(generate.BatchGenerator, "insert_segments")
-    if not (has_segments and is_padded_in_segments()):
-        return False
-    return sampling(lambda: any(takes_in_padding(a, [8, 8], first=[2, 5]) for a in CONFIGS))
+    def is_wrong() -> bool:
+        # Padding is much quicker to see, so only the shapes that have some are tried on all.
+        shapes = ([3 * length for length in case[0]] for case in cases if is_padded(*case))
+        if any(takes_in_padding(arch, each) for each in shapes for arch in CONFIGS):
+            return True
+        if hasattr(generate.BatchGenerator, "insert_segments") and is_padded_in_segments():
+            return any(takes_in_padding(arch, [8, 8], first=[2, 5]) for arch in CONFIGS)
+        # A fix that groups the rows by length must also put them back in order.
+        return takes_in_padding(next(iter(CONFIGS)), [6, 8, 4])
+
+    return sampling(is_wrong)
 
 
 PATCH = Patch(

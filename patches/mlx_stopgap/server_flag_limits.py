@@ -89,9 +89,12 @@ def probe() -> bool:
         return len(server.store) > 1
 
     def evicts_too_few(server: Server) -> bool:
-        for prompt in ("ddd", "eee", "fff", "!" * 520):
+        # A long one after short ones, and then one that shares its start.
+        for prompt in ("ddd", "eee", "fff", "!" * 520, "!" * 519 + "d"):
             server.ask(prompt, max_tokens=1, seed=1)
-        return len(server.store) > 1
+            if len(prompt) > 3 and len(server.store) > 1:
+                return True
+        return False
 
     # Each way out of the batch: its flags, and the request's fields.
     ways: list[tuple[dict[str, Any], dict[str, Any]]] = [

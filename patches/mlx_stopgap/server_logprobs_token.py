@@ -69,6 +69,10 @@ def probe() -> bool:
                 abs(math.exp(each["logprob"]) - chances[each["token"]]) > 0.02 for each in entries
             ):
                 return True
+        # The alternatives come in no order, so even a greedy token need not be the first.
+        greedy = server.ask("d", max_tokens=1, logprobs=True, top_logprobs=10)
+        if greedy.logprobs["content"][0]["token"] != "d":
+            return True
         # After "2", the likeliest token is the end, whose id is 0. A bias makes it the second.
         bias = {"logit_bias": {"0": -0.6}, "logprobs": True, "top_logprobs": 1, "max_tokens": 1}
         answers = (server.ask("2", temperature=1, seed=seed, **bias) for seed in range(6))

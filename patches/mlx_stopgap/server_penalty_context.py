@@ -57,12 +57,14 @@ def probe() -> bool:
     def forgets_the_prompt(server: Server) -> bool:
         # After "1" the likeliest token is the newline, which the prompt has, and then "x".
         prompt, kinds = "!\n" + "!" * 30 + "1", ["repetition", "presence", "frequency"]
-        usual = {"max_tokens": 1, "logit_bias": {"0": -1}}
+        usual: dict[str, Any] = {"max_tokens": 1, "logit_bias": {"0": -1}}
+        # The other kinds are there too, but are too slight to matter.
+        usual |= {"repetition_penalty": 1.001, "frequency_penalty": 0.001}
         # Where the prompt has "x", a negative penalty makes that the likelier.
         reward = {"presence_penalty": -2, "presence_context_size": 40, "seed": 1}
         rewarded = (server.ask("x" + "!" * 30 + "1", **usual, **reward) for _ in range(2 * has_all))
         return any(each.status == 200 and each.text != "x" for each in rewarded) or any(
-            server.ask(prompt, **usual, **way, **{f"{k}_penalty": 9, f"{k}_context_size": 40}).text
+            server.ask(prompt, **usual | way | {f"{k}_penalty": 9, f"{k}_context_size": 40}).text
             != "x"
             for k in kinds[: 3 if has_all else 1]
             for way in ({}, {}, {"seed": 1}, {"seed": 1})

@@ -68,7 +68,11 @@ class _Marker(ast.NodeTransformer):
         return node
 
     def _choosing(self, option: Option, *given: ast.expr) -> ast.expr:
-        told = map(ast.Constant, (option.mark(self._file), option.kind, option.at))
+        told = [
+            ast.Constant(option.mark(self._file)),
+            ast.Constant(option.kind),
+            ast.Constant(option.at),
+        ]
         call = ast.Call(ast.Name(CHOOSE, ast.Load()), [*told, *given], [])
         return ast.copy_location(call, option.node)
 

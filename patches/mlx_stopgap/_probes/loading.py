@@ -101,7 +101,9 @@ def leaves_lazy_arrays() -> bool:
     ]
     if any(_is_lazy(dict(each.layers[0].self_attn.rope)) for each in models):
         return True
-    adapted = [_adapted(kind, lazy) for kind, lazy in (("lora", True), ("dora", False))]
+    adapted = [
+        _adapted(kind, lazy) for kind, lazy in (("lora", True), ("dora", False), ("full", False))
+    ]
     return any(_is_lazy(each.parameters()) for each in adapted)
 
 
@@ -112,7 +114,8 @@ def _adapted(kind: str, lazy: bool) -> Any:
     settings = {"fine_tune_type": kind, "num_layers": 1, "lora_parameters": lora}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "adapter_config.json").write_text(json.dumps(settings))
-        weights = {f"model.layers.0.{layer}.lora_a": mx.ones((16, 2))}
+        name, width = ("weight", 16) if kind == "full" else ("lora_a", 2)
+        weights = {f"model.layers.0.{layer}.{name}": mx.ones((16, width))}
         mx.save_safetensors(f"{folder}/adapters.safetensors", weights)
         return importlib.import_module("mlx_lm.utils").load_adapters(model, folder)
 

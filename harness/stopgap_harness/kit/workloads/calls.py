@@ -16,6 +16,7 @@ _STRINGS = [
     "  x = 1\n",
     "\nx\n",
     "\t",
+    "x\r\n",
     "aTAGb",
     "TAGx\ny",
     "a}b",
@@ -51,9 +52,19 @@ _LOOSE_SCHEMAS: dict[str, Callable[[Schema], Schema]] = {
     "enum in a union": lambda plain: _STRING | {"anyOf": [{"const": "x"}]},
     "pattern": lambda plain: _STRING | {"pattern": "^[a-z]+$"},
 }
+# Ways to write the schema of all the arguments.
+_ROOTS: dict[str, Callable[[Schema], Schema]] = {
+    "plain": lambda whole: whole,
+    "allOf": lambda whole: _definitions_in(whole) | {"allOf": [whole]},
+    "$ref": lambda whole: _definitions_in(whole) | {"$ref": "#/whole", "whole": whole},
+}
 # The formats in which several calls come to the parser as one text.
 _BETWEEN_CALLS = {"pythonic": ", ", "minimax_m2": "", "mistral": "[TOOL_CALLS]"}
 _ALLOWING_NULL = ("type list", "anyOf", "oneOf", "nullable")
+
+
+def _definitions_in(schema: Schema) -> Schema:
+    return {key: schema[key] for key in ("$defs", "definitions")}
 
 
 def _read(given: Given) -> str | None:
@@ -118,6 +129,7 @@ def _function(given: Given) -> Schema:
     }
     if given.schema == "additionalProperties":
         parameters["additionalProperties"] = schemas.pop(given.key)
+    parameters = _ROOTS[given.root](parameters)
     return {"name": given.name, "parameters": parameters}
 
 
@@ -149,6 +161,7 @@ CALLS = Workload(
         "parser": [*WRITERS],
         "value": [*_STRINGS, *_LOOKALIKES, *_OTHERS, *_NESTED],
         "schema": [*_SCHEMAS, "const", "enum of it", *_LOOSE_SCHEMAS],
+        "root": [*_ROOTS],
         "is_required": [True, False],
         "name": ["f", "get-weather", "fs.read", "mcp__git__log2"],
         "key": ["v", "old_text", "dry-run", "Limit2"],

@@ -1,6 +1,7 @@
 """Draws inputs around named ones. A half-made fix is wrong a step or two from its own test."""
 
 from collections.abc import Collection, Iterator, Sequence
+from itertools import combinations, product
 from typing import Any, TypeVar
 
 import hypothesis
@@ -15,6 +16,7 @@ _MOST_CHANGES = 3
 # A dimension with more values than this is shared out among the inputs that do not mention it,
 _FEW = 5
 _MOST_SHARED = 40  # and only so many of them are tried.
+_MOST_PAIRED = 7  # Dimensions of up to so many values are also tried in pairs.
 
 
 def settings_for(examples: int, *phases: hypothesis.Phase) -> hypothesis.settings:
@@ -58,16 +60,23 @@ def single_steps(
 
 
 def beside_a_witness(workload: Workload[Any], input: Input, share: slice) -> Iterator[Input]:
-    """With one dimension changed; and by each other way, with one that only that way has."""
+    """With one dimension changed, or two that belong together."""
     own = workload.dimensions_at(input)
     for name, values in own.items():
-        takes_all = name in workload.ways or len(values) <= (
-            _MOST_SHARED if name in input else _FEW
-        )
-        for value in values if takes_all else values[:_MOST_SHARED][share]:
-            yield (step := input | {name: value})
-            opened = workload.dimensions_at(step, held=own) if name in workload.ways else {}
-            yield from (step | {key: each} for key in opened for each in opened[key][1:_FEW])
+        if name in workload.ways or len(values) <= (_MOST_SHARED if name in input else _FEW):
+            chosen = values
+        else:
+            chosen = (values if name in input else values[:_MOST_SHARED])[share]
+        yield from (input | {name: value} for value in chosen)
+    # Another way has dimensions that this one lacks.
+    for step in (input | {name: value} for name in workload.ways for value in own.get(name, ())):
+        opened = workload.dimensions_at(step, held=own)
+        yield from (step | {name: value} for name in opened for value in opened[name][1:_FEW])
+    # Those that it mentions are what its fault depends on.
+    mentioned = [name for name in own if name in input and len(own[name]) <= _MOST_PAIRED]
+    for names in combinations(mentioned, 2):
+        for values in product(*map(own.__getitem__, names)):
+            yield input | dict(zip(names, values, strict=True))
 
 
 def simpler(workload: Workload[Any], input: Input) -> Iterator[Input]:

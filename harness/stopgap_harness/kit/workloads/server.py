@@ -80,10 +80,11 @@ def _varied(given: Given) -> Dimensions:
         **dict.fromkeys(["argument", "damage", "parser"], "CALL" in given.said),
         **dict.fromkeys(["history", "template"], "chat" in given.route),
         "has_a_turn_before": bool(given.history),
+        "tool": given.tools in ("offered", "auto", "none"),
         "logprobs": bool(given.top_logprobs),
         "choice_at": given.choice != "none",
         "fails_at": given.failure in sessions.ERRORS,
-        **dict.fromkeys(["before", "has_bias"], bool(given.penalty)),
+        **dict.fromkeys(["before", "has_bias", "has_idle_penalties"], bool(given.penalty)),
     }
     return {name: values for name, values in SERVER.dimensions.items() if has_a_use.get(name, True)}
 
@@ -122,9 +123,11 @@ SERVER = Workload(
         # The request.
         "stops": _STOPS,
         "tools": ["absent", "offered", "auto", "none", "[]"],
+        "tool": [*sessions.TOOLS],
         "sampling": [*sessions.SAMPLING],
         "penalty": [None, *([kind, n] for n in (20, 11, 99) for kind in server_replies.PENALTIES)],
         "has_bias": [False, True],
+        "has_idle_penalties": [False, True],  # Of the other kinds, too slight to matter.
         "top_logprobs": [0, 1, 2, 10],
         "logprobs": [True, server_fields.ABSENT, False],
         "field": [None, *server_fields.FIELDS],

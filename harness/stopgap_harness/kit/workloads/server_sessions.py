@@ -29,7 +29,13 @@ from stopgap_harness.kit.workloads.workload import Given
 from stopgap_harness.served_model.script import OTHER_END, THINK
 
 ROUTE = {str(route): route for route in ROUTES}
-TOOLS = [{"type": "function", "function": {"name": "f"}}]
+# What the one tool has beside its name.
+TOOLS: dict[str, Json] = {
+    "nothing": {},
+    "nulls": {"description": None, "parameters": None},
+    "a mention of <think>": {"description": f"Is {THINK}"},
+}
+_IDLE_PENALTIES = {"repetition_penalty": 1.001, "presence_penalty": 1e-3, "frequency_penalty": 1e-3}
 ERRORS = {
     error.__name__: error
     for error in (RuntimeError, ValueError, IndexError, MemoryError, reciting.NoLogits)
@@ -44,19 +50,22 @@ SAMPLING: dict[str, Json] = {
     "XTC, nearly greedy": _XTC | {"temperature": 1e-5},
 }
 # By the messages before the last, each a role and its text.
-PROMPTS: dict[str, list[tuple[str, str]]] = {
+PROMPTS: dict[str, list[tuple[str, Any]]] = {
     "plain": [],
     "opening the reasoning": [],
     "with headers": [],
     **{f"{role} mentions <think>": [(role, f"Is {THINK}")] for role in ("user", "system", "tool")},
+    "a part mentions <think>": [("user", [{"type": "text", "text": f"Is {THINK}"}])],
+    "assistant mentions <think>": [("assistant", f"Is {THINK}")],
     "user mentions other markers": [("user", "</think> <tool_call> </tool_call>")],
     "after a mention and a turn": [("user", THINK), ("assistant", "a")],
 }
 
 
-def _called(arguments: Any) -> Json:
-    call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": arguments}}
-    return {"role": "assistant", "content": None, "tool_calls": [call]}
+def _called(*arguments: Any) -> Json:
+    functions = [{"name": "f", "arguments": each} for each in arguments]
+    calls = [{"id": "1", "type": "function", "function": each} for each in functions]
+    return {"role": "assistant", "content": None, "tool_calls": calls}
 
 
 EARLIER = "Earlier."
@@ -69,11 +78,16 @@ HISTORIES: dict[str, Json] = {
     "a call that broke off": _called('{"v": "a'),
     "a call with a list": _called('["a"]'),
     "a call with the text null": _called("null"),
+    "a second call that broke off": _called('{"v": "a"}', '{"v": "a'),
     "null fields": {"role": "assistant", "content": EARLIER, "tool_calls": None, "refusal": None},
     "null content": {"role": "assistant", "content": None},
     "no calls": {"role": "assistant", "content": EARLIER, "tool_calls": []},
     "parts": {"role": "system", "content": [{"type": "text", "text": EARLIER}]},
     "a refusal": {"role": "assistant", "content": [{"type": "refusal", "refusal": EARLIER}]},
+    "text and a refusal": {
+        "role": "assistant",
+        "content": [{"type": "text", "text": "a"}, {"type": "refusal", "refusal": EARLIER}],
+    },
     "a developer": {"role": "developer", "content": EARLIER},
 }
 # What an earlier turn has said of the reply, and whether it had a seed.
@@ -216,7 +230,8 @@ def _body(given: Given, route: Route, prompt: str) -> Json:
         earlier[:0] = [HISTORIES[given.history]] if given.history else []
         earlier[:0] = [{"role": "user", "content": "First."}] * given.has_a_turn_before
         body["messages"] = earlier + body["messages"]
-        body |= {} if given.tools == "absent" else {"tools": [] if given.tools == "[]" else TOOLS}
+        tools = [{"type": "function", "function": {"name": "f"} | TOOLS[given.tool]}]
+        body |= {} if given.tools == "absent" else {"tools": [] if given.tools == "[]" else tools}
         body |= {"tool_choice": given.tools} if given.tools in ("auto", "none") else {}
     return body
 
@@ -231,6 +246,8 @@ def _fields(given: Given, session: Session) -> Json:
         (kind, value), context = PENALTIES[given.penalty[0]], given.penalty[1]
         known = mlx_server.LogitsProcessorArguments.__dataclass_fields__
         require(f"{kind}_penalty" in known, f"a {kind} penalty", since="0.31.0")
+        idle = {name: value for name, value in _IDLE_PENALTIES.items() if name in known}
+        fields |= idle if given.has_idle_penalties else {}
         fields |= {f"{kind}_penalty": value, f"{kind}_context_size": context}
     return fields | (server_fields.in_a_request(session.field_sent) if session.field_sent else {})
 

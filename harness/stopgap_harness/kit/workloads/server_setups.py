@@ -123,8 +123,9 @@ def most_under(flag: str, limit: int, server: Reciter, fields: dict[str, Any]) -
     """What several requests come to, of that which the flag limits. Cached, it is the oldest."""
     if flag == "prompt-cache-bytes" and limit > 1:
         store, held = server.server.store, [0]
-        for letter, length in zip("uvwxyz", [20] * 4 + [520] * 2, strict=True):
-            server.complete(letter * length + server.prompt("a"), max_tokens=1, **fields)
+        # Short ones, long ones, and those that share a prefix.
+        for start in [*(each * 20 for each in "uvwx"), "y" * 520, "z" * 520, *["s" * 99] * 4]:
+            server.complete(start + server.prompt("a"), max_tokens=1, **fields)
             if len(store) > 1:  # The newest cache stays, whatever its size.
                 held.append(store.nbytes)
         return max(held)
