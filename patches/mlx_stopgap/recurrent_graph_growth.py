@@ -53,8 +53,16 @@ def probe() -> bool:
                 batch.step()
         return model.graphs[-1] > model.graphs[-1 - _STEPS_APART]
 
+    def grows_under_short_requests() -> bool:
+        with batch_on(model := Unread("plain")) as batch:
+            for _ in range(_STEPS_APART + 4):
+                batch.insert([1], 6)
+                for _ in range(2):
+                    batch.step()
+        return max(model.graphs[-_STEPS_APART:]) > 2 * max(model.graphs[:_STEPS_APART])
+
     cases = [("recurrent", [2, 5]), ("nested", [2, 2]), ("plain", [2, 5]), ("plain", [2])]
-    return any(grows(*case) for case in cases)
+    return any(grows(*case) for case in cases) or grows_under_short_requests()
 
 
 PATCH = Patch(

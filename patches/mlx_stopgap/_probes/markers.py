@@ -16,6 +16,7 @@ _CASES: list[tuple[list[str], dict[str, Any], int]] = [
     (["c", _OPEN, "x"], _TOOLS, 0),
     (["c", "</think>", _CLOSE, "x"], _TOOLS, 0),
     ([_OPEN, CALL_START, _CLOSE], _TOOLS, 0),
+    (["c", _OPEN, CALL_START, "x"], _TOOLS | {"max_tokens": 4}, 0),
     (_CALL, {}, 0),
     (_CALL, _TOOLS | {"tool_choice": "none"}, 0),
     (_CALL, _TOOLS, 1),

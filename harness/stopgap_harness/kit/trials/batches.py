@@ -4,17 +4,19 @@ import io
 from typing import Any
 
 import mlx.core as mx
+from mlx_lm.generate import BatchGenerator
 from mlx_lm.models.base import create_causal_mask
 from mlx_lm.models.cache import BatchKVCache, KVCache, QuantizedKVCache, make_prompt_cache
 
 from stopgap_harness.kit.checks import NotApplicable
 from stopgap_harness.kit.greedy import Steps, decode
-from stopgap_harness.kit.greedy_batches import decode_together
+from stopgap_harness.kit.greedy_batches import advance, decode_together
 from stopgap_harness.kit.models.config_widths import GROUP
 from stopgap_harness.kit.trials.oracles import Pairs
 
 # Long enough that a graph which is evaluated now and then has had its largest size.
 _STRETCH = 20
+_APART = 4  # Steps between two arrivals.
 
 
 def own_batch(model: Any, prompts: list[list[int]], is_quantized: bool) -> Pairs:
@@ -51,9 +53,20 @@ class _PaddedAndQuantized(QuantizedKVCache):  # type: ignore[misc]
         return create_causal_mask(length, self.offset, window_size, left_padding=self._padding)
 
 
-def growth_of_graph(model: Any, prompts: list[list[int]]) -> str:
-    """Say how the graph behind a batch's counters grows, or nothing if it does not."""
-    decode_together(watched := _Watched(model), prompts, 2 * _STRETCH + 4)
+def growth_of_graph(model: Any, prompts: list[list[int]], turns_over: bool = False) -> str:
+    """Say how the graph behind a batch's counters grows, or nothing if it does not.
+
+    If it `turns_over`, short requests keep the batch alive, and none stays for long.
+    """
+    watched = _Watched(model)
+    if turns_over:
+        batch = BatchGenerator(watched)
+        for step in range(3 * _STRETCH):
+            if step % _APART == 0:
+                batch.insert([*map(list, prompts)], max_tokens=[2 * _APART] * len(prompts))
+            advance(batch)
+    else:
+        decode_together(watched, prompts, 2 * _STRETCH + 4)
     gain = max(watched.sizes[-_STRETCH:]) - max(watched.sizes[:-_STRETCH])
     return f"the graph gains {gain} edges in {_STRETCH} more steps" if gain > 0 else ""
 

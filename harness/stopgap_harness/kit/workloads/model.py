@@ -58,6 +58,7 @@ _SIZES: Dimensions = {
     "spare": [0, 3],  # With some, the caller stops early, as at a stop word.
     "warm": [0, 1, 3, 6, 8, 12, 20],  # Tokens that the caches hold at the start.
     "start": [0, 6],
+    "turns_over": [False, True],
 }
 _CACHE_OPTIONS: Dimensions = {
     "max_kv_size": [None, 8],
@@ -83,7 +84,7 @@ _OF_TRIAL = {
     "fetch": "prompt length cut more",
     "speculation": "prompt length draft drafts spare warm",
     "quantized": "prompt length start",
-    "long batch": "prompt beside",
+    "long batch": "prompt beside turns_over",
     "own batch": "prompt beside",
     "own batch, quantized": "prompt beside",
 }
@@ -136,6 +137,8 @@ def arguments_of(given: Given) -> Arguments:
             return single | {"prompt": _tokens(given.warm + given.prompt)} | options
         case "quantized":
             return single | {"start": given.start}
+        case "long batch":
+            return {"prompts": prompts, "turns_over": given.turns_over}
     return {"prompts": prompts}
 
 

@@ -27,7 +27,7 @@ _SAID = [
     *("a </tool_call> b.", "<think>a<think>b</think>", "<think>hmCALL</think>c.", "<think>hmCALL"),
     *("<think>a <tool_call> b</think>CALL", "Use `<tool_call>` so:CALL", "a<tool_call>"),
     *(f"a<tool_call>{text}</tool_call>b." for text in _UNPARSED),
-    *("<tool_call>{</tool_call>CALL", "CALL<tool_call>{"),
+    *("<tool_call>{</tool_call>CALL", "CALL<tool_call>{", 'a<tool_call>{"name": "f'),
 ]
 # Stops that overlap, that begin inside a false start, that never complete, and parts of markers.
 _STOPS = [
