@@ -5,6 +5,7 @@ or a `logit_bias` can pick one. The SentencePiece detokenizer then raises in the
 """
 
 import importlib
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -32,11 +33,18 @@ def _skip_padding(original: Function, detokenizer: Any, token: int) -> None:
 
 def probe() -> bool:
     from ._probes.server import Server, on_a_server
-    from ._probes.vocabulary import PADDING
+    from ._probes.vocabulary import IDS, PADDING
 
     def fails_on_padding(server: Server) -> bool:
         cases = [("g", {}), ("h", {"max_tokens": 1}), ("h", {"seed": 1}), ("g", {"seed": 1})]
-        return any(server.ask(cue, **fields).status != 200 for cue, fields in cases)
+        if any(server.ask(cue, **fields).status != 200 for cue, fields in cases):
+            return True
+        detokenizer = server.tokenizer.detokenizer
+        detokenizer.reset()
+        for token in (IDS["<0xC3>"], len(IDS), IDS["<0xA9>"]):  # It splits a character's bytes.
+            with suppress(IndexError):  # The server may keep such a token from it.
+                detokenizer.add_token(token)
+        return bool(detokenizer.text != "\u00e9")
 
     kinds = [partial(_detokenizer_class(), trim_space=each) for each in (True, False)]
     return any(on_a_server(fails_on_padding, padding=PADDING, detokenizer_class=k) for k in kinds)

@@ -63,7 +63,12 @@ def probe() -> bool:
         # Where the prompt has "x", a negative penalty makes that the likelier.
         reward = {"presence_penalty": -2, "presence_context_size": 40, "seed": 1}
         rewarded = (server.ask("x" + "!" * 30 + "1", **usual, **reward) for _ in range(2 * has_all))
-        return any(each.status == 200 and each.text != "x" for each in rewarded) or any(
+        # A context of 0 is the whole text.
+        whole = {"repetition_penalty": 9, "repetition_context_size": 0, "seed": 1}
+        unbounded = (server.ask(prompt, **usual | whole) for _ in range(2))
+        return any(
+            each.status == 200 and each.text != "x" for each in (*rewarded, *unbounded)
+        ) or any(
             server.ask(prompt, **usual | way | {f"{k}_penalty": 9, f"{k}_context_size": 40}).text
             != "x"
             for k in kinds[: 3 if has_all else 1]

@@ -84,9 +84,9 @@ def _drawn(search: Search, named: list[tuple[str, Inputs]], task: Observing) -> 
         # Hypothesis begins with the simplest example, which adds nothing.
         for input in inputs + drawing.examples_of(strategy, examples + 1, f"{task.seed} {start}"):
             yield Drawn(start.workload, input, search.patch, start.rule)
-    for at, witness in enumerate(search.witnesses if search.takes_every_step else ()):
-        share = slice(at, None, len(search.witnesses))
-        steps = drawing.beside_a_witness(workload(witness.workload), witness.input, share)
+    for witness in search.witnesses if search.takes_every_step else ():
+        among = [each.input for each in search.witnesses if each.workload == witness.workload]
+        steps = drawing.beside_a_witness(workload(witness.workload), witness.input, among)
         yield from (replace(witness, input=input) for input in steps)
 
 

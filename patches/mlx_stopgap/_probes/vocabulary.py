@@ -19,7 +19,7 @@ _REPLIES = [
     ["s", "u<", "think>", "v</think>t"],
     ["<think>", "r", "</"],
 ]
-_TOKENS = [END, OTHER_END, *"defgh123END!\n", *MARKERS, CALL_START, CALL_END]
+_TOKENS = [END, OTHER_END, *"defgh123END!\n", *MARKERS, CALL_START, CALL_END, "<0xC3>", "<0xA9>"]
 TOKENS = list(dict.fromkeys(_TOKENS + [token for reply in _REPLIES for token in reply]))
 IDS = {token: id for id, token in enumerate(TOKENS)}
 

@@ -21,7 +21,7 @@ from stopgap_harness.served_model.script import says
 from stopgap_harness.served_model.tokenizer import vocabulary
 
 # A token by its text or its id, the next token's distribution, or what the forward pass raises.
-Said = str | int | Mapping[str, float] | Exception
+Said = str | int | Mapping[Any, float] | Exception
 
 # The ways in which the server generates. A seed or a draft model takes a request out of the batch.
 PATHS = ("batched", "seeded", "speculative")
@@ -32,6 +32,7 @@ PIECES = [
     *("a</think>b", "<th", "ink>a", "tool_call", "_call>", "<tool", "</tool", '>{"', "}<", "to=us"),
     *("<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>", "[ARGS]", '"arguments": '),
     *("<function=", "</function>", "<parameter=", "</parameter>", '"name": '),
+    *("<0xC3>", "<0xA9>"),  # To SentencePiece, the two bytes of an accented e.
 ]
 _SCRIPT = says(*PIECES)
 IDS = {token.decode(errors="surrogateescape"): id for token, id in vocabulary(_SCRIPT).items()}
@@ -153,5 +154,9 @@ def _step(said: Said) -> reciting.Step:
     if isinstance(said, Exception):
         return said
     if isinstance(said, Mapping):
-        return {IDS[token]: probability for token, probability in said.items()}
-    return {IDS[said] if isinstance(said, str) else said: 1.0}
+        return {_id_of(token): probability for token, probability in said.items()}
+    return {_id_of(said): 1.0}
+
+
+def _id_of(token: str | int) -> int:
+    return IDS[token] if isinstance(token, str) else token

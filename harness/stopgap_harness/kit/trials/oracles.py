@@ -126,6 +126,7 @@ def speculation(
     max_kv_size: int | None = None,
     quantized_from: int | None = None,
     gives_caches: bool = True,
+    **options: Any,
 ) -> Pairs:
     """Speculative greedy decoding equals plain, and so does what goes on from its caches.
 
@@ -146,7 +147,7 @@ def speculation(
     both = cache_of(model) + cache_of(draft)
     bits = {} if quantized_from is None else _eight_bits(quantized_from)
     reply, own = speculate(
-        model, draft, prompt[warm:], length, drafts, spare, prompt_cache=both, **bits
+        model, draft, prompt[warm:], length, drafts, spare, prompt_cache=both, **bits | options
     )
     if not bits:
         yield "reply", reply, decode(model, prompt[warm:], length, prompt_cache=cache_of(model))

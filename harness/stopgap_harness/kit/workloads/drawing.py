@@ -59,15 +59,17 @@ def single_steps(
             yield input | {name: value}
 
 
-def beside_a_witness(workload: Workload[Any], input: Input, share: slice) -> Iterator[Input]:
-    """With one dimension changed, or two that belong together."""
+def beside_a_witness(
+    workload: Workload[Any], input: Input, among: Sequence[Input]
+) -> Iterator[Input]:
+    """With one dimension changed, or two that belong together. `among` are all of its patch's."""
     own = workload.dimensions_at(input)
     for name, values in own.items():
-        if name in workload.ways or len(values) <= (_MOST_SHARED if name in input else _FEW):
-            chosen = values
-        else:
-            chosen = (values if name in input else values[:_MOST_SHARED])[share]
-        yield from (input | {name: value} for value in chosen)
+        if name not in workload.ways and len(values) > (_MOST_SHARED if name in input else _FEW):
+            sharing = [each for each in among if name in each] if name in input else among
+            shared = values if name in input else values[:_MOST_SHARED]
+            values = shared[sharing.index(input) :: len(sharing)]
+        yield from (input | {name: value} for value in values)
     # Another way has dimensions that this one lacks.
     for step in (input | {name: value} for name in workload.ways for value in own.get(name, ())):
         opened = workload.dimensions_at(step, held=own)

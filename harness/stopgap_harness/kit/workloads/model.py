@@ -64,6 +64,7 @@ _CACHE_OPTIONS: Dimensions = {
     "max_kv_size": [None, 8],
     "quantized_from": [None, 0, 5, 6, 9],
     "gives_caches": [None, False],
+    "prefill_step_size": [None, 2],
 }
 # Each takes other code, and none may change a reply: that window never fills.
 _BATCH_OPTIONS: Dimensions = {

@@ -56,7 +56,11 @@ def _answer(session: Session) -> Any:
     if session.field_sent and any(map(_is_refusal, session.replies)):
         return refusal_of(session.field_sent[0])
     reply = _reply_of(session)
-    return _as_read(reply) if reply and session.right else None
+    if not (reply and (session.right or session.is_repeatable)):
+        return None
+    # With a stop, no rule says whether its tokens have entries.
+    has_entries = reply.logprobs and session.is_repeatable and not session.has_stops
+    return [*_as_read(reply), *([*map(list, reply.logprobs)] if has_entries else ())]
 
 
 def _delivered(session: Session) -> dict[str, int]:
@@ -81,6 +85,8 @@ def _varied(given: Given) -> Dimensions:
         **dict.fromkeys(["history", "template"], "chat" in given.route),
         "has_a_turn_before": bool(given.history),
         "tool": given.tools in ("offered", "auto", "none"),
+        "is_second_best": "XTC" in given.sampling,
+        "beside_the_flag": bool(given.flag),
         "logprobs": bool(given.top_logprobs),
         "choice_at": given.choice != "none",
         "fails_at": given.failure in sessions.ERRORS,
@@ -98,6 +104,7 @@ SERVER = Workload(
         "precision": DTYPES,
         "tells_its_size": [True, False],
         "flag": [None, *server_setups.FLAGS],
+        "beside_the_flag": [None, "--prompt-concurrency=4", "--decode-concurrency=4"],
         "tokenizer": [*server_setups.TOKENIZERS],
         "template": [*server_setups.TEMPLATES],
         "parser": [*server_replies.MARKERS],
@@ -106,12 +113,13 @@ SERVER = Workload(
         "prompt": [*sessions.PROMPTS],
         "history": [None, *sessions.HISTORIES],
         "has_a_turn_before": [False, True],
-        "before": ["", "pp", "q", "qpp", "pp........", sessions.AT_THE_EDGE],
+        "before": ["", "pp", "q", "qpp", "pp........", "pp" + "." * 30, sessions.AT_THE_EDGE],
         "turn": [*sessions.TURNS],
         "repeats": [1, 2, 4],
         # What the model says.
         "said": _SAID,
         "has_tail": [False, True],
+        "is_second_best": [False, True],  # At each step, another token is likelier.
         "argument": ["a", " a", "a<think>b", "a</think>b", "a<tool_call>b"],
         "damage": [None, *range(36)],
         "split": ["at markers", "merged", "spelled"],
@@ -125,7 +133,10 @@ SERVER = Workload(
         "tools": ["absent", "offered", "auto", "none", "[]"],
         "tool": [*sessions.TOOLS],
         "sampling": [*sessions.SAMPLING],
-        "penalty": [None, *([kind, n] for n in (20, 11, 99) for kind in server_replies.PENALTIES)],
+        "penalty": [
+            None,
+            *([kind, n] for n in (20, 11, 99, 0) for kind in server_replies.PENALTIES),
+        ],
         "has_bias": [False, True],
         "has_idle_penalties": [False, True],  # Of the other kinds, too slight to matter.
         "top_logprobs": [0, 1, 2, 10],
@@ -181,6 +192,13 @@ def says_what_the_model_said(given: Given, session: Session) -> None:
 
 
 @SERVER.rule
+def keeps_a_character_whole(given: Given, session: Session) -> None:
+    reply = _reply_of(session)
+    if reply and session.is_repeatable and given.choice == "padding within a character":
+        expect("\ufffd" in reply.text + reply.reasoning, False, "the reply has a broken character")
+
+
+@SERVER.rule
 def shows_the_model_the_history(given: Given, session: Session) -> None:
     shown = reciting.shown.get(session.cue)
     if given.history and "chat" in given.route and shown and not session.field_sent:
@@ -220,6 +238,13 @@ def logprobs_name_the_tokens(given: Given, session: Session) -> None:
             )  # As a byte-level vocabulary writes it.
             is_close = abs(math.exp(value) - roll.get(face, 1)) < rounding
             expect(is_close, True, "the entries give their tokens' probabilities")
+
+
+@SERVER.rule
+def logprobs_are_of_what_was_said(given: Given, session: Session) -> None:
+    reply = _reply_of(session)
+    if given.is_second_best and given.top_logprobs and reply and session.is_repeatable:
+        expect([each for each in reply.logprobs if each[0] == "#"], [], "entries of the likeliest")
 
 
 @SERVER.rule

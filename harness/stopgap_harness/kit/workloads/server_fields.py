@@ -18,6 +18,7 @@ _STANDS_FOR = {_NAN: float("nan"), _INF: float("inf"), _SURROGATE: "\ud800"}
 
 _TOKENS = len(IDS)
 _WRONG_TYPES: list[Any] = [None, "x", "", [], [1], {}, True, _NAN]
+_MARKERS = ("<think>", "</think>", "<tool_call>", "</tool_call>", "[TOOL_CALLS]")
 _PENALTIES = ("repetition", "presence", "frequency")
 _PROMPTS: list[Any] = [7, ["a", "b"], _SURROGATE, ABSENT]
 # By field: values that must be served, and values that may be served or refused.
@@ -98,9 +99,11 @@ def must_be_refused(field: Field) -> bool:
 def in_a_request(field: Field) -> Json:
     """With the other fields that it needs in order to act."""
     name, value = field
-    others = {"temperature": 1, name.replace("context_size", "penalty"): 1.1}
+    others: Json = {"temperature": 1, name.replace("context_size", "penalty"): 1.1}
     if name.startswith("xtc"):
         others |= {"xtc_probability": 1.0, "xtc_threshold": 0.1}
+        # With a threshold of 0 any token may come, and a marker would bring in other faults.
+        others["logit_bias"] = {str(IDS[marker]): -100 for marker in _MARKERS}
     return others | {name: _spelled_out(value)}
 
 

@@ -43,6 +43,8 @@ CHOICES: dict[str, list[Any]] = {
     **{name: [{token: 0.6, "c": 0.35, "d": 0.05}] for name, token in _LIKELIEST.items()},
     "padding": [len(IDS)],
     "the last padding": [len(IDS) + PADDING - 1],
+    "padding twice": [len(IDS), len(IDS) + 1],
+    "padding within a character": ["<0xC3>", len(IDS), "<0xA9>"],
 }
 
 
@@ -55,7 +57,10 @@ class Right(NamedTuple):
 
 def steps_of(given: Given) -> list[Said]:
     """Without the end token."""
-    return [*"ab"[: given.choice_at], *CHOICES[given.choice], *_split(_text(given), given.split)]
+    text = _split(_text(given), given.split)
+    if given.is_second_best:
+        text = [{each: 0.35, "#": 0.6, "$": 0.05} for each in text]
+    return [*"ab"[: given.choice_at], *CHOICES[given.choice], *text]
 
 
 def stops_of(given: Given) -> list[str]:

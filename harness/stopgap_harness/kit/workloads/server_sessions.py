@@ -128,6 +128,7 @@ class Session:
     cue: str = ""  # The part of the prompt that names the reply.
     may_call: bool = False
     has_stops: bool = False
+    is_repeatable: bool = False  # Its reply does not depend on chance, though it may not be known.
     health: list[int] = field(default_factory=list)  # While nothing works, and afterwards.
     most: int = 0  # Of that which a flag limits.
     ended: Exception | None = None  # Why the server does not serve afterwards.
@@ -146,6 +147,8 @@ def run(given: Given) -> Session:
     needs_its_template = given.prompt in ("opening the reasoning", "with headers")
     if given.template != "usual" and (needs_its_template or given.turn != "first" or given.penalty):
         raise NotApplicable("its reply is known only with the usual template")
+    if given.is_second_best and ("XTC" not in given.sampling or given.penalty or given.has_bias):
+        raise NotApplicable("only XTC is sure to take the second best token")
     usual, session = server_setups.server_for(given), Session()
     if usual.naming:  # It is to have served nobody yet.
         usual.close()
@@ -195,6 +198,8 @@ def _request(given: Given, server: Reciter, route: Route, session: Session) -> J
     session.may_call = is_chat and given.tools in ("offered", "auto")
     session.has_stops = bool(given.stops)
     session.field_sent = given.field or given.xtc_field
+    is_disturbed = session.field_sent or given.failure or given.damage is not None
+    session.is_repeatable = not (is_disturbed or given.penalty or given.sampling == "warm")
     if not session.field_sent and "decoder" not in server_setups.TOKENIZERS[given.tokenizer]:
         seen = prompt + "\0" * is_thinking
         session.right = right_reply(given, seen, is_thinking, session.may_call)

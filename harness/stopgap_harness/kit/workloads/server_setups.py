@@ -90,7 +90,7 @@ def server_for(given: Given) -> Reciter:
     if given.flag:
         flag, value = given.flag
         require(f'"--{flag}"' in _source_of_main(), f"--{flag}", since=_FLAGS[flag][0])
-        options.append(f"--{flag}={value}")
+        options += [*filter(None, [given.beside_the_flag]), f"--{flag}={value}"]
     if given.client == "closes in prefill" and not given.flag:
         require('"--prefill-step-size"' in _source_of_main(), "chunks of prefill", since="0.31.0")
         options.append("--prefill-step-size=1")
