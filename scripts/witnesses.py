@@ -44,9 +44,10 @@ async def replay(pool: Pool, patch: PatchInfo, release: str) -> tuple[set[str], 
         return set(), [f"{patch.id} on {release}: {failure}"]
     complaints = []
     for drawn, stock, patched in pairs_of(off, on):
-        if drawn.rule not in stock.broken:
+        # A crash breaks every rule.
+        if not stock.broken.keys() & {drawn.rule, "runs"}:
             complaints.append(complaint(drawn, f"stock does not break {drawn.rule}"))
-        elif patched.kind not in ("right", "wrong") or drawn.rule in patched.broken:
+        elif patched.kind not in ("right", "wrong") or patched.broken.keys() & {drawn.rule, "runs"}:
             complaints.append(complaint(drawn, patched.broken or patched.detail))
     return on.reached.marks, complaints
 

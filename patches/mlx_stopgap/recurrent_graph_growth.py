@@ -46,7 +46,10 @@ def probe() -> bool:
     from ._probes.caches import Unread
 
     def grows(kind: str, lengths: list[int]) -> bool:
-        with batch_on(model := Unread(kind)) as batch:
+        # With two requests the batch is full.
+        with batch_on(
+            model := Unread(kind), completion_batch_size=2, prefill_batch_size=2
+        ) as batch:
             for length in lengths:
                 batch.insert([1] * length, 99)
             for _ in range(2 * _STEPS_APART + 4):

@@ -82,13 +82,13 @@ def probe() -> bool:
 
     def is_short(
         length: int,
-        drafted: int = 0,
+        drafted: int = 1,
         layers: int = 1,
         warm: int = 0,
         is_nested: bool = False,
         **options: Any,
     ) -> bool:
-        model, draft = Constant(1, layers, is_nested), Constant(drafted, 1, is_nested)
+        model, draft = Constant(0, layers, is_nested), Constant(drafted, 1, is_nested)
         cache = model.make_cache() + draft.make_cache()
         for each in cache if warm else ():
             plain(model, 0, [1] * warm, prompt_cache=[each])

@@ -10,7 +10,7 @@ from mlx_lm.models.cache import BatchKVCache, KVCache, QuantizedKVCache, make_pr
 
 from stopgap_harness.kit.checks import NotApplicable
 from stopgap_harness.kit.greedy import Steps, decode
-from stopgap_harness.kit.greedy_batches import advance, decode_together
+from stopgap_harness.kit.greedy_batches import advance
 from stopgap_harness.kit.models.config_widths import GROUP
 from stopgap_harness.kit.trials.oracles import Pairs
 
@@ -53,20 +53,17 @@ class _PaddedAndQuantized(QuantizedKVCache):  # type: ignore[misc]
         return create_causal_mask(length, self.offset, window_size, left_padding=self._padding)
 
 
-def growth_of_graph(model: Any, prompts: list[list[int]], turns_over: bool = False) -> str:
+def growth_of_graph(model: Any, prompts: list[list[int]], turns_over: bool, **options: Any) -> str:
     """Say how the graph behind a batch's counters grows, or nothing if it does not.
 
     If it `turns_over`, short requests keep the batch alive, and none stays for long.
     """
     watched = _Watched(model)
-    if turns_over:
-        batch = BatchGenerator(watched)
-        for step in range(3 * _STRETCH):
-            if step % _APART == 0:
-                batch.insert([*map(list, prompts)], max_tokens=[2 * _APART] * len(prompts))
-            advance(batch)
-    else:
-        decode_together(watched, prompts, 2 * _STRETCH + 4)
+    batch, length = BatchGenerator(watched, **options), 2 * _APART if turns_over else 3 * _STRETCH
+    for step in range(3 * _STRETCH):
+        if step == 0 or (turns_over and step % _APART == 0):
+            batch.insert([*map(list, prompts)], max_tokens=[length] * len(prompts))
+        advance(batch)
     gain = max(watched.sizes[-_STRETCH:]) - max(watched.sizes[:-_STRETCH])
     return f"the graph gains {gain} edges in {_STRETCH} more steps" if gain > 0 else ""
 

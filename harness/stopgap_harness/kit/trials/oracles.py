@@ -126,6 +126,7 @@ def speculation(
     max_kv_size: int | None = None,
     quantized_from: int | None = None,
     gives_caches: bool = True,
+    always_says: int | None = None,
     **options: Any,
 ) -> Pairs:
     """Speculative greedy decoding equals plain, and so does what goes on from its caches.
@@ -144,13 +145,16 @@ def speculation(
             decode(owner, prompt[:warm], 0, prompt_cache=cache)
         return list(cache)
 
+    if always_says is not None:
+        options["sampler"] = lambda logprobs: logprobs.argmax(axis=-1) * 0 + always_says
     both = cache_of(model) + cache_of(draft)
     bits = {} if quantized_from is None else _eight_bits(quantized_from)
     reply, own = speculate(
         model, draft, prompt[warm:], length, drafts, spare, prompt_cache=both, **bits | options
     )
     if not bits:
-        yield "reply", reply, decode(model, prompt[warm:], length, prompt_cache=cache_of(model))
+        plain = decode(model, prompt[warm:], length, prompt_cache=cache_of(model), **options)
+        yield "reply", reply, plain
     if bits or max_kv_size:  # These lose something, so a cold run is no measure.
         held = [
             layer.offset for layer in (own if max_kv_size else both) if getattr(layer, "offset", 0)

@@ -65,6 +65,7 @@ _CACHE_OPTIONS: Dimensions = {
     "quantized_from": [None, 0, 5, 6, 9],
     "gives_caches": [None, False],
     "prefill_step_size": [None, 2],
+    "always_says": [None, 0],
 }
 # Each takes other code, and none may change a reply: that window never fills.
 _BATCH_OPTIONS: Dimensions = {
@@ -72,7 +73,7 @@ _BATCH_OPTIONS: Dimensions = {
         {},
         {"max_kv_size": 512},
         {"prefill_batch_size": 1},
-        {"prefill_batch_size": 2},
+        {"prefill_batch_size": 2, "completion_batch_size": 2},
     ]
 }
 _OF_TRIAL = {
@@ -139,7 +140,7 @@ def arguments_of(given: Given) -> Arguments:
         case "quantized":
             return single | {"start": given.start}
         case "long batch":
-            return {"prompts": prompts, "turns_over": given.turns_over}
+            return {"prompts": prompts, "turns_over": given.turns_over, **given.batch_options}
     return {"prompts": prompts}
 
 
@@ -181,7 +182,11 @@ def _varied(given: Given) -> Dimensions:
     usual = {
         name: MODEL.dimensions[name] for name in ("arch", "layout", "dtype", "trial", "thread")
     }
-    options = {"speculation": _CACHE_OPTIONS, "churn": _BATCH_OPTIONS}.get(given.trial, {})
+    options = {
+        "speculation": _CACHE_OPTIONS,
+        "churn": _BATCH_OPTIONS,
+        "long batch": _BATCH_OPTIONS,
+    }.get(given.trial, {})
     return {**usual, "switches": switches_of(given.arch), **sizes, **options}
 
 
