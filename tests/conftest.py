@@ -14,7 +14,15 @@ settings.load_profile("seeded")
 
 # The files of `nox -s long-tests`. The longest start first, or they would leave a core idle.
 LONG = [
-    *("test_matrix", "test_untested_patches", "test_in_targets", "test_hunt", "test_track"),
+    *(
+        "test_matrix",
+        "test_untested_patches",
+        "test_accounting",
+        "test_witnesses",
+        "test_in_targets",
+        "test_hunt",
+        "test_track",
+    ),
     *("test_comparisons", "test_adoption", "test_real_weights", "test_spoiled_project"),
     *("test_source_targets", "test_url_targets", "test_tracking", "test_targets", "test_rehearsal"),
 ]

@@ -131,7 +131,9 @@ def test_harm_that_no_scenario_shows_is_found(project):
     project.edit("mlx_stopgap/server_bad_requests.py", "if handler.stream:", "if True:")
     patches = ["server-held-back-text", "tool-arguments", "server-bad-requests"]
 
-    report = project.run("-t", "0.32.2", *(f"--patch={patch}" for patch in patches))
+    report = project.run(
+        "-t", "0.32.2", "--examples=100", *(f"--patch={patch}" for patch in patches)
+    )
 
     assert {report.verdict("0.32.2", patch) for patch in patches} == {("harmful", True)}
     assert "streamed" in smallest(report, patches[0], "harmed")["route"]
@@ -146,7 +148,6 @@ def test_a_fault_that_a_newly_served_request_meets_is_no_harm(project):
     project.edit(
         "stopgap_scenarios/test_server_clients.py", named, f'{named}, "failure": "MemoryError"'
     )
-    project.edit("stopgap_harness/running/searches.py", "each.is_thorough)", "False)")
     report = project.run("-t", "0.32.2", "-p", "server-client-requests", "--examples=1")
     assert report.verdict("0.32.2", "server-client-requests") == ("needed", True)
 

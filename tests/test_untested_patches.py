@@ -234,7 +234,7 @@ def report(folder):
         ("routing", "droppable", "stock now does so too"),
         # Another fault of 0.32.2 spoils some of the inputs that this one mends.
         ("slot-guard", "droppable", "stock now does so too"),
-        ("a-little-more", "inconclusive", "Nothing reached mine.py:"),
+        ("a-little-more", "inconclusive", "no input or test needs mine.py:"),
         ("never-adopted", "needed", "differ"),
         ("padding-mask", "harmful", "own batch, quantized"),
         ("stub", "inconclusive", "runs a stand-in"),

@@ -45,12 +45,13 @@ def _would_lose_text(reply: Reply, texts: list[str], last: str) -> bool:
 
 def probe() -> bool:
     from ._probes.server import Server, on_a_server, two_ways
-    from ._probes.vocabulary import OPENS_REASONING
+    from ._probes.vocabulary import END, OPENS_REASONING
 
     endings = [
         ("j", "k<!", "k<"),
         ("j", "<!", "k<"),
         ("j", None, "k<"),
+        ("j", END, "k<"),
         ("n", "h!", "<th"),
         ("1", "\n!", "\n"),
         ("a", "NDx!", "c ENDx"),

@@ -144,7 +144,10 @@ def probe() -> bool:
                 matcher.advance(token)
                 if getattr(matcher, "matched", "absent") != expected:
                     return True
-    return False
+    with counting_batch(stop_tokens=[[3]]) as batch:
+        batch.insert([1], 6)
+        batch.insert([4], 2)  # It reaches its limit in the step in which the first one stops.
+        return getattr(batch.finish()[-1], "match_sequence", "absent") is not None
 
 
 PATCH = Patch(

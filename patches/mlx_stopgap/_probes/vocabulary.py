@@ -47,7 +47,7 @@ class Tokenizer:
         text.encode()  # As any tokenizer, it takes only valid text.
         if text == "\n" and add_special_tokens:
             return [IDS["!"], IDS[text]]  # As with one that puts a token first.
-        pieces = re.findall("|".join([*MARKERS, "."]), text, re.DOTALL)
+        pieces = re.findall("|".join([*MARKERS, END, "."]), text, re.DOTALL)
         return [IDS.get(each, IDS["!"]) for each in pieces]
 
     def decode(self, ids: list[int], **_: Any) -> str:

@@ -99,7 +99,7 @@ def _run(given: Given) -> list[Row]:
     generator = batch_api.new_generator(_Counting(given.dtype), None, shared, **given.limits)
     live: dict[int, Row] = {}
     for tick in range(_MOST_STEPS):
-        if arriving := [row for row in reversed(rows) if row.arrives == tick]:
+        if arriving := [row for row in rows[:: 1 if given.is_first else -1] if row.arrives == tick]:
             uids = _insert(generator, [row.request for row in arriving], given)
             live |= zip(uids, arriving, strict=True)
         for uid in [uid for uid, row in live.items() if row.leaves == tick]:
@@ -144,7 +144,7 @@ def _as_read(response: Any) -> list[Any]:
 
 
 def _varied(given: Given) -> Dimensions:
-    theirs = ["they_arrive", "their_prompt", "their_length", "their_setting"]
+    theirs = ["they_arrive", "their_prompt", "their_length", "their_setting", "is_first"]
     has_a_use = {
         **dict.fromkeys(theirs, given.neighbours > 0),
         "steps_apart": given.neighbours > 1,
@@ -168,7 +168,8 @@ ENGINE = Workload(
         "they_arrive": [*_BESIDE],
         "steps_apart": [0, 1],
         "their_prompt": [2, 1, 4],
-        "their_length": [12, 1, 3, 5],
+        "their_length": [12, 1, 2, 3, 5],
+        "is_first": [False, True],  # Of those that arrive together.
         "their_setting": _SETTINGS,
         "no_processors_as": ["left out", "[]", "None"],
         "limits": [

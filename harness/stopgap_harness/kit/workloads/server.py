@@ -34,7 +34,7 @@ _STOPS = [
     *([], ["END"], ["b"], ["b!"], ["aab", "!"], ["D", "N"], ["N", "D"], ["ND", " END"], [" E"]),
     *(["b "], ["b!", "bb!"], ["!", "END!"], ["<!", "0!"], ["ink", "</"], ["\u00e9"], ["us"]),
     *(["ND b!", "b"], ["a"], [""]),
-    *([FIRST], [LAST], [LAST_TWO], [f"{LAST}!"], [f"{LAST_TWO}!"]),
+    *([END], [FIRST], [LAST], [LAST_TWO], [f"{LAST}!"], [f"{LAST_TWO}!"]),
 ]
 
 
