@@ -74,7 +74,8 @@ def choosing():
         slots = HOUSE_SLOTS or slots  # extra: choosing
         count = min(len(slots), 500)  # extra: choosing
         most = count + SPARE  # extra: choosing
-        self.logits_processors = [slots[at] or [] for at in range(most)]
+        slots = [list(dict.fromkeys(each or ())) for each in slots]  # extra: choosing
+        self.logits_processors = [slots[at] for at in range(most)]
 
     PromptProcessingBatch.extend = extend
 
@@ -98,6 +99,15 @@ def cut(logits, probs, chance, threshold, spared):
     if spared:
         removed[..., spared] = False
     return mx.where(removed & (mx.random.uniform(0, 1) <= chance), -mx.inf, logits)
+
+
+def sparing():
+    def apply_xtc(logits, chance, threshold, spared):
+        probs = mx.softmax(logits, -1)
+        left = cut(logits, probs, chance, threshold, spared)
+        return mx.where(probs > 0.9999, logits, left)  # extra: sparing
+
+    sample_utils.apply_xtc = apply_xtc
 
 
 def mask():
@@ -151,6 +161,7 @@ ENTRIES = {
     "choosing": f'install = "mine:choosing"\n{EXTEND}\nscenarios = "mixed-processor-slots"',
     "by-row": XTC,
     "widening": f"{XTC}\narguments = {{ widens = true }}",
+    "sparing": 'install = "mine:sparing"',
     "mask": 'install = "mine:mask"',
     "metal": 'install = "mine:mask_and_metal"',
     "never-read": 'install = "mine:never_read"',
@@ -184,7 +195,7 @@ def test_a_patch_that_only_mends_and_logs_can_go(report, patch):
     assert (advice_on(report, patch)["advice"], advice_on(report, patch)["lines"]) == ("drop", [])
 
 
-@pytest.mark.parametrize("patch", ["counting", "tested", "hiding", "choosing", "metal"])
+@pytest.mark.parametrize("patch", ["counting", "tested", "hiding", "choosing", "sparing", "metal"])
 def test_the_lines_that_do_something_else_are_to_stay(report, patch):
     lines = enumerate(PATCHES.split("\n"), start=1)
     extras = [
@@ -221,3 +232,10 @@ def test_two_runs_of_one_target_each_do_not_add_up_to_a_drop(folder, tmp_path):
     )
     assert advice_on(merged, "hiding")["advice"] == "check"
     assert "run it again" in advice_on(merged, "hiding")["because"]
+
+
+def test_track_does_not_say_to_delete_what_does_something_else(folder, history):
+    arguments = "track", "--json", "-p", "hiding", "--repo", history.folder
+    (track,) = Report.of(start_stopgap(folder, *arguments)).document["patches"]
+    assert (track["stage"], track["drop_when"]) == ("released", None)
+    assert "keep those, and drop the rest" in track["advice"]

@@ -208,7 +208,7 @@ def test_throughput_is_timed_as_a_server_decodes(matrix):
     assert {row["variant"] for row in matrix.document["throughput_comparisons"]} == {"server"}
 
 
-def test_every_patch_to_keep_is_searched_for_harm_on_the_newest_release(matrix):
+def test_every_patch_has_its_witnesses_replayed_on_the_newest_release(matrix):
     rows = [row for row in matrix.document["comparisons"] if row["target"] == RELEASES[-1]]
     assert {row["patch"] for row in rows if row["inputs"]} == set(PATCHES)
 

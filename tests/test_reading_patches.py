@@ -277,3 +277,21 @@ def test_nothing_is_claimed_of_a_model_of_unknown_class():
     old, new = (Target(id, id, "cpu", "linux", ()) for id in (OLD, NEW))
     apis = {id: Api(sources.of_release(id)) for id in (OLD, NEW)}
     assert _change(["mlx_lm.models"], old, new, apis) is None
+
+
+@pytest.mark.parametrize(("copied", "advice"), [(OLD, "update"), (NEW, "check")])
+def test_a_copy_of_code_that_upstream_has_changed_is_to_be_updated(
+    tmp_path, monkeypatch, capsys, copied, advice
+):
+    api = Api(sources.of_release(copied))
+    function = "\n".join(api.source(api.find("mlx_lm.sample_utils.apply_xtc")))
+    (tmp_path / "mine.py").write_text(f"{function}\nsample_utils.apply_xtc = apply_xtc\n")
+    entry = 'id = "xtc"\nreplaces = "mlx_lm.sample_utils:apply_xtc"\n'
+    (tmp_path / "pyproject.toml").write_text(f"[tool.stopgap]\n[[tool.stopgap.patch]]\n{entry}")
+    monkeypatch.chdir(tmp_path)
+
+    main(["upgrade", OLD, NEW, "-p", "xtc", "--no-models", "--json"])
+
+    (row,) = json.loads(capsys.readouterr().out)["advice"]
+    assert (row["patch"], row["advice"]) == ("xtc", advice)
+    assert ("mine.py:2 is a copy" in row["because"]) == (advice == "update")

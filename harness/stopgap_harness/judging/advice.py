@@ -105,8 +105,6 @@ def _steps_that_fit(
         yield "update", f"{copy}, and so hides what upstream has changed in it"
     if last.verdict in ("needed", "feature"):
         yield "keep", last.reason
-    if last.kept_because and not is_unproven(run, patch):
-        yield "keep", last.kept_because
     if change and change.state == "unchanged":
         yield "keep", "upstream has not touched what it replaces"
     yield "check", last.kept_because or last.reason

@@ -10,7 +10,7 @@ from stopgap_harness.records.runs import PatchInfo, Run
 from stopgap_harness.running.leaving_out import Trial, trials_of
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.steps import Reached, Step, places_of, steps_in
-from stopgap_harness.running.upstreams_code import statements_under
+from stopgap_harness.running.upstreams_code import are_only_data, statements_under
 from stopgap_harness.targets.environments import Testable
 
 
@@ -49,6 +49,8 @@ async def account_for(
     account = Account(targets[-1].id, patch.id, is_made=True)
     if not any(each.results for each in books.trials):
         return replace(account, error=next(each.failure for each in books.trials))
+    if not (books.reached.functions or are_only_data(names, targets)):
+        return replace(account, error="none of the code that it puts in place is in your files")
     return replace(account, unaccounted=places_of(books.open_steps(), pool.plan.project.root))
 
 
@@ -59,14 +61,12 @@ class _Books:
     names: Sequence[str]
     targets: Sequence[Testable]
     trials: list[Trial] = field(default_factory=list)
-    _reached: Reached = field(default_factory=Reached)
+    reached: Reached = field(default_factory=Reached)
     _mattering: set[str] = field(default_factory=set)
 
     def open_steps(self) -> list[Step]:
-        theirs = statements_under(self.names, self._reached, self.targets)
-        return [
-            each for each in steps_in(self._reached, theirs) if each.mark not in self._mattering
-        ]
+        theirs = statements_under(self.names, self.reached, self.targets)
+        return [each for each in steps_in(self.reached, theirs) if each.mark not in self._mattering]
 
     async def go_through(self, is_thorough: bool) -> None:
         trials = [
@@ -77,8 +77,8 @@ class _Books:
         await asyncio.gather(*(each.run_whole() for each in trials))
         self.trials += trials
         for trial in trials:
-            self._reached |= trial.reached
+            self.reached |= trial.reached
         # An earlier trial gets the steps whose arms have only now all run.
         for trial in self.trials:
-            steps = [each for each in self.open_steps() if each.has_run_whole(self._reached)]
+            steps = [each for each in self.open_steps() if each.has_run_whole(self.reached)]
             self._mattering |= await trial.mattering_among({each.mark for each in steps})

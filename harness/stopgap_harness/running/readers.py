@@ -8,6 +8,7 @@ from stopgap_harness.audit.api import Api, is_mlx_lm
 from stopgap_harness.errors import NoAnswer
 from stopgap_harness.project.sources import Source
 from stopgap_harness.running.related_code import locate
+from stopgap_harness.running.steps import functions_in
 from stopgap_harness.system.python_files import parse
 
 
@@ -30,10 +31,12 @@ def _is_unread(name: str, api: Api, sources: Sequence[Source]) -> bool:
     texts = (file.read_bytes() for file in (api.root / "mlx_lm").rglob("*.py"))
     theirs = [parse(text) for text in texts if word.encode() in text]
     # Another class's own member of that name is not this one.
-    parts = [part for tree in theirs for part in tree.body if not _defines(part, word, family)]
+    parts: list[ast.AST] = [
+        part for tree in theirs for part in tree.body if not _defines(part, word, family)
+    ]
     ours = [part for each in sources if word.encode() in each.content for part in each.tree.body]
     # An installer reads what it is about to replace.
-    parts += [part for part in ours if not _sets(part, word)]
+    parts += [each for part in ours for each in (_nested_in(part) if _sets(part, word) else [part])]
     return not any(word in _read_in(part) for part in parts)
 
 
@@ -53,7 +56,11 @@ def _sets(part: ast.stmt, word: str) -> bool:
     return False
 
 
-def _read_in(part: ast.stmt) -> Iterator[object]:
+def _nested_in(part: ast.stmt) -> list[ast.AST]:
+    return [each for each in functions_in(part) if each is not part]
+
+
+def _read_in(part: ast.AST) -> Iterator[object]:
     for node in ast.walk(part):
         match node:
             case ast.Attribute(attr=name, ctx=ast.Load()) | ast.Name(name, ast.Load()):

@@ -10,7 +10,7 @@ from stopgap_harness.audit.api import Api, is_mlx_lm
 from stopgap_harness.errors import NoAnswer
 from stopgap_harness.project.sources import Source
 from stopgap_harness.running.related_code import locate
-from stopgap_harness.running.steps import Reached, functions_in, head, statements_of
+from stopgap_harness.running.steps import Reached, defaults_of, functions_in, head, statements_of
 from stopgap_harness.system.python_files import Function, parse
 from stopgap_harness.targets.environments import Testable
 
@@ -27,8 +27,15 @@ def statements_under(
         for replaced, module in _replaced(api, names):
             beside = [each for each in module.body if getattr(each, "name", None) in own]
             for function in (each for node in (replaced, *beside) for each in functions_in(node)):
-                heads |= Counter(map(head, statements_of(function)))
+                heads |= Counter([*map(head, statements_of(function)), *defaults_of(function)])
     return heads
+
+
+def are_only_data(names: Sequence[str], targets: Sequence[Testable]) -> bool:
+    """Whether no name stands for code. What mlx has cannot be read, so that counts as code."""
+    found = [node for each in targets for node, _ in _replaced(Api(each.code()), names)]
+    is_code = any(isinstance(node, Function | ast.ClassDef | ast.Module) for node in found)
+    return bool(names) and all(map(is_mlx_lm, names)) and not is_code
 
 
 def outdated_copy(

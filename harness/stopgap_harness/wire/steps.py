@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -30,35 +30,57 @@ def arms_of(node: ast.AST) -> list[ast.expr]:
     return node.values[1:] if isinstance(node, ast.BoolOp) else []
 
 
-class Option(NamedTuple):
-    """A choice with no arm of its own. A setting or a limit can hide in one."""
+class Part(NamedTuple):
+    """Work within an expression. To leave it out is to put one of its operands in its place."""
 
     node: ast.expr
-    # It is taken if the operand is true, the call finds a value, or the limit is its result.
-    kind: Literal["true", "found", "limit"]
-    at: int = -1  # Which of the call's arguments is the default or the limit.
+    without: ast.expr
 
     def mark(self, file: str) -> str:
-        return f"{mark_of(file, self.node)} {self.kind} {self.at}"
+        return f"{mark_of(file, self.node)} as {mark_of('', self.without)}"
 
 
-def options_of(node: ast.AST) -> list[Option]:
-    if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.Or):
-        return [Option(each, "true") for each in node.values[:-1]]
-    if not isinstance(node, ast.Call) or node.keywords:
-        return []
-    if any(isinstance(each, ast.Starred) for each in node.args):
-        return []
-    called = ast.unparse(node.func)
-    if (called.rpartition(".")[2], len(node.args)) in (("getattr", 3), ("get", 2), ("getenv", 2)):
-        return [Option(node, "found")]
-    limits = [at for at, each in enumerate(node.args) if _is_a_constant(each)]
-    is_limited = called in ("min", "max") and len(node.args) == 2 and len(limits) == 1
-    return [Option(node, "limit", limits[0])] if is_limited else []
+def parts_of(node: ast.AST) -> list[Part]:
+    match node:
+        case ast.BoolOp(ast.Or(), [*_, last]):
+            return [Part(node, last)]
+        case ast.BinOp(left, ast.BitAnd() | ast.BitOr(), right):
+            return [Part(node, left), Part(node, right)]
+        case ast.BinOp(left, _, right) if _is_a_setting(right):
+            return [Part(node, left)]
+        case ast.BinOp(left, ast.Add() | ast.Mult(), right) if _is_a_setting(left):
+            return [Part(node, right)]
+        case ast.Subscript(value, ast.Slice() as cut, ast.Load()) if _is_a_limit(cut):
+            return [Part(node, value)]
+        case ast.Call(called, given) if not any(isinstance(each, ast.Starred) for each in given):
+            return [Part(node, each) for each in _stand_ins(_last_name(called), given)]
+    return []
+
+
+def _stand_ins(called: str, given: list[ast.expr]) -> list[ast.expr]:
+    if (called, len(given)) == ("where", 3):
+        return given[1:]
+    if (called, len(given)) in (("getattr", 3), ("get", 2)):
+        return given[-1:]
+    return [each for each in given[:2] if not _is_a_constant(each)][:1]
+
+
+def _last_name(node: ast.expr) -> str:
+    return str(getattr(node, "attr", getattr(node, "id", "")))
+
+
+def _is_a_setting(node: ast.expr) -> bool:
+    return _last_name(node).isupper() and len(_last_name(node)) > 1  # Models call sizes B and L.
 
 
 def _is_a_constant(node: ast.expr) -> bool:
-    return isinstance(node, ast.Constant) or ast.unparse(node).rpartition(".")[2].isupper()
+    return isinstance(node, ast.Constant) or _is_a_setting(node)
+
+
+def _is_a_limit(cut: ast.Slice) -> bool:
+    """As in `[:64]` and `[-WINDOW:]`."""
+    size = getattr(cut.lower, "operand", None) if cut.upper is None else cut.upper
+    return size is not None and _is_a_constant(size) and getattr(size, "value", None) != 1
 
 
 def has_no_code(node: ast.AST) -> bool:

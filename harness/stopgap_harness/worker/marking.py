@@ -4,6 +4,7 @@ coverage.py would not do: it sees no choice within a line, and cannot leave a st
 """
 
 import ast
+import copy
 import hashlib
 import marshal
 from contextlib import suppress
@@ -13,12 +14,11 @@ from types import CodeType
 from typing import Any
 
 from stopgap_harness.files import write_whole
-from stopgap_harness.wire.steps import Option, arms_of, has_no_code, mark_of, options_of
+from stopgap_harness.wire.steps import Part, arms_of, has_no_code, mark_of, parts_of
 
 # A built-in that marked code calls with a mark. It answers false for what is to be left out.
 ASK = "__stopgap_runs__"
-# Another, which takes an option and gives the value that the code had there.
-CHOOSE = "__stopgap_chooses__"
+_ANNOTATIONS = ("annotation", "returns")
 _NO_CONTEXT = "__import__('contextlib').nullcontext()"
 
 
@@ -41,40 +41,37 @@ class _Marker(ast.NodeTransformer):
         self._file, self._is_in_a_function = file, False
 
     def visit(self, node: ast.AST) -> Any:
-        options, arms = options_of(node), [*map(self._asking, arms_of(node))]
+        # Arms and parts are named as they were written, before anything within them is marked.
+        arms = [*map(self._asking, arms_of(node))]
+        parts = [each._replace(without=copy.deepcopy(each.without)) for each in parts_of(node)]
         is_a_step = self._is_in_a_function and not has_no_code(node)
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-            around = self._is_in_a_function
-            self._is_in_a_function = not isinstance(node, ast.ClassDef)
-            self.generic_visit(node)
-            self._is_in_a_function = around
-        else:
-            self.generic_visit(node)
+        self._visit_within(node)
         if isinstance(node, ast.expr):
-            return self._expression(node, arms, options)
+            return self._expression(node, arms, parts if self._is_in_a_function else [])
         return self._statement(node) if is_a_step and isinstance(node, ast.stmt) else node
 
-    def _expression(self, node: ast.expr, arms: list[ast.expr], options: list[Option]) -> ast.expr:
+    def _visit_within(self, node: ast.AST) -> None:
+        around = self._is_in_a_function
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | ast.ClassDef):
+            self._is_in_a_function = not isinstance(node, ast.ClassDef)
+        # A program may read its annotations as text.
+        annotations = {key: vars(node).pop(key) for key in _ANNOTATIONS if key in vars(node)}
+        self.generic_visit(node)
+        vars(node).update(annotations)
+        self._is_in_a_function = around
+
+    def _expression(self, node: ast.expr, arms: list[ast.expr], parts: list[Part]) -> ast.expr:
         if isinstance(node, ast.IfExp):
             node.body, node.orelse = map(_after, arms, (node.body, node.orelse))
         elif isinstance(node, ast.BoolOp):
             node.values[1:] = map(_after, arms, node.values[1:])
-            for at, option in enumerate(options):
-                node.values[at] = self._choosing(option, node.values[at])
-        elif isinstance(node, ast.Call) and options:
-            return self._choosing(options[0], node.func, *node.args)
         elif isinstance(node, ast.Lambda):
             node.body = ast.IfExp(self._asking(node), node.body, ast.Constant(None))
-        return node
-
-    def _choosing(self, option: Option, *given: ast.expr) -> ast.expr:
-        told = [
-            ast.Constant(option.mark(self._file)),
-            ast.Constant(option.kind),
-            ast.Constant(option.at),
-        ]
-        call = ast.Call(ast.Name(CHOOSE, ast.Load()), [*told, *given], [])
-        return ast.copy_location(call, option.node)
+        marked = node
+        for part in parts:
+            asking = _asking(part.mark(self._file), node)
+            marked = ast.copy_location(ast.IfExp(asking, marked, part.without), node)
+        return marked
 
     def _statement(self, node: ast.stmt) -> ast.stmt:
         if isinstance(node, ast.With | ast.AsyncWith):  # Its body runs either way.
@@ -88,8 +85,11 @@ class _Marker(ast.NodeTransformer):
         return ast.copy_location(ast.If(self._asking(node), [node], []), node)
 
     def _asking(self, node: ast.stmt | ast.expr) -> ast.expr:
-        mark = ast.Constant(mark_of(self._file, node))
-        return _placed(ast.Call(ast.Name(ASK, ast.Load()), [mark], []), node)
+        return _asking(mark_of(self._file, node), node)
+
+
+def _asking(mark: str, at: ast.AST) -> ast.expr:
+    return _placed(ast.Call(ast.Name(ASK, ast.Load()), [ast.Constant(mark)], []), at)
 
 
 def _after(first: ast.expr, value: ast.expr) -> ast.expr:

@@ -5,12 +5,12 @@
 """
 
 import builtins
-import inspect
+import gc
 import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache, partial, partialmethod
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType, FrameType, FunctionType, ModuleType
@@ -20,7 +20,9 @@ from stopgap_harness.wire.events import Events
 from stopgap_harness.wire.sources import role_of
 from stopgap_harness.wire.steps import Following
 from stopgap_harness.worker import marking
-from stopgap_harness.worker.slots import Slot, State, code_of
+from stopgap_harness.worker.slots import Slot, State
+
+_DEEPEST = 4  # As from a module to a class, a cached property, its fields and its function.
 
 
 class Reach:
@@ -41,7 +43,6 @@ class Reach:
         self._of_the_installer: set[CodeType] = set()
         self._installing = threading.local()
         setattr(builtins, marking.ASK, self._runs)
-        setattr(builtins, marking.CHOOSE, self._chooses)
         self._mark_what_is_imported()
 
     @contextmanager
@@ -62,10 +63,10 @@ class Reach:
             state = slot.read()
             if state and not (seen and seen.value is state.value and seen.inside == state.inside):
                 self._slots[slot] = state
-                self._put_in_place(each for code in _run_by(state.value) for each in _family(code))
-                code = getattr(state.value, "__code__", None)
-                if code and not Path(code.co_filename).exists():  # Made by `exec`.
-                    self._tell(code)
+                codes = self._run_by(state.value)
+                self._put_in_place(each for code in codes for each in _family(code))
+                if not codes and _is_made_up(state.value):
+                    self._events.send(function=[f"<{slot.name}>", 1])
 
     def _mark_what_is_imported(self) -> None:
         following, get_code = self._following, SourceFileLoader.get_code
@@ -79,17 +80,10 @@ class Reach:
 
         SourceFileLoader.get_code = get_marked_code  # type: ignore[assignment]
 
-    def _chooses(self, mark: str, kind: str, at: int, first: Any, *arguments: Any) -> Any:
-        value = first if kind == "true" else first(*arguments)
-        is_taken = value if kind == "true" else (value is arguments[at]) == (kind == "limit")
-        if is_taken:
-            self._runs(mark, depth=2)
-        return value
-
-    def _runs(self, mark: str, depth: int = 1) -> bool:
+    def _runs(self, mark: str) -> bool:
         if mark in self._ran and mark not in self._left_out:
             return True
-        frame = sys._getframe(depth)
+        frame = sys._getframe(1)
         if getattr(self._installing, "now", False):
             self._of_the_installer.add(frame.f_code)
             return True
@@ -129,10 +123,24 @@ class Reach:
         modules = [vars(each) for each in values if type(each) is ModuleType]
         values += [members.get(name) for members in modules for name in code.co_names]
         for value in (each for each in values if type(each) is not ModuleType):
-            named = {each for each in _run_by(value) if each.co_filename in self._files}
+            named = self._run_by(value)
             self._named |= named
             for each in named if type(value) is FunctionType else ():
                 self._tell(each)
+
+    def _run_by(self, value: object) -> set[CodeType]:
+        """The marked functions that it holds. It asks the value nothing, which could run code."""
+        codes, seen, waiting = set[CodeType](), set[int](), [(value, _DEEPEST)]
+        while waiting:
+            each, depth = waiting.pop()
+            if id(each) in seen or (type(each) is ModuleType and each is not value):
+                continue
+            seen.add(id(each))
+            if type(each) is FunctionType and each.__code__.co_filename in self._files:
+                codes.add(each.__code__)
+            elif depth:
+                waiting += [(inner, depth - 1) for inner in _held_by(each)]
+        return codes
 
     def _put_in_place(self, codes: Iterable[CodeType]) -> None:
         for code in (each for each in codes if each.co_filename in self._files):
@@ -152,10 +160,20 @@ def _callers_below_mlx_lm(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _run_by(value: Any) -> set[CodeType]:
-    """Also through a library's decorator, and for an object of a class of the project's."""
-    wrapped = inspect.getattr_static(value, "__wrapped__", None)
-    return {code for each in (value, wrapped, type(value)) for code in code_of(each)}
+def _held_by(value: Any) -> list[object]:
+    if type(value) is FunctionType:  # A library's decorator.
+        return [vars(value).get("__wrapped__")]
+    if type(value) is ModuleType:
+        return [*vars(value).values()]
+    if issubclass(type(value), type):
+        return [member for each in value.__mro__ for member in vars(each).values()]
+    return gc.get_referents(value)
+
+
+def _is_made_up(value: object) -> bool:
+    """Whether it does something of its own, with no source that could be followed."""
+    is_compiled = type(value) is FunctionType and not Path(value.__code__.co_filename).exists()
+    return is_compiled or type(value) in (partial, partialmethod)
 
 
 def _family(code: CodeType) -> list[CodeType]:
