@@ -4,6 +4,8 @@ The server holds back text that might begin a stop string or a marker. If the en
 token comes next, it throws that text away.
 """
 
+import json
+
 from packaging.specifiers import SpecifierSet
 
 from ._core.edits import Edits
@@ -45,7 +47,7 @@ def _would_lose_text(reply: Reply, texts: list[str], last: str) -> bool:
 
 def probe() -> bool:
     from ._probes.server import Server, on_a_server, two_ways
-    from ._probes.vocabulary import END, OPENS_REASONING
+    from ._probes.vocabulary import CALL_END, CALL_START, END, OPENS_REASONING
 
     endings = [
         ("j", "k<!", "k<"),
@@ -63,7 +65,13 @@ def probe() -> bool:
                 return True
         return server.ask(OPENS_REASONING, chat=True).reasoning != "r</"
 
-    return on_a_server(loses_an_ending)
+    def loses_it_after_a_call(server: Server) -> bool:
+        server.recite("a", "<tool_call>", CALL_START, CALL_END, "</tool_call>", "k", "<")
+        return server.ask("a", chat=True, tools=[{"function": {"name": "f"}}]).text != "k<"
+
+    return on_a_server(loses_an_ending) or on_a_server(
+        loses_it_after_a_call, tool_parser=lambda text, _: json.loads(text)
+    )
 
 
 PATCH = Patch(

@@ -129,6 +129,8 @@ def probe() -> bool:
         ([[5], [2, 3, 4, 5], [4, 5]], 6, (2, 3, 4, 5)),
         ([[3, 4], [7, 6, 4], [1, 2, 3, 4]], 6, (3, 4)),
     ]
+    if hasattr(generate, "StopSequences"):  # Before that, an empty stop matches at once.
+        cases.append(([[], [3], [7]], 6, (3,)))
     for stops, limit, match in cases:
         with counting_batch(stop_tokens=stops) as batch:
             batch.insert([1], 1)  # It leaves first, and the next row moves up.

@@ -92,7 +92,9 @@ def _drawn(search: Search, named: list[tuple[str, Inputs]], task: Observing) -> 
 
 def _held(start: Inputs) -> list[str]:
     """A patch of one architecture or parser, which has no scenario, is tried on that one alone."""
-    held: list[str] = [name for name in ("arch", "parser") if name in start.inputs[0] and not start.rule]
+    held: list[str] = [
+        name for name in ("arch", "parser") if name in start.inputs[0] and not start.rule
+    ]
     return [*held, "any_arch"] if "arch" in held else held
 
 

@@ -28,6 +28,7 @@ _BESIDE = {"long before": -6, "a step before": -1, "together": 0, "a step later"
 _STOPS = [
     *([], [[4]], [[3]], [[4, 5]], [[3, 4, 5]], [[2, 3]], [[3, 9], [4, 5]], [[9, 5], [5]]),
     *([[5], [4, 5]], [[4, 5], [5]], [[5], [3, 4, 5], [4, 5]], [[3, 4, 5, 9], [4, 5]], [[9], [8]]),
+    *([[], [4], [9]], [[9], [9], [4]], [[9, 8], [4], [4]]),
 ]
 
 
@@ -127,7 +128,7 @@ def _matches(row: Row, given: Given) -> list[Tokens | None]:
     stops, matches = row.request.stops or _shared_stops(given), list[Tokens | None]()
     while len(matches) < len(row.says) and not any(matches):
         said = row.says[: len(matches) + 1]
-        matches.append(max((s for s in stops if said[-len(s) :] == s), key=len, default=None))
+        matches.append(max((s for s in stops if s and said[-len(s) :] == s), key=len, default=None))
     return matches[: len(row.responses)] if row.leaves else matches
 
 

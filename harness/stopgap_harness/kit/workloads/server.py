@@ -118,6 +118,7 @@ SERVER = Workload(
         "repeats": [1, 2, 4],
         # What the model says.
         "said": _SAID,
+        "said_first": ["", "CALL", "<think>hm</think>", "So.\n\n"],
         "has_tail": [False, True],
         "is_second_best": [False, True],  # At each step, another token is likelier.
         "argument": ["a", " a", "a<think>b", "a</think>b", "a<tool_call>b"],
@@ -256,8 +257,10 @@ def keeps_its_limits(given: Given, session: Session) -> None:
 
 @SERVER.rule
 def lets_go_of_a_client(given: Given, session: Session) -> None:
-    # A stream notices at its next chunk, which a call may put off.
-    if given.client in sessions.LEAVING and session.timeline and "streamed" not in given.route:
+    # A stream notices at its next chunk, which held text may put off. A call must not.
+    is_in_a_call = session.may_call and (given.said_first, given.said) == ("", "a<tool_call>")
+    is_watched = "streamed" not in given.route or is_in_a_call
+    if given.client in sessions.LEAVING and session.timeline and is_watched:
         most = 0 if given.client == "closes in prefill" else sessions.UNREAD - 1
         is_early = session.timeline.tokens <= most and session.timeline.has_stopped
         expect(is_early, True, "generation ends once the client has gone")

@@ -77,7 +77,11 @@ def _call(given: Given) -> str:
 
 
 def _text(given: Given) -> str:
-    text, call, tail = str(given.said), _call(given), digits if given.has_tail else ""
+    text, call, tail = (
+        str(given.said_first + given.said),
+        _call(given),
+        digits if given.has_tail else "",
+    )
     if given.damage is not None:
         if "CALL" not in text or given.damage >= len(calls := [*damaged(call)]):
             raise NotApplicable("there is no such tag to damage")

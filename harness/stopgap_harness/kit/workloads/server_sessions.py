@@ -195,7 +195,7 @@ def _request(given: Given, server: Reciter, route: Route, session: Session) -> J
         server.server.receive(server.server.send(route.endpoint, server.naming | earlier))
     prompt += said_before + "?" * is_thinking + "pq" * bool(_planted_in_prefill(given))
 
-    session.may_call = is_chat and given.tools in ("offered", "auto")
+    session.may_call = is_chat and _tools_of(given) in ("offered", "auto")
     session.has_stops = bool(given.stops)
     session.field_sent = given.field or given.xtc_field
     is_disturbed = session.field_sent or given.failure or given.damage is not None
@@ -206,6 +206,10 @@ def _request(given: Given, server: Reciter, route: Route, session: Session) -> J
     limit = len(steps) if given.ending == "the limit" and steps else 300
     body = _body(given, route, prompt) | {"max_tokens": limit} | _fields(given, session)
     return {name: value for name, value in body.items() if value != server_fields.ABSENT}
+
+
+def _tools_of(given: Given) -> str:
+    return "offered" if (given.said_first, given.tools) == ("CALL", "absent") else str(given.tools)
 
 
 def _steps(given: Given, is_chat: bool) -> list[Said]:
@@ -236,7 +240,9 @@ def _body(given: Given, route: Route, prompt: str) -> Json:
         earlier[:0] = [{"role": "user", "content": "First."}] * given.has_a_turn_before
         body["messages"] = earlier + body["messages"]
         tools = [{"type": "function", "function": {"name": "f"} | TOOLS[given.tool]}]
-        body |= {} if given.tools == "absent" else {"tools": [] if given.tools == "[]" else tools}
+        body |= (
+            {} if _tools_of(given) == "absent" else {"tools": [] if given.tools == "[]" else tools}
+        )
         body |= {"tool_choice": given.tools} if given.tools in ("auto", "none") else {}
     return body
 
