@@ -8,6 +8,7 @@ pytestmark = pytest.mark.xdist_group("accounting")
 
 # Each line that is to be named ends in "extra", with the ids of the patches that have it.
 PATCHES = """
+import functools
 import logging
 import os
 import threading
@@ -52,6 +53,11 @@ def counting():
     PromptProcessingBatch.extend = extend
 
 
+@functools.cache  # extra: hiding
+def kind_of_slot():
+    return Slot
+
+
 class Slot(list):
     def __iter__(self):
         COUNTERS["steps"] += 1  # extra: hiding
@@ -62,7 +68,7 @@ def hiding():
     def extend(self, batch):
         with LOCK:  # extra: hiding
             original(self, batch)
-        self.logits_processors = [Slot(each or []) for each in self.logits_processors]
+        self.logits_processors = [kind_of_slot()(each or []) for each in self.logits_processors]
 
     PromptProcessingBatch.extend = extend
 
@@ -74,6 +80,7 @@ def choosing():
         slots = HOUSE_SLOTS or slots  # extra: choosing
         count = min(len(slots), 500)  # extra: choosing
         most = count + SPARE  # extra: choosing
+        slots = [each for each in slots if each != [None]]  # extra: choosing
         slots = [list(dict.fromkeys(each or ())) for each in slots]  # extra: choosing
         self.logits_processors = [slots[at] for at in range(most)]
 

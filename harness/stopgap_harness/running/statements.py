@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 
 from stopgap_harness.system.python_files import Function
-from stopgap_harness.wire.steps import Part, arms_of, has_no_code, mark_of, parts_of
+from stopgap_harness.wire.steps import EDITS_OF_TEXT, Part, arms_of, has_no_code, mark_of, parts_of
 
 Statement = ast.stmt | ast.Lambda  # A lambda stands for its `return`.
 
@@ -93,7 +93,7 @@ class Reader:
         """The project's own functions have steps, and what a variable holds is upstream's."""
         first, *_, last = ast.unparse(call.func).split(".") * 2
         is_a_librarys = first in self._imported or first in vars(builtins)
-        return last == "get" or (is_a_librarys and last not in _OF_FORM)
+        return last in ("get", *EDITS_OF_TEXT) or (is_a_librarys and last not in _OF_FORM)
 
     def _is_beyond_inputs(self, node: ast.AST) -> bool:
         return _reads_the_machine(node) or getattr(node, "id", None) in self._settings

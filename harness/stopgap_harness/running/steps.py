@@ -62,6 +62,8 @@ def steps_in(reached: Reached, upstreams: Counter[str] | None = None) -> list[St
                 steps.append(Step(file, node.lineno, mark_of(file, node), reader.arms(node)))
                 parts = (p for p in reader.parts(node) if not _is_among(p.node, upstreams))
                 steps += [Step(file, node.lineno, each.mark(file)) for each in parts]
+        decorators = getattr(function, "decorator_list", ())
+        steps += [Step(file, each.lineno, "a memory") for each in decorators if _remembers(each)]
         if _has_another_default(function, upstreams):
             steps.append(Step(file, function.lineno, "another default"))
     return sorted(steps)
@@ -82,6 +84,11 @@ def defaults_of(function: Function | ast.Lambda) -> list[str]:
 def _has_another_default(function: Function | ast.Lambda, upstreams: Collection[str]) -> bool:
     names = {each.partition("=")[0] for each in upstreams}
     return any(e not in upstreams and e.partition("=")[0] in names for e in defaults_of(function))
+
+
+def _remembers(decorator: ast.expr) -> bool:
+    """That saves time, which no result shows."""
+    return ast.unparse(getattr(decorator, "func", decorator)).endswith("cache")
 
 
 def _is_among(node: ast.expr, heads: Iterable[str]) -> bool:

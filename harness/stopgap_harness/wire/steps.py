@@ -1,9 +1,12 @@
 """How a worker is told to follow the statements of a patch, and how both ends name them."""
 
 import ast
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+
+EDITS_OF_TEXT = ("replace", "strip", "lstrip", "rstrip", "removeprefix", "removesuffix", "lower")
 
 
 @dataclass(frozen=True)
@@ -53,16 +56,30 @@ def parts_of(node: ast.AST) -> list[Part]:
         case ast.Subscript(value, ast.Slice() as cut, ast.Load()) if _is_a_limit(cut):
             return [Part(node, value)]
         case ast.Call(called, given) if not any(isinstance(each, ast.Starred) for each in given):
-            return [Part(node, each) for each in _stand_ins(_last_name(called), given)]
+            return [Part(node, each) for each in _stand_ins(called, given)]
+        case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
+            return (
+                [Part(node, _unfiltered(node))] if any(each.ifs for each in node.generators) else []
+            )
     return []
 
 
-def _stand_ins(called: str, given: list[ast.expr]) -> list[ast.expr]:
-    if (called, len(given)) == ("where", 3):
+def _stand_ins(called: ast.expr, given: list[ast.expr]) -> list[ast.expr]:
+    name = _last_name(called)
+    if (name, len(given)) == ("where", 3):
         return given[1:]
-    if (called, len(given)) in (("getattr", 3), ("get", 2)):
+    if (name, len(given)) in (("getattr", 3), ("get", 2)):
         return given[-1:]
+    if isinstance(called, ast.Attribute) and name in EDITS_OF_TEXT:
+        return [called.value]
     return [each for each in given[:2] if not _is_a_constant(each)][:1]
+
+
+def _unfiltered(node: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp) -> ast.expr:
+    whole = copy.deepcopy(node)
+    for each in whole.generators:
+        each.ifs = []
+    return whole
 
 
 def _last_name(node: ast.expr) -> str:

@@ -202,13 +202,21 @@ def _model(
             model = loaded(config, build(arch, config, 0, blur), layout)
         else:
             model = build_to_run(arch, config, 0, blur)
-        model.set_dtype(getattr(mx, dtype))
+        _narrow(model, dtype)
         mx.eval(model(mx.array([[1]])))
     except ControlFailed:
         raise
     except Exception as error:
         raise NotApplicable(f"{arch} does not build so: {error}") from error
     return model
+
+
+def _narrow(model: Any, dtype: str) -> None:
+    has_experts = any(type(each).__name__ == "SwitchLinear" for each in model.modules())
+    # There MLX raises in the middle of an evaluation, which can corrupt its memory.
+    if has_experts and dtype != DTYPES[0] and mx.default_device() == mx.cpu:
+        raise TypeError("on the CPU, experts take only float32")
+    model.set_dtype(getattr(mx, dtype))
 
 
 def _run(given: Given) -> Session:
