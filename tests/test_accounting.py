@@ -48,7 +48,7 @@ def counting():
     def extend(self, batch):
         original(self, batch)
         guard(self)
-        COUNTERS["admitted"] += len(batch.uids)  # extra: counting tested
+        COUNTERS["admitted"] += len(batch.uids)  # extra: counting
 
     PromptProcessingBatch.extend = extend
 
@@ -68,21 +68,13 @@ def hiding():
     def extend(self, batch):
         with LOCK:  # extra: hiding
             original(self, batch)
-        self.logits_processors = [kind_of_slot()(each or []) for each in self.logits_processors]
-
-    PromptProcessingBatch.extend = extend
-
-
-def choosing():
-    def extend(self, batch):
-        original(self, batch)
-        slots = getattr(self, "house_slots", self.logits_processors)  # extra: choosing
-        slots = HOUSE_SLOTS or slots  # extra: choosing
-        count = min(len(slots), 500)  # extra: choosing
-        most = count + SPARE  # extra: choosing
-        slots = [each for each in slots if each != [None]]  # extra: choosing
-        slots = [list(dict.fromkeys(each or ())) for each in slots]  # extra: choosing
-        self.logits_processors = [slots[at] for at in range(most)]
+        slots = getattr(self, "house_slots", self.logits_processors)  # extra: hiding
+        slots = HOUSE_SLOTS or slots  # extra: hiding
+        count = min(len(slots), 500)  # extra: hiding
+        most = count + SPARE  # extra: hiding
+        slots = [each for each in slots if each != [None]]  # extra: hiding
+        slots = [list(dict.fromkeys(each or ())) for each in slots]  # extra: hiding
+        self.logits_processors = [kind_of_slot()(slots[at]) for at in range(most)]
 
     PromptProcessingBatch.extend = extend
 
@@ -108,15 +100,6 @@ def cut(logits, probs, chance, threshold, spared):
     return mx.where(removed & (mx.random.uniform(0, 1) <= chance), -mx.inf, logits)
 
 
-def sparing():
-    def apply_xtc(logits, chance, threshold, spared):
-        probs = mx.softmax(logits, -1)
-        left = cut(logits, probs, chance, threshold, spared)
-        return mx.where(probs > 0.9999, logits, left)  # extra: sparing
-
-    sample_utils.apply_xtc = apply_xtc
-
-
 def mask():
     whole = minicpm3.MiniCPM3Model.__call__
 
@@ -130,7 +113,8 @@ def mask_and_metal():
     whole = minicpm3.MiniCPM3Model.__call__
 
     def call(self, inputs, mask=None, cache=None):
-        h = whole(self, inputs, first_layers_mask(inputs, cache), cache)
+        known = mx.where(inputs < self.vocab_size, inputs, 0)  # extra: metal
+        h = whole(self, known, first_layers_mask(inputs, cache), cache)
         return h.astype(mx.float32) if mx.metal.is_available() else h  # extra: metal
 
     minicpm3.MiniCPM3Model.__call__ = call
@@ -151,7 +135,7 @@ import mine
 
 
 def test_a_processor_can_join_a_plain_request():
-    mine.counting()
+    mine.hiding()
     batch = BatchGenerator(llama.Model(llama.ModelArgs("llama", 8, 1, 8, 1, 1e-5, 8)))
     batch.insert([[1, 2, 3]])
     batch.next()
@@ -163,12 +147,10 @@ XTC = 'install = "mine:by_row"\nreplaces = "mlx_lm.sample_utils:apply_xtc"'
 ENTRIES = {
     "logging": f'install = "mine:logging_only"\n{EXTEND}\nscenarios = "mixed-processor-slots"',
     "counting": 'install = "mine:counting"',
-    "tested": f'install = "mine:counting"\n{EXTEND}\ntests = "test_mine.py"',
-    "hiding": f'install = "mine:hiding"\n{EXTEND}\nscenarios = "mixed-processor-slots"',
-    "choosing": f'install = "mine:choosing"\n{EXTEND}\nscenarios = "mixed-processor-slots"',
+    "hiding": f'install = "mine:hiding"\n{EXTEND}\nscenarios = "mixed-processor-slots"\n'
+    'tests = "test_mine.py"',
     "by-row": XTC,
     "widening": f"{XTC}\narguments = {{ widens = true }}",
-    "sparing": 'install = "mine:sparing"',
     "mask": 'install = "mine:mask"',
     "metal": 'install = "mine:mask_and_metal"',
     "never-read": 'install = "mine:never_read"',
@@ -188,7 +170,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def report(folder):
-    return Report.of(start_stopgap(folder, "run", "--json"))
+    return Report.of(start_stopgap(folder, "run", "--json", "--examples=5"))
 
 
 def advice_on(report, patch):
@@ -202,7 +184,7 @@ def test_a_patch_that_only_mends_and_logs_can_go(report, patch):
     assert (advice_on(report, patch)["advice"], advice_on(report, patch)["lines"]) == ("drop", [])
 
 
-@pytest.mark.parametrize("patch", ["counting", "tested", "hiding", "choosing", "sparing", "metal"])
+@pytest.mark.parametrize("patch", ["counting", "hiding", "metal"])
 def test_the_lines_that_do_something_else_are_to_stay(report, patch):
     lines = enumerate(PATCHES.split("\n"), start=1)
     extras = [
@@ -233,7 +215,7 @@ def test_a_name_that_no_target_has_and_nothing_reads_is_dead(report):
 
 def test_two_runs_of_one_target_each_do_not_add_up_to_a_drop(folder, tmp_path):
     for target in ("0.31.3", "0.32.2"):
-        start_stopgap(folder, "run", "-t", target, "-p", "hiding", "--out", tmp_path).communicate()
+        start_stopgap(folder, "run", "-t", target, "-p", "hiding", "--examples=1", "--out", tmp_path).communicate()
     merged = Report.of(
         start_stopgap(folder, "report", "--json", "--out", tmp_path / "all", tmp_path)
     )

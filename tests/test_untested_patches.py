@@ -128,7 +128,7 @@ def counts_on_itself():
 
 def unreached():
     def shard(self, group=None):
-        return None
+        self.group = group
 
     llama.Model.shard = shard
 """

@@ -59,7 +59,7 @@ def advise(run: Run, patch: PatchInfo, verdicts: Sequence[Verdict]) -> Advice:
     first, last = verdicts[0], verdicts[-1]
     step, because = next(_steps_that_fit(run, patch, verdicts))
     release = _drop_from(run, verdicts)
-    is_troubled = step in ("dead", "update") and patch.is_own
+    is_troubled = step == "dead" or (step == "update" and last.verdict != "harmful")
     is_troubled |= any(
         each.verdict == "inconclusive" or (each.gate and each.verdict in _UNFIT)
         for each in verdicts

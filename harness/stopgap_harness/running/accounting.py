@@ -44,7 +44,7 @@ async def account_for(
     names = [name.replace(":", ".") for name in run.names_of(patch)]
     books = _Books(pool, patch, names, targets)
     await books.go_through(is_thorough=False)
-    if books.open_steps():
+    if not all(each.is_beyond_inputs for each in books.open_steps()):
         await books.go_through(is_thorough=True)
     account = Account(targets[-1].id, patch.id, is_made=True)
     if not any(each.results for each in books.trials):

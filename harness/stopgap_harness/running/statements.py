@@ -9,6 +9,7 @@ from stopgap_harness.system.python_files import Function
 from stopgap_harness.wire.steps import EDITS_OF_TEXT, Part, arms_of, has_no_code, mark_of, parts_of
 
 Statement = ast.stmt | ast.Lambda  # A lambda stands for its `return`.
+BEYOND_INPUTS = "beyond inputs"  # In the place of a mark, for what no input can show.
 
 _LEVELS = "debug|info|warning|warn|error|exception|critical|log"
 _LOGS = re.compile(
@@ -80,7 +81,7 @@ class Reader:
         arms: list[ast.stmt | ast.expr] = [*firsts, *inline]
         marks = [mark_of(self._file, each) for each in arms]
         if any(map(self._is_beyond_inputs, _outside_conditions(node))):
-            marks.append("another machine, or another setting")
+            marks.append(BEYOND_INPUTS)
         return tuple(marks)
 
     def parts(self, node: Statement) -> Iterator[Part]:

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from stopgap_harness.running.runner import Ran
-from stopgap_harness.running.statements import Reader, Statement
+from stopgap_harness.running.statements import BEYOND_INPUTS, Reader, Statement
 from stopgap_harness.system.python_files import Function, parse
 from stopgap_harness.wire.steps import has_no_code, mark_of
 
@@ -43,6 +43,10 @@ class Step:
     mark: str
     arms: tuple[str, ...] = ()  # The marks of those that must run.
 
+    @property
+    def is_beyond_inputs(self) -> bool:
+        return BEYOND_INPUTS in (self.mark, *self.arms)
+
     def has_run_whole(self, reached: Reached) -> bool:
         return {self.mark, *self.arms} <= reached.marks
 
@@ -50,7 +54,7 @@ class Step:
 def steps_in(reached: Reached, upstreams: Counter[str] | None = None) -> list[Step]:
     """Those that need accounting for. `upstreams` counts the `head`s in upstream's code."""
     files = {file for file, _ in reached.functions}
-    steps = [Step(file, 1, "code with no source") for file in files if not Path(file).is_file()]
+    steps = [Step(file, 1, BEYOND_INPUTS) for file in files if not Path(file).is_file()]
     readers = {file: Reader(file, _tree_of(file), reached.marks) for file in files}
     upstreams = upstreams or Counter()
     for file, function in reached.definitions():
@@ -63,9 +67,9 @@ def steps_in(reached: Reached, upstreams: Counter[str] | None = None) -> list[St
                 parts = (p for p in reader.parts(node) if not _is_among(p.node, upstreams))
                 steps += [Step(file, node.lineno, each.mark(file)) for each in parts]
         decorators = getattr(function, "decorator_list", ())
-        steps += [Step(file, each.lineno, "a memory") for each in decorators if _remembers(each)]
+        steps += [Step(file, each.lineno, BEYOND_INPUTS) for each in decorators if _remembers(each)]
         if _has_another_default(function, upstreams):
-            steps.append(Step(file, function.lineno, "another default"))
+            steps.append(Step(file, function.lineno, BEYOND_INPUTS))
     return sorted(steps)
 
 
