@@ -215,7 +215,9 @@ def test_a_name_that_no_target_has_and_nothing_reads_is_dead(report):
 
 def test_two_runs_of_one_target_each_do_not_add_up_to_a_drop(folder, tmp_path):
     for target in ("0.31.3", "0.32.2"):
-        start_stopgap(folder, "run", "-t", target, "-p", "hiding", "--examples=1", "--out", tmp_path).communicate()
+        start_stopgap(
+            folder, "run", "-t", target, "-p", "hiding", "--examples=1", "--out", tmp_path
+        ).communicate()
     merged = Report.of(
         start_stopgap(folder, "report", "--json", "--out", tmp_path / "all", tmp_path)
     )

@@ -149,7 +149,10 @@ class Comparison:
         if not self.wanted.may_go or self.of_kind(pairs, "mended"):
             return []
         spoiled = [pair.drawn for pair in self.of_kind(pairs, "spoiled")]
-        return await self.pairs(spoiled, among_ours=True)
+        again = await self.pairs(spoiled, among_ours=True)
+        # A project's patch may displace one of ours. Its owner's input was wrong without it too.
+        displacing = self.of_kind(again, "harmed") if self._patch.is_own else []
+        return [pair for pair in again if pair not in displacing]
 
     async def blame_for(self, harmed: Sequence[Drawn]) -> tuple[Difference, ...]:
         pairs = await self.pairs(harmed) + await self.pairs(harmed, among_ours=True)
