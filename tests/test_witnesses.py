@@ -6,7 +6,7 @@ import sys
 
 from helpers import ROOT, Report, start_stopgap
 from mlx_stopgap._core.catalog import PATCHES
-from stopgap_harness.running.witnesses import FOLDER
+from stopgap_harness.running.witnesses import FOLDER, witnesses_of
 
 MASK = "        mask = mask[:, :, None]\n"
 
@@ -55,6 +55,7 @@ def test_no_patch_harms_a_random_input_on_the_newest_release(tmp_path):
         )
     )
     compared = report.document["comparisons"]
-    assert {each["patch"] for each in compared if each["inputs"] > 15} == set(PATCHES)
+    searched = [each for each in compared if each["inputs"] > len(witnesses_of(each["patch"]))]
+    assert {each["patch"] for each in searched} == set(PATCHES)
     assert [each for each in compared if each["differences"] or each["error"]] == []
     assert report.status == 0
