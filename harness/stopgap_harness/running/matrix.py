@@ -173,7 +173,9 @@ async def _test(pool: Pool, target: Testable, among: int) -> _Tested:
     stock = results + supporting
     runnable = [patch for patch in selection.patches if not patch.is_source_only]
     asked = [wanted_on(pool, p, described, _baseline(p, stock), among) for p in runnable]
-    wanted = await asyncio.gather(*(_with_starts(pool, target, each) for each in asked if each))
+    wanted = [each for each in asked if each]
+    if among > 1:  # One target alone lets no patch of a project's go.
+        wanted = await asyncio.gather(*(_with_starts(pool, target, each) for each in wanted))
     comparisons = await compare_patches(pool, target, wanted)
     every_test = [test for row in tests for test in row]
     return _Tested(described, results, supporting, comparisons, every_test, tried)
