@@ -131,9 +131,7 @@ def test_harm_that_no_scenario_shows_is_found(project):
     project.edit("mlx_stopgap/server_bad_requests.py", "if handler.stream:", "if True:")
     patches = ["server-held-back-text", "tool-arguments", "server-bad-requests"]
 
-    report = project.run(
-        "-t", "0.32.2", "--examples=100", *(f"--patch={patch}" for patch in patches)
-    )
+    report = project.run("-t", "0.32.2", "--compare", *(f"--patch={patch}" for patch in patches))
 
     assert {report.verdict("0.32.2", patch) for patch in patches} == {("harmful", True)}
     assert "streamed" in smallest(report, patches[0], "harmed")["route"]
