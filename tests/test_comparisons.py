@@ -23,16 +23,18 @@ def smallest(report, patch, kind):
     return difference["input"]
 
 
+def can_share(one, other):
+    # A copy of our patch wraps the server, so it would meet what another fix does there.
+    are_alike = (one.FROM_OUR_PATCH is None) == (other.FROM_OUR_PATCH is None)
+    return are_alike and one.RELEASE == other.RELEASE and one.PATCH != other.PATCH
+
+
 def in_forks(names):
     """Fixes of different faults share a fork, which saves a start for each."""
     forks = []
     for name in names:
         fix = FIXES[name]
-        fits = (
-            fork
-            for fork in forks
-            if all(FIXES[n].RELEASE == fix.RELEASE and FIXES[n].PATCH != fix.PATCH for n in fork)
-        )
+        fits = (fork for fork in forks if all(can_share(FIXES[other], fix) for other in fork))
         if not (fork := next(fits, None)):
             forks.append(fork := [])
         fork.append(name)
