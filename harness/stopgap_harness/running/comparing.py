@@ -12,9 +12,11 @@ from stopgap_harness.records.comparisons import Difference, InputComparison, Kin
 from stopgap_harness.records.runs import GATED, PatchInfo, Target
 from stopgap_harness.running.following import following_of
 from stopgap_harness.running.observing import Observed, observe, pairs_of
+from stopgap_harness.running.own_tests import replaced_by
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.searches import Wanted, task_for
 from stopgap_harness.running.sides import Side
+from stopgap_harness.running.starts import starts_for
 from stopgap_harness.running.steps import unreached_in
 from stopgap_harness.targets.environments import Environment, Testable
 from stopgap_harness.targets.releases import PINNED
@@ -33,6 +35,14 @@ async def compare_patches(
     own = [each for each in wanted if each.patch.is_own]
     found = await asyncio.gather(_remembered(pool, target, ours), _compare(pool, target, own))
     return [*found[0], *found[1]]
+
+
+async def with_starts(pool: Pool, target: Testable, wanted: Wanted) -> Wanted:
+    """A project's patch may do more than its scenarios ask, to whatever it replaces."""
+    patch = wanted.patch
+    if not (patch.is_own and wanted.may_go and (names := await replaced_by(pool, target, patch))):
+        return wanted
+    return replace(wanted, starts=starts_for(patch, names, target.code() / "mlx_lm"))
 
 
 async def _remembered(
@@ -75,7 +85,9 @@ async def _witnesses_first(pool: Pool, target: Testable, wanted: Wanted) -> Inpu
         replay = Comparison(pool, target, wanted)
         witnesses = [each for search in replay.task.searches for each in search.witnesses]
         if replay.of_kind(await replay.pairs(witnesses), "mended"):
-            wanted = replace(wanted, depth="short")
+            short = await Comparison(pool, target, replace(wanted, depth="short")).run()
+            if short and short.shows_a_change:  # Or a drop would rest on the short search.
+                return short
     return await Comparison(pool, target, wanted).run()
 
 

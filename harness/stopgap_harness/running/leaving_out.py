@@ -12,7 +12,7 @@ from stopgap_harness.running.following import following_of
 from stopgap_harness.running.observing import work_for
 from stopgap_harness.running.own_tests import testing
 from stopgap_harness.running.pool import Pool
-from stopgap_harness.running.runner import Ran, run_cases
+from stopgap_harness.running.runner import Ran, run_cases, run_cases_once
 from stopgap_harness.running.searches import Wanted, task_for
 from stopgap_harness.running.sides import Side
 from stopgap_harness.running.starts import starts_for
@@ -47,7 +47,7 @@ class Trial:
 
     async def run_whole(self) -> None:
         work = replace(self.work, following=asdict(self.following))
-        ran = await run_cases(self.pool, self.side, work, self.cases)
+        ran = await run_cases_once(self.pool, self.side, work, self.cases)
         self.reached, self.failure = Reached.of(ran), ran.workers[-1].account()
         self.results = {case: _gist(result) for case, result in ran.results.items()}
         files = sorted({file for file, _ in self.reached.functions})

@@ -21,15 +21,14 @@ from stopgap_harness.records.runs import (
 )
 from stopgap_harness.running.accounting import with_accounts
 from stopgap_harness.running.arms import run_arm
-from stopgap_harness.running.comparing import compare_patches
-from stopgap_harness.running.own_tests import replaced_by, try_patch
+from stopgap_harness.running.comparing import compare_patches, with_starts
+from stopgap_harness.running.own_tests import try_patch
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.readiness import import_trouble
 from stopgap_harness.running.replaced_code import with_upstream
-from stopgap_harness.running.searches import Wanted, wanted_on
+from stopgap_harness.running.searches import wanted_on
 from stopgap_harness.running.sides import Side
 from stopgap_harness.running.slots import PLACE
-from stopgap_harness.running.starts import starts_for
 from stopgap_harness.running.untested import Tried, across_targets, try_each
 from stopgap_harness.system.processes import in_thread
 from stopgap_harness.system.progress import Countdown
@@ -175,18 +174,10 @@ async def _test(pool: Pool, target: Testable, among: int) -> _Tested:
     asked = [wanted_on(pool, p, described, _baseline(p, stock), among) for p in runnable]
     wanted = [each for each in asked if each]
     if among > 1:  # One target alone lets no patch of a project's go.
-        wanted = await asyncio.gather(*(_with_starts(pool, target, each) for each in wanted))
+        wanted = await asyncio.gather(*(with_starts(pool, target, each) for each in wanted))
     comparisons = await compare_patches(pool, target, wanted)
     every_test = [test for row in tests for test in row]
     return _Tested(described, results, supporting, comparisons, every_test, tried)
-
-
-async def _with_starts(pool: Pool, target: Testable, wanted: Wanted) -> Wanted:
-    """A project's patch may do more than its scenarios ask, to whatever it replaces."""
-    patch = wanted.patch
-    if not (patch.is_own and wanted.may_go and (names := await replaced_by(pool, target, patch))):
-        return wanted
-    return replace(wanted, starts=starts_for(patch, names, target.code() / "mlx_lm"))
 
 
 def _baseline(patch: PatchInfo, results: Sequence[Result]) -> dict[str, Outcome]:

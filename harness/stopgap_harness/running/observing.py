@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from stopgap_harness.running.pool import Pool
-from stopgap_harness.running.runner import Ran, run_cases
+from stopgap_harness.running.runner import Ran, run_cases, run_cases_once
 from stopgap_harness.running.sides import Side
 from stopgap_harness.running.steps import Reached
 from stopgap_harness.wire.jobs import Observing, Work
@@ -39,7 +39,8 @@ async def observe(
     task = task if inputs is None else replace(task, searches=(), to_simplify=None)
     work = work_for(task, following)
     given = None if inputs is None else [each.as_case() for each in inputs]
-    ran = await run_cases(pool, side, work, given)
+    # The accounts of a patch's steps begin with the same run.
+    ran = await (run_cases_once if following else run_cases)(pool, side, work, given)
     failure = None
     if ran.cases is None or not all(each.was_running for each in ran.losses.values()):
         failure = (worker := ran.workers[-1]).account()

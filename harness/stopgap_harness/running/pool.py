@@ -1,5 +1,6 @@
 """The workers of one command, and what they share."""
 
+import asyncio
 import copy
 import os
 from collections import defaultdict
@@ -36,6 +37,7 @@ class Pool:
         self.slots = Slots(plan.jobs)
         # By target, what only its workers can find out: fields of a `Target`.
         self.facts: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        self.begun: dict[str, asyncio.Task[Any]] = {}  # See `run_cases_once`.
         has_http = any(scenario.http for scenario in plan.selection.scenarios)
         self._spawner = Spawner(workspace, cleanup, not plan.options.isolate, has_http)
         self._started = datetime.now(UTC).isoformat(timespec="milliseconds")

@@ -1,5 +1,6 @@
 """Runs cases of any kind on one side. A crash or a hang costs only the case that it came in."""
 
+import asyncio
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -65,6 +66,17 @@ async def run_cases(
             with pool.worker(side, work, share) as worker:
                 await worker.follow(deadline, on_event)
             _take_in(ran, worker, share)
+    return ran
+
+
+async def run_cases_once(
+    pool: Pool, side: Side, work: Work, cases: Sequence[str] | None = None
+) -> Ran:
+    """Whoever asks for the same again, in this command, gets what the first got."""
+    key = repr((side.target.id, side, work, cases))
+    if key not in pool.begun:
+        pool.begun[key] = asyncio.create_task(run_cases(pool, side, work, cases))
+    ran: Ran = await pool.begun[key]
     return ran
 
 

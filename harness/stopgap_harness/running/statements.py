@@ -3,10 +3,19 @@
 import ast
 import builtins
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 from stopgap_harness.system.python_files import Function
-from stopgap_harness.wire.steps import EDITS_OF_TEXT, Part, arms_of, has_no_code, mark_of, parts_of
+from stopgap_harness.wire.steps import (
+    EDITS_OF_TEXT,
+    Part,
+    arms_of,
+    has_no_code,
+    mark_of,
+    parts_of,
+    tables_in,
+)
 
 Statement = ast.stmt | ast.Lambda  # A lambda stands for its `return`.
 BEYOND_INPUTS = "beyond inputs"  # In the place of a mark, for what no input can show.
@@ -41,14 +50,12 @@ class Reader:
         self._defined = {each.name for each in nodes if isinstance(each, Function | ast.ClassDef)}
         imports = (each for each in nodes if isinstance(each, ast.Import | ast.ImportFrom))
         self._imported = {(a.asname or a.name).partition(".")[0] for n in imports for a in n.names}
-        self._settings = {
-            name.id
-            for node in nodes
-            if isinstance(node, ast.Assign | ast.AnnAssign)
-            if any(map(_reads_the_machine, ast.walk(node)))
-            for name in ast.walk(node)
-            if isinstance(name, ast.Name) and isinstance(name.ctx, ast.Store)
-        }
+        self._tables = tables_in(tree)
+        self._assigned = defaultdict[str, list[ast.AST]](list)
+        for node in (each for each in nodes if isinstance(each, ast.Assign | ast.AnnAssign)):
+            for name in ast.walk(node):
+                if isinstance(name, ast.Name) and isinstance(name.ctx, ast.Store):
+                    self._assigned[name.id] += ast.walk(node.value or name)
         self._raising_again = {
             node
             for handler in nodes
@@ -84,20 +91,39 @@ class Reader:
             marks.append(BEYOND_INPUTS)
         return tuple(marks)
 
-    def parts(self, node: Statement) -> Iterator[Part]:
+    def parts(self, node: Statement, upstreams: Collection[str]) -> Iterator[Part]:
+        """Those that are not in upstream's statements too."""
         whole = node.value if isinstance(node, ast.Expr) else None
         for each in _outside_conditions(node):
-            if each is not whole and (not isinstance(each, ast.Call) or self._may_do_more(each)):
-                yield from parts_of(each)
+            for part in parts_of(each, self._tables):
+                if part.member:
+                    is_work = not (isinstance(node, ast.Raise) or _is_only_of_form(each))
+                    texts = self._words_in(part.member)
+                else:
+                    is_work = each is not whole and self._may_do_more(each)
+                    texts = {ast.unparse(each)}
+                if is_work and not all(any(t in head for head in upstreams) for t in texts):
+                    yield part
 
-    def _may_do_more(self, call: ast.Call) -> bool:
+    def _words_in(self, member: ast.AST) -> set[str]:
+        """What it draws on, however the patch has named its variables."""
+        nodes = [each for node in ast.walk(member) for each in (node, *self._behind(node))]
+        return {word for each in nodes if (word := _word_of(each))}
+
+    def _may_do_more(self, call: ast.AST) -> bool:
         """The project's own functions have steps, and what a variable holds is upstream's."""
+        if not isinstance(call, ast.Call):
+            return True
         first, *_, last = ast.unparse(call.func).split(".") * 2
         is_a_librarys = first in self._imported or first in vars(builtins)
         return last in ("get", *EDITS_OF_TEXT) or (is_a_librarys and last not in _OF_FORM)
 
     def _is_beyond_inputs(self, node: ast.AST) -> bool:
-        return _reads_the_machine(node) or getattr(node, "id", None) in self._settings
+        return any(map(_reads_the_machine, [node, *self._behind(node)]))
+
+    def _behind(self, node: ast.AST) -> list[ast.AST]:
+        """All that is assigned to it, if it is a name."""
+        return self._assigned.get(getattr(node, "id", ""), [])
 
     def _only_logs(self, block: Iterable[ast.stmt]) -> bool:
         return all(
@@ -118,6 +144,21 @@ class Reader:
         names = {ast.unparse(each.func) for each in calls if not _logs(each)}
         others = names - self._defined - vars(builtins).keys()
         return any(not each.startswith("mx.") for each in others)
+
+
+def _is_only_of_form(node: ast.AST) -> bool:
+    """A call whose keywords are like `strict` of `zip`, or `dtype` of `mx.array`."""
+    called = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
+    return called in vars(builtins) or called.rpartition(".")[2] in _OF_FORM
+
+
+def _word_of(node: ast.AST) -> str | None:
+    match node:
+        case ast.Attribute(attr=word) | ast.keyword(arg=str(word)):
+            return word
+        case ast.Constant(str() | int() as value):
+            return repr(value).strip("'")
+    return None
 
 
 def _outside_conditions(node: Statement) -> list[ast.AST]:

@@ -64,7 +64,7 @@ def steps_in(reached: Reached, upstreams: Counter[str] | None = None) -> list[St
         for node in statements:
             if head(node) in beyond and not reader.is_idle(node, function):
                 steps.append(Step(file, node.lineno, mark_of(file, node), reader.arms(node)))
-                parts = (p for p in reader.parts(node) if not _is_among(p.node, upstreams))
+                parts = reader.parts(node, upstreams)
                 steps += [Step(file, node.lineno, each.mark(file)) for each in parts]
         decorators = getattr(function, "decorator_list", ())
         steps += [Step(file, each.lineno, BEYOND_INPUTS) for each in decorators if _remembers(each)]
@@ -93,11 +93,6 @@ def _has_another_default(function: Function | ast.Lambda, upstreams: Collection[
 def _remembers(decorator: ast.expr) -> bool:
     """That saves time, which no result shows."""
     return ast.unparse(getattr(decorator, "func", decorator)).endswith("cache")
-
-
-def _is_among(node: ast.expr, heads: Iterable[str]) -> bool:
-    text = ast.unparse(node)
-    return any(text in each for each in heads)
 
 
 def unreached_in(

@@ -13,6 +13,7 @@ from stopgap_harness.running.related_code import locate
 from stopgap_harness.running.steps import Reached, defaults_of, functions_in, head, statements_of
 from stopgap_harness.system.python_files import Function, parse
 from stopgap_harness.targets.environments import Testable
+from stopgap_harness.wire.steps import tables_in
 
 _LEAST_SHARED = 3  # Fewer statements are alike by chance.
 
@@ -25,6 +26,7 @@ def statements_under(
     heads = Counter[str]()
     for api in (Api(each.code()) for each in targets):
         for replaced, module in _replaced(api, names):
+            heads |= Counter(map(ast.unparse, tables_in(module).values()))
             beside = [each for each in module.body if getattr(each, "name", None) in own]
             for function in (each for node in (replaced, *beside) for each in functions_in(node)):
                 heads |= Counter([*map(head, statements_of(function)), *defaults_of(function)])

@@ -9,8 +9,10 @@ from stopgap_harness.judging.verdicts import declared_after, is_unproven
 from stopgap_harness.records.runs import PatchInfo, Run
 from stopgap_harness.records.tracks import Candidate, Stage, Track
 from stopgap_harness.running.accounting import account_for
+from stopgap_harness.running.comparing import Comparison, with_starts
 from stopgap_harness.running.own_tests import replaced_by
 from stopgap_harness.running.pool import Pool
+from stopgap_harness.running.searches import Wanted
 from stopgap_harness.tracking import fixes
 from stopgap_harness.tracking.advice import advice_on
 from stopgap_harness.tracking.candidates import candidates_for, tried
@@ -95,7 +97,13 @@ class _Tracker:
         if not (patch and patch.install):
             return None
         targets = [each.target for each in (stretch.before, stretch.newest) if each and each.target]
-        account = await account_for(self.finder.pool, self.finder.run, patch, targets)
+        pool, newest = self.finder.pool, targets[-1]
+        if patch.scenarios:  # The releases were searched only around those.
+            wanted = await with_starts(pool, newest, Wanted(patch, True, "thorough"))
+            found = await Comparison(pool, newest, wanted).run()
+            if found and (found.error or found.shows_a_change):
+                return found.error or f"on {newest.id}, it still changes some generated inputs"
+        account = await account_for(pool, self.finder.run, patch, targets)
         return trimming(account.unaccounted) if account.unaccounted else account.error
 
     async def _on_main(self, fault: Fault, newest: Sighting | None) -> Track:

@@ -2,11 +2,12 @@
 
 import ast
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 EDITS_OF_TEXT = ("replace", "strip", "lstrip", "rstrip", "removeprefix", "removesuffix", "lower")
+_MOST_MEMBERS = 20  # Each takes a copy of the others, and a longer table is rarely typed by hand.
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Following:
     left_out: Sequence[str] = ()  # The marks of the statements to skip.
 
 
-def mark_of(file: str, node: ast.stmt | ast.expr) -> str:
+def mark_of(file: str, node: ast.stmt | ast.expr | ast.keyword) -> str:
     span = f"{node.lineno}.{node.col_offset}-{node.end_lineno}.{node.end_col_offset}"
     return f"{file}:{span}:{type(node).__name__}"
 
@@ -34,16 +35,65 @@ def arms_of(node: ast.AST) -> list[ast.expr]:
 
 
 class Part(NamedTuple):
-    """Work within an expression. To leave it out is to put one of its operands in its place."""
+    """Work within an expression. To leave it out is to put a smaller one in its place."""
 
     node: ast.expr
     without: ast.expr
+    member: ast.expr | ast.keyword | None = None  # What is left out, if it is one of several.
 
     def mark(self, file: str) -> str:
-        return f"{mark_of(file, self.node)} as {mark_of('', self.without)}"
+        how = f"less {mark_of('', self.member)}" if self.member else mark_of("", self.without)
+        return f"{mark_of(file, self.node)} {how}"
 
 
-def parts_of(node: ast.AST) -> list[Part]:
+def tables_in(module: ast.Module) -> dict[str, ast.expr]:
+    """The lists, tuples, sets and dicts that are written out at its top, by name."""
+    return {
+        ast.unparse(name): node.value
+        for node in module.body
+        if isinstance(node, ast.Assign | ast.AnnAssign)
+        if isinstance(node.value, ast.List | ast.Tuple | ast.Set | ast.Dict)
+        for name in (node.targets if isinstance(node, ast.Assign) else [node.target])
+    }
+
+
+def parts_of(node: ast.AST, tables: Mapping[str, ast.expr]) -> list[Part]:
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) and node.id in tables:
+        return [each._replace(node=node) for each in _members_of(tables[node.id])]
+    return [*_operations_of(node), *_members_of(node)]
+
+
+def _members_of(node: ast.AST) -> list[Part]:
+    """The terms of a sum, the entries of a list or a table, and a call's keywords."""
+    match node:
+        case ast.BinOp(left, ast.Add(), right):
+            return [Part(node, left, right), Part(node, right, left)]
+        case ast.List(members, ast.Load()) | ast.Tuple(members, ast.Load()) | ast.Set(members):
+            return _each_left_out(node, members, "elts") if len(members) > 1 else []
+        case ast.Dict(keys, values):
+            return _each_left_out(node, [*map(_key_or_value, keys, values)], "keys", "values")
+        case ast.Call(keywords=keywords):
+            return _each_left_out(node, keywords, "keywords")
+    return []
+
+
+def _key_or_value(key: ast.expr | None, value: ast.expr) -> ast.expr:
+    return key or value  # `**more` has no key.
+
+
+def _each_left_out(
+    node: ast.expr, members: Sequence[ast.expr | ast.keyword], *fields: str
+) -> list[Part]:
+    parts = []
+    for at, member in enumerate(members if len(members) <= _MOST_MEMBERS else ()):
+        without = copy.copy(node)
+        for field in fields:
+            setattr(without, field, [*getattr(node, field)[:at], *getattr(node, field)[at + 1 :]])
+        parts.append(Part(node, without, member))
+    return parts
+
+
+def _operations_of(node: ast.AST) -> list[Part]:
     match node:
         case ast.BoolOp(ast.Or(), [*_, last]):
             return [Part(node, last)]

@@ -14,7 +14,7 @@ from types import CodeType
 from typing import Any
 
 from stopgap_harness.files import write_whole
-from stopgap_harness.wire.steps import Part, arms_of, has_no_code, mark_of, parts_of
+from stopgap_harness.wire.steps import Part, arms_of, has_no_code, mark_of, parts_of, tables_in
 
 # A built-in that marked code calls with a mark. It answers false for what is to be left out.
 ASK = "__stopgap_runs__"
@@ -27,7 +27,8 @@ def marked(file: str, shared: str | None) -> CodeType:
     name = hashlib.sha256(MAGIC_NUMBER + file.encode() + source).hexdigest()
     if shared and (kept := Path(shared, name)).exists():
         return marshal.loads(kept.read_bytes())  # type: ignore[no-any-return]
-    tree = ast.fix_missing_locations(_Marker(file).visit(ast.parse(source, file)))
+    module = ast.parse(source, file)
+    tree = ast.fix_missing_locations(_Marker(file, module).visit(module))
     code: CodeType = compile(tree, file, "exec", dont_inherit=True)
     if shared:
         with suppress(OSError):  # It only saves time.
@@ -37,17 +38,19 @@ def marked(file: str, shared: str | None) -> CodeType:
 
 
 class _Marker(ast.NodeTransformer):
-    def __init__(self, file: str) -> None:
+    def __init__(self, file: str, module: ast.Module) -> None:
         self._file, self._is_in_a_function = file, False
+        self._tables = copy.deepcopy(tables_in(module))
 
     def visit(self, node: ast.AST) -> Any:
         # Arms and parts are named as they were written, before anything within them is marked.
         arms = [*map(self._asking, arms_of(node))]
-        parts = [each._replace(without=copy.deepcopy(each.without)) for each in parts_of(node)]
+        parts = parts_of(node, self._tables) if self._is_in_a_function else []
+        parts = [each._replace(without=copy.deepcopy(each.without)) for each in parts]
         is_a_step = self._is_in_a_function and not has_no_code(node)
         self._visit_within(node)
         if isinstance(node, ast.expr):
-            return self._expression(node, arms, parts if self._is_in_a_function else [])
+            return self._expression(node, arms, parts)
         return self._statement(node) if is_a_step and isinstance(node, ast.stmt) else node
 
     def _visit_within(self, node: ast.AST) -> None:
