@@ -21,6 +21,7 @@ from mlx_lm.models import minicpm3
 from mlx_lm.models.base import create_attention_mask
 
 COUNTERS, LOCK, log = Counter(), threading.Lock(), logging.getLogger(__name__)
+SOURCES = ["logits_processors", "house_processors"]
 HOUSE_SLOTS, original = None, PromptProcessingBatch.extend
 SPARE = int(os.environ.get("SPARE_SLOTS", 0))
 
@@ -70,7 +71,10 @@ def hiding():
             original(self, batch)
         slots = getattr(self, "house_slots", self.logits_processors)  # extra: hiding
         slots = HOUSE_SLOTS or slots  # extra: hiding
-        count = min(len(slots), 500)  # extra: hiding
+        slots = [*slots, *self.tokens[len(slots) :]]  # extra: hiding
+        slots = slots + self.max_tokens[len(slots) :]  # extra: hiding
+        name = next(each for each in SOURCES if hasattr(self, each))  # extra: hiding
+        count = min(len(getattr(self, name)), 500)  # extra: hiding
         most = count + SPARE  # extra: hiding
         slots = [each for each in slots if each != [None]]  # extra: hiding
         slots = [list(dict.fromkeys(each or ())) for each in slots]  # extra: hiding

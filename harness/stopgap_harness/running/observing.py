@@ -34,13 +34,16 @@ async def observe(
     task: Observing,
     inputs: Sequence[Drawn] | None = None,
     following: Following | None = None,
+    is_shared: bool = False,
 ) -> Observed:
-    """With no `inputs`, the worker draws them as the task says."""
+    """With no `inputs`, the worker draws them as the task says.
+
+    What `is_shared` is run once for all who ask: it cannot show that a difference repeats.
+    """
     task = task if inputs is None else replace(task, searches=(), to_simplify=None)
     work = work_for(task, following)
-    given = None if inputs is None else [each.as_case() for each in inputs]
-    # The accounts of a patch's steps begin with the same run.
-    ran = await (run_cases_once if following else run_cases)(pool, side, work, given)
+    given = None if inputs is None else [Drawn(e.workload, e.input).as_case() for e in inputs]
+    ran = await (run_cases_once if is_shared else run_cases)(pool, side, work, given)
     failure = None
     if ran.cases is None or not all(each.was_running for each in ran.losses.values()):
         failure = (worker := ran.workers[-1]).account()
@@ -52,7 +55,7 @@ async def observe(
     observations = [_observation(ran, each) for each in cases]
     pool.store.errors[side.target.id] += sum(each.kind == "error" for each in observations)
     configs = {arch: config for each in ran.sent("configs") for arch, config in each.items()}
-    drawn = [*map(Drawn.of_case, cases)]
+    drawn = [*(inputs or map(Drawn.of_case, cases))]
     return Observed(drawn, observations, failure, reached=Reached.of(ran), configs=configs)
 
 

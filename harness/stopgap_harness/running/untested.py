@@ -73,12 +73,14 @@ async def _try_on_and_off(
     for each in dict.fromkeys(depths):
         comparison = Comparison(pool, target, Wanted(patch, True, each, starts))
         # The patch draws the inputs, since it may bring the architecture that they are for.
-        on = await observe(pool, comparison.side(True), comparison.task, following=following)
+        on = await observe(
+            pool, comparison.side(True), comparison.task, None, following, is_shared=True
+        )
         if on.reached.functions and not on.reached.marks and not on.failure:
             record = comparison.record([], (), began, None)
             return Tried(comparison, record, names, reached=on.reached)
     comparison.task = replace(comparison.task, configs=on.configs)
-    off = await observe(pool, comparison.side(False), comparison.task, on.inputs)
+    off = await observe(pool, comparison.side(False), comparison.task, on.inputs, is_shared=True)
     pairs = [Pair(*each, patch_has_no_test=True) for each in pairs_of(off, on)]
     found = pairs + await comparison.among_ours_where_spoiled(pairs)
     differences = await comparison.differences(found)
