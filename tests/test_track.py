@@ -33,11 +33,17 @@ PATCH = """
 import mlx.core as mx
 from mlx_lm import sample_utils
 
+def by_row(logits, chance, threshold, spared):
+    if not (0 <= threshold <= 0.5 and 0 <= chance <= 1):
+        raise ValueError("XTC does not take that")
+    probs = mx.softmax(logits, -1)
+    removed = probs > mx.where(probs > threshold, probs, mx.inf).min(axis=-1, keepdims=True)
+    if spared:
+        removed[..., spared] = False
+    return mx.where(removed & (mx.random.uniform(0, 1) <= chance), -mx.inf, logits)
+
 def install():
-    xtc = sample_utils.apply_xtc
-    sample_utils.apply_xtc = lambda logits, *args: mx.stack(
-        [xtc(row, *args) for row in logits.reshape(-1, logits.shape[-1])]
-    ).reshape(logits.shape)
+    sample_utils.apply_xtc = by_row
 """
 
 

@@ -23,6 +23,7 @@ _PRELOADED = (
     "numpy",
     "jinja2",
     "pytest",
+    "hypothesis.strategies",
     "pdb",
     "unittest",
     "xml.etree.ElementTree",
