@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
+from typing import Any
 
 from stopgap_harness.adoption.calling import Installer, entry_point, installer_of
 from stopgap_harness.adoption.patches import id_from, part_of
@@ -24,25 +25,41 @@ class Found:
     replaces: list[str]
     installer: Installer
     is_unused: bool
+    line: str  # The first that patches, as file:line.
+
+    def entry(self) -> dict[str, Any]:
+        """As [[tool.stopgap.patch]] has it."""
+        how, unused = self.installer, " Nothing in the project calls it." * self.is_unused
+        table: dict[str, Any] = {
+            "id": self.id,
+            "install": how.install,
+            "takes": how.takes,
+            "arguments": how.arguments,
+        }
+        symptom = f"In {self.place}.{unused}" if unused or not how.install else None
+        table |= {"replaces": self.replaces, "symptom": symptom}
+        return {key: value for key, value in table.items() if value}
 
 
 def find_patches(
     project: Project, sources: Sequence[Source], api: Api, unread: list[str]
 ) -> list[Found]:
     """Leaves out what the project already has an entry for."""
-    groups: dict[tuple[Source, Function | None, str], list[str]] = defaultdict(list)
+    groups: dict[tuple[Source, Function | None, str], list[Site]] = defaultdict(list)
     for site in find_sites(sources, api, unread):
         function = site.function and entry_point(site.function, site.source)
-        groups[site.source, function, _part(site)].append(site.name)
+        groups[site.source, function, _part(site)].append(site)
     found, uses = [], Uses(sources if groups else ())
-    for (source, function, part), names in groups.items():
-        installer, file = installer_of(function, source, uses), source.file
-        place = os.path.relpath(file, project.root) + (f":{function.name}" if function else "")
+    for (source, function, part), sites in groups.items():
+        installer, names = installer_of(function, source, uses), [each.name for each in sites]
+        file = os.path.relpath(source.file, project.root)
+        place = file + (f":{function.name}" if function else "")
         # With an installer, a run sees which model it changes.
         is_known = installer.install or len(set(names)) > 1
         replaces = [name for name in dict.fromkeys(names) if name != ANY_MODEL or not is_known]
         is_unused = function is not None and _is_unused(function, source, uses)
-        found.append(Found(_id(source, function, part), place, replaces, installer, is_unused))
+        id, line = _id(source, function, part), f"{file}:{sites[0].line}"
+        found.append(Found(id, place, replaces, installer, is_unused, line))
     new = _without_entries(found, [each for each in project.catalog.patches if each.is_own])
     taken = {each.id for each in project.catalog.patches}
     numbers = defaultdict[str, Iterator[int]](lambda: count(2))

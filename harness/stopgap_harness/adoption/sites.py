@@ -29,6 +29,7 @@ class Site:
     source: Source
     function: Function | None  # The outermost that it is in.
     name: str  # As `replaces` has it.
+    line: int
     is_new: bool = False  # Upstream lacks the name.
 
 
@@ -51,7 +52,8 @@ def find_sites(sources: Sequence[Source], api: Api, unread: list[str]) -> list[S
             here = [use for line in lines for use in uses.get(source.file, {}).get(line, ())]
             for name in _patched_by(statement, here, source, function, api):
                 is_new = api.find(name.replace(":", "."), is_module=":" not in name) is None
-                sites.append(Site(source, function, name, is_new and name.startswith("mlx_lm")))
+                is_new &= name.startswith("mlx_lm")
+                sites.append(Site(source, function, name, statement.lineno, is_new))
     return sites
 
 

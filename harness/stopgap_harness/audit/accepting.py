@@ -1,11 +1,13 @@
 """Findings that a project has looked at, and lists under `accept` in [tool.stopgap]."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from stopgap_harness.audit.survey import Audit, ChangedUse
+from stopgap_harness.system.text import short_digest
 
 
 def with_accepted(audit: Audit, top: Path, root: Path, accept: Sequence[str]) -> Audit:
@@ -22,6 +24,25 @@ def with_accepted(audit: Audit, top: Path, root: Path, accept: Sequence[str]) ->
         is_accepted = hits and each.severity != "compatible"
         (result.accepted if is_accepted else result.findings).append(finding)
         matched |= hits
+    for id, findings in by_cause(result.findings).items():
+        if id in entries:
+            result.accepted += findings
+            result.findings = [each for each in result.findings if each not in findings]
+            matched.add(id)
     if top.resolve() == root.resolve():  # Otherwise they may be about files that were not read.
-        result.stale = sorted(entries - matched)
+        result.stale = sorted(
+            e for e in entries - matched if not e.startswith(("ran:", "resolver:"))
+        )
     return result
+
+
+def by_cause(findings: Sequence[ChangedUse]) -> dict[str, list[ChangedUse]]:
+    """Those that need a look, by what upstream changed. The key is an id for them all."""
+    groups = defaultdict(list)
+    for each in findings:
+        if each.severity != "compatible":
+            groups[each.symbol].append(each)
+    return {
+        f"read:{symbol}:{short_digest(*sorted({each.id for each in group}))}": group
+        for symbol, group in groups.items()
+    }

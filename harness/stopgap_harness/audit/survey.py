@@ -2,7 +2,6 @@
 
 import ast
 import difflib
-import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -16,6 +15,7 @@ from stopgap_harness.audit.project import Project
 from stopgap_harness.audit.reader import Reader
 from stopgap_harness.audit.severity import Severity, is_plain_method, severity_of
 from stopgap_harness.audit.values import Ref, Unresolved, Use, UseKind
+from stopgap_harness.system.text import short_digest
 from stopgap_harness.wire.sources import is_test_file
 
 _KINDS = ["patch", "inject", "subclass", "import", "attribute"]
@@ -75,7 +75,7 @@ def audit(top: Path, old: Api, new: Api, with_diffs: bool) -> Audit:
                 diff, members = details(use.ref)
                 what = use.ref.dotted, use.kind, change, diff
                 said = repr((change, severity, why, source(use.ref)))
-                digest = hashlib.sha256(said.encode()).hexdigest()[:8]
+                digest = short_digest(said)
                 finding = ChangedUse(name, use.line, *what, severity, why, members)
                 found.append(replace(finding, is_guessed=use.is_guessed, digest=digest))
             elif not (is_known or use.is_optional or use.ref.via_instance or use.kind == "inject"):

@@ -10,8 +10,6 @@ from stopgap_harness.records import benchmarks
 from stopgap_harness.records.runs import GATED, Run, Target
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.sides import Side
-from stopgap_harness.targets import declared
-from stopgap_harness.targets.companions import companions_for
 from stopgap_harness.targets.environments import Testable
 from stopgap_harness.targets.interpreters import Interpreter
 from stopgap_harness.targets.trees import Tree
@@ -75,8 +73,7 @@ def _on_common_packages(pool: Pool, targets: Sequence[Testable]) -> Sequence[Tes
     movable = [each for each in targets if not isinstance(each, Interpreter)]
     choices = [targets]
     if len({each.python for each in movable}) > 1:
-        wanted = [line for each in movable for line in declared.requirements(each.code())]
-        common = companions_for(wanted, pool.plan.names.requirements)
+        common = pool.plan.names.companions_for([each.code() for each in movable])
         moved = [Tree(t.id, "folder", t.code(), common) if t in movable else t for t in targets]
         choices.insert(0, moved)
     for choice in choices:

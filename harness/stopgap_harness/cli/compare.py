@@ -5,16 +5,15 @@ from argparse import ArgumentParser, Namespace
 from stopgap_harness.cli import options, output, steps, values
 from stopgap_harness.compare import subjects
 from stopgap_harness.compare.comparison import compare_models
-from stopgap_harness.errors import Exit, UsageError
+from stopgap_harness.errors import Exit
+from stopgap_harness.project.config import load_project
 from stopgap_harness.reports import changes
 from stopgap_harness.running.plan import TIMEOUT, TIMEOUT_WITH_WEIGHTS
-from stopgap_harness.targets.servers import is_url
 
 
 def add_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("old", metavar="FROM", help=options.TARGET)
-    add("new", metavar="TO", help="the same")
+    options.add_ends(parser)
     text = "real weights, by Hugging Face id or folder; or a config.json alone, for a tiny model"
     add(
         "--model",
@@ -38,10 +37,10 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> Exit:
-    if is_url(arguments.old) or is_url(arguments.new):
-        raise UsageError("a server at a URL cannot be compared: its model is unknown")
-    with steps.workers_for(arguments) as pool:
-        targets = [*map(pool.plan.names.target, (arguments.old, arguments.new))]
+    ends = options.ends_in(arguments)
+    project = load_project(arguments.config, is_assumed=ends[0] is None)
+    with steps.workers_for(arguments, project) as pool:
+        targets = pool.plan.names.ends(*ends)
         named = subjects.named(
             pool, arguments.models, arguments.archs, arguments.is_trusted, arguments.prompts
         )

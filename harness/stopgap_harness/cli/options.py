@@ -1,12 +1,14 @@
 """The options that several commands take."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, Namespace
 
 from stopgap_harness.cli import values
+from stopgap_harness.errors import UsageError
 from stopgap_harness.files import typed_path
 from stopgap_harness.reports import store
 from stopgap_harness.running.plan import TIMEOUT, TIMEOUT_WITH_WEIGHTS
 from stopgap_harness.running.searches import EXAMPLES
+from stopgap_harness.targets.servers import is_url
 from stopgap_harness.wire.devices import DEVICES
 from stopgap_harness.wire.settings import DEFAULT_BUDGET
 
@@ -107,3 +109,18 @@ def add_list(parser: ArgumentParser, flags: list[str], dest: str, metavar: str, 
         default=[],
         help=text,
     )
+
+
+def add_ends(parser: ArgumentParser) -> None:
+    text = f"{TARGET} (default: what the project has)"
+    parser.add_argument("old", metavar="FROM", nargs="?", help=text)
+    text = "the same (default: the newest release). One target alone is TO"
+    parser.add_argument("new", metavar="TO", nargs="?", help=text)
+
+
+def ends_in(arguments: Namespace) -> tuple[str | None, str]:
+    """As `Names.ends` takes them."""
+    given = [each for each in (arguments.old, arguments.new) if each is not None]
+    if any(map(is_url, given)):
+        raise UsageError("a server at a URL cannot be compared: its code and model are unknown")
+    return (given[0] if len(given) == 2 else None), (given[-1] if given else "latest")

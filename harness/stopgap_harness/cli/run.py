@@ -16,12 +16,12 @@ from stopgap_harness.records.runs import Run
 from stopgap_harness.reports import document, store, terminal
 from stopgap_harness.running.matrix import needed_at_the_start, run_matrix
 from stopgap_harness.system.progress import Progress
-from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.targets.servers import is_url
 
 
 def add_options(parser: ArgumentParser) -> None:
-    text = f"{options.TARGET}, or a server's URL (default: every pinned release)"
+    text = f"{options.TARGET}, or a server's URL (default: the project's own and the newest, "
+    text += "or else every pinned release)"
     options.add_list(parser, ["-t", "--target"], "targets", "TARGET", text)
     options.add_selection(parser)
     options.add_conditions(parser)
@@ -39,7 +39,7 @@ def add_options(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> Exit:
     project = load_project(arguments.config)
-    names = arguments.targets or project.targets or PINNED
+    names = arguments.targets or project.targets
     is_selected = bool(arguments.scenarios or arguments.patches)
     is_plain = not (is_selected or arguments.all or any(map(is_url, names)))
     only_own = is_plain and bool(project.catalog.own().patches)

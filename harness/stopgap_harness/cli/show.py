@@ -13,7 +13,6 @@ from stopgap_harness.judging.assessment import assess
 from stopgap_harness.project.config import load_project
 from stopgap_harness.reports import document, fault_details, sentences, store
 from stopgap_harness.system.processes import capture
-from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.targets.servers import is_url
 from stopgap_harness.tracking.fault_details import FaultDetails, details_of, showing_on
 from stopgap_harness.tracking.fault_finder import Fault
@@ -33,7 +32,7 @@ def main(arguments: Namespace) -> Exit:
     fault = Fault.of(project.catalog.named(arguments.id))
     if any(map(is_url, arguments.targets)):
         raise UsageError("a server at a URL has no release to show: use `stopgap run`")
-    names = arguments.targets or [t for t in project.targets if not is_url(t)] or PINNED
+    names = arguments.targets or [t for t in project.targets if not is_url(t)]
     selection = {"patches" if fault.patch else "scenarios": [fault.id]}
     with steps.workers_for(arguments, project, **selection) as pool:
         details = asyncio.run(details_of(pool, fault, pool.plan.targets(names)))

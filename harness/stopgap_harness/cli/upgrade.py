@@ -1,33 +1,27 @@
-"""Say which patches to drop, keep and add, and what of your project and models changes."""
+"""Say what an upgrade breaks, which patches can go, and whether your models change."""
 
-import asyncio
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
+from dataclasses import replace
 
 from stopgap_harness.cli import options, output, steps
 from stopgap_harness.compare import subjects
 from stopgap_harness.compare.comparison import compare_models
-from stopgap_harness.compare.findings import Findings
-from stopgap_harness.errors import Exit, UsageError, worst
-from stopgap_harness.judging.assessment import assess
-from stopgap_harness.project.config import find_config
-from stopgap_harness.project.pins import pins_since
-from stopgap_harness.records.runs import GATED, Run
-from stopgap_harness.reports import changes, document, store
-from stopgap_harness.running.matrix import run_matrix
+from stopgap_harness.errors import Exit, UsageError
+from stopgap_harness.project.config import load_project
+from stopgap_harness.reports import document, store
+from stopgap_harness.reports.upgrades import describe_upgrade
 from stopgap_harness.running.pool import Pool
-from stopgap_harness.system.credentials import without_credentials
-from stopgap_harness.targets.environments import Testable
-from stopgap_harness.targets.servers import is_url
-from stopgap_harness.tracking.breakage import Breakage, breakage_of
-from stopgap_harness.tracking.upgrade import compare
+from stopgap_harness.upgrading.answer import Answer, check, standing_still
+from stopgap_harness.upgrading.judged import plan_for
+from stopgap_harness.upgrading.sides import Sides, sides_of
 
 
 def add_options(parser: ArgumentParser) -> None:
-    parser.add_argument("old", metavar="FROM", nargs="?", help=options.TARGET)
-    parser.add_argument("new", metavar="TO", nargs="?", help="the same")
-    text = "in their place, read the project's pin of mlx-lm at this commit and now"
+    options.add_ends(parser)
+    text = "in their place, compare the project as it was at this commit and as it is now"
     parser.add_argument("--base", metavar="REF", help=text)
+    text = "our patches and scenarios too, every architecture, and every detail"
+    parser.add_argument("--all", action="store_true", help=text)
     options.add_selection(parser)
     options.add_conditions(parser)
     options.add_prompts(parser)
@@ -37,68 +31,57 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> Exit:
-    ends = _ends(arguments)
-    if arguments.base and ends[0] == ends[1]:
-        pin = without_credentials(ends[0])
-        output.answer(arguments, f"The pin of mlx-lm is still {pin}.\n", {"from": pin, "to": pin})
-        return Exit.AS_DECLARED
+    if arguments.base and arguments.old:
+        raise UsageError("give either targets or --base")
+    old, new = options.ends_in(arguments)
+    project = load_project(arguments.config, is_assumed=old is None)
     # With no --model, the trust is meant for the project's models alone.
-    is_trusted = arguments.trust_remote_code and bool(arguments.model)
-    with steps.workers_for(arguments, trust_remote_code=is_trusted) as pool:
-        store.check_writable(arguments.out)
-        if len(targets := pool.plan.targets(ends)) < 2:
-            raise UsageError(f"both ends are {targets[0].id}")
-        named = [] if arguments.no_models else _models(arguments, pool)
-        if not (unbuilt := pool.prepare(targets)):  # Before the long wait, not after it.
-            subjects.refuse_unknown(named, [target.code() for target in targets])
-        run, breakage = asyncio.run(_run_both(pool, targets, unbuilt))
-        found = Findings()
-        if not (_has_trouble(run) or arguments.no_models):
-            found = compare_models(pool, targets[0], targets[1], named, not arguments.no_speed)
-    assessment, (old, new) = output.save(assess(run), arguments.out), run.targets
-    change = compare(assessment, old, new)
-    output.name_report(assessment, aside=True)
-    text = output.comment(changes.describe_upgrade(assessment, change, old, new, breakage, found))
-    about = {"from": old.id, "to": new.id, "project": breakage}
-    output.answer(arguments, text, about, document.content(assessment), change, found)
-    patched = run.results_of(new, GATED)
-    is_unmended = any(patched[id].outcome != "holds" for id in change.broke)
-    is_bad = is_unmended or (breakage and breakage.is_bad)
-    if found.interrupted:
-        return Exit.INTERRUPTED
-    statuses = [Exit.ACTION_NEEDED if is_bad else assessment.exit_status]
-    if (own := found.only(pool.plan.project.models)).replies:
-        statuses.append(own.exit_status)
-    return worst(statuses)
+    trust = {"trust_remote_code": arguments.trust_remote_code and bool(arguments.model)}
+    with (
+        # -p may name a patch that reading has yet to find.
+        steps.workers_for(arguments, project, patches=[], **trust) as pool,
+        sides_of(pool.plan, old, new, arguments.base) as sides,
+    ):
+        pool.progress.doing("resolving your requirements")
+        pool.remark(each.against(sides.new.id) for each in sides.blockers)
+        if sides.stands_still and not (sides.is_since_a_commit and sides.blockers):
+            answer = standing_still(pool.plan, sides)
+        else:
+            store.check_writable(arguments.out)
+            chosen = replace(pool.plan.options, patches=arguments.patches)
+            pool = pool.under(plan_for(pool.plan, chosen, sides.old, arguments.all))
+            answer = _run(arguments, pool, sides)
+    _tell(arguments, answer)
+    return answer.exit_status
 
 
-def _models(arguments: Namespace, pool: Pool) -> list[subjects.Subject]:
-    """The project's, and that of --model."""
+def _run(arguments: Namespace, pool: Pool, sides: Sides) -> Answer:
     models = [arguments.model] if arguments.model else []
     is_trusted, prompts = arguments.trust_remote_code, arguments.prompts
-    return subjects.named(pool, models, [], is_trusted, prompts, with_the_projects=True)
+    named = []
+    if not arguments.no_models:
+        named = subjects.named(pool, models, [], is_trusted, prompts, with_the_projects=True)
+    if named:  # Before the long wait, not after it.
+        subjects.refuse_unknown(named, [target.code() for target in sides])
+    answer = check(pool, sides, arguments.all)
+    if answer.assessment and not (arguments.no_models or answer.assessment.run.outside_troubles):
+        with_speed = not arguments.no_speed
+        answer.models = compare_models(pool, sides.old, sides.new, named, with_speed)
+    return answer
 
 
-def _ends(arguments: Namespace) -> tuple[str, str]:
-    if bool(arguments.base) == bool(arguments.old) or (arguments.old and not arguments.new):
-        raise UsageError("give either FROM and TO, or --base")
-    if arguments.base:
-        config = find_config(arguments.config)
-        return pins_since(arguments.base, config.parent if config else Path.cwd())
-    if is_url(arguments.old) or is_url(arguments.new):
-        raise UsageError("a server at a URL has no patches to compare")
-    return arguments.old, arguments.new
-
-
-async def _run_both(
-    pool: Pool, targets: list[Testable], unbuilt: dict[str, str]
-) -> tuple[Run, Breakage | None]:
-    run = await run_matrix(pool, targets, unbuilt)
-    if _has_trouble(run) or not pool.plan.project.pythonpath:
-        return run, None
-    pool.progress.doing("checking your project")
-    return run, await breakage_of(pool, targets[0], targets[1], run)
-
-
-def _has_trouble(run: Run) -> bool:
-    return any(each.trouble for each in run.targets)
+def _tell(arguments: Namespace, answer: Answer) -> None:
+    run = {}
+    if answer.assessment:
+        answer.assessment = output.save(answer.assessment, arguments.out)
+        output.name_report(answer.assessment, aside=True)
+        run = document.content(answer.assessment)
+    own = {
+        "project": answer.checked and answer.checked.breakage,
+        "moved": answer.moved,
+        "todo": answer.todo,
+        "unchecked": answer.unchecked,
+        "exit_status": answer.exit_status,
+    }
+    text = output.comment(describe_upgrade(answer))
+    output.answer(arguments, text, answer.names, run, answer.patches, answer.models, own)

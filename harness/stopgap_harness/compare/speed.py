@@ -97,7 +97,7 @@ class Stopwatch:
         mlx = str(self.pool.describe(other).mlx)
         if not isinstance(other, Interpreter):
             return Tree.on_packages_of(other, target, mlx)
-        self.pool.require([tree := Tree.on_mlx(target, mlx, ())])
+        self.pool.require([tree := self.pool.plan.names.on_mlx(target, mlx)])
         return tree
 
     async def _cross(self, path: Sequence[Testable], moved: tuple[Cause, Cause]) -> Cause:

@@ -59,6 +59,8 @@ def advise(run: Run, patch: PatchInfo, verdicts: Sequence[Verdict]) -> Advice:
     first, last = verdicts[0], verdicts[-1]
     step, because = next(_steps_that_fit(run, patch, verdicts))
     release = _drop_from(run, verdicts)
+    requirement = release and _requirement(run, patch, verdicts, release)
+    release = requirement and release
     is_troubled = step == "dead" or (step == "update" and last.verdict != "harmful")
     is_troubled |= any(
         each.verdict == "inconclusive" or (each.gate and each.verdict in _UNFIT)
@@ -70,7 +72,6 @@ def advise(run: Run, patch: PatchInfo, verdicts: Sequence[Verdict]) -> Advice:
     elif is_troubled or is_unproven(run, patch):
         heading = "look"
     is_carried = first.gate or first.verdict == "needed"
-    requirement = release and _requirement(run, patch, verdicts, release)
     return Advice(step, because, heading, last, is_carried, release, requirement)
 
 
@@ -114,20 +115,31 @@ def _drop_from(run: Run, verdicts: Sequence[Verdict]) -> str | None:
     """The start of the last unbroken stretch where it can go, if `needed` came before it."""
     # A commit's own version says nothing about where it stands among the releases.
     releases = [each for each in verdicts if run.target(each.target).kind == "release"]
+    releases.sort(key=lambda each: Version(run.target(each.target).mlx_lm or ""))
     start = None
     while releases and releases[-1].can_go:
         start = releases.pop().target
     return start if any(each.verdict == "needed" for each in releases) else None
 
 
-def _requirement(run: Run, patch: PatchInfo, verdicts: Sequence[Verdict], release: str) -> str:
-    """In the package that the patch's gate speaks of."""
-    versions = {target.id: target.version_of(patch.package) for target in run.targets}
-    needed = [versions[each.target] for each in verdicts if each.verdict == "needed"]
-    first = versions[release]
+def _requirement(
+    run: Run, patch: PatchInfo, verdicts: Sequence[Verdict], release: str
+) -> str | None:
+    """In the package that the patch's gate speaks of, or else in one that has moved."""
+    needing = [run.target(each.target) for each in verdicts if each.verdict == "needed"]
+    needing = [each for each in needing if each.kind == "release"]
+    for package in (patch.package, "mlx-lm", "mlx", "transformers"):
+        first, needed = (
+            run.target(release).version_of(package),
+            [t.version_of(package) for t in needing],
+        )
+        if first not in needed:
+            break
+    else:
+        return None
     # Only some releases of another package are pinned. Our gate ends where bisection put it.
-    if patch.package != "mlx-lm" and not patch.is_own and first and all(needed):
+    if package == patch.package != "mlx-lm" and not patch.is_own and first and all(needed):
         ends = [each.version for each in SpecifierSet(patch.affects) if each.operator == "<"]
         last = max(map(Version, filter(None, needed)))
         first = next((end for end in ends if last < Version(end) <= Version(first)), first)
-    return f"{patch.package}>={first}"
+    return f"{package}>={first}"

@@ -218,3 +218,12 @@ def _open_faults(run: Run, target: Target, verdicts: list[Verdict]) -> list[Open
         for id, result in run.results_of(target, STOCK).items()
         if result.outcome == "violated" and id in declared - covered
     ]
+
+
+def newly_violated(run: Run, old: Target, new: Target) -> list[str]:
+    before = run.results_of(old, STOCK)
+    return [
+        id
+        for id, result in run.results_of(new, STOCK).items()
+        if result.outcome == "violated" and id in before and before[id].outcome == "holds"
+    ]

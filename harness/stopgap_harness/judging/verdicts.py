@@ -162,11 +162,14 @@ def _kept_because(run: Run, patch: PatchInfo, target: Target) -> str | None:
         return f"none of its {'tests' if patch.tests else 'scenarios'} was seen to fail"
     if target.kind != "release":
         return None
-    others = [each for each in run.targets_by_release() if not each.is_before(target)]
+    in_order = run.targets_by_release()
+    earlier = in_order[: in_order.index(target)]
+    passed = [each for each in earlier if each.kind != "release" or not target.is_before(each)]
+    others = [each for each in in_order if each not in passed and not each.is_before(target)]
     seen = {each: found for each in others if (found := fault_on(run, patch, each))}
     # What only inputs find on a fork keeps the patch there, and says nothing of the releases.
     later = [t.id for t, found in seen.items() if t.kind == "release" or found.source != "input"]
-    declared = declared_after(run.scenarios_of(patch), target.id, target.version_of)
+    declared = declared_after(run.scenarios_of(patch), str(target.mlx_lm), target.version_of)
     later += [release for release in declared if all(each.id != release for each in run.targets)]
     return f"{later[0]} has its fault" if later else None
 

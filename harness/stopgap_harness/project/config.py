@@ -1,11 +1,11 @@
 """`[tool.stopgap]` in a pyproject.toml."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from functools import cached_property
-from itertools import chain
+from functools import cache, cached_property
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +14,26 @@ from packaging.utils import canonicalize_name
 
 from mlx_stopgap._core.names import unknown_name
 from stopgap_harness import limits
+from stopgap_harness.dependencies.names import ProjectNames
+from stopgap_harness.dependencies.pythons import python_for
+from stopgap_harness.dependencies.reading import may_bring_mlx_lm, read_project
+from stopgap_harness.dependencies.resolving import Resolver
+from stopgap_harness.dependencies.statements import Stated
 from stopgap_harness.errors import UsageError
 from stopgap_harness.files import typed_path
 from stopgap_harness.project import requirements
 from stopgap_harness.project.annotations import class_taken_by
 from stopgap_harness.project.catalog import Catalog, load_catalog, read_scenarios
-from stopgap_harness.project.entries import ID, read_patch, read_tests
+from stopgap_harness.project.entries import ID, KEYS, read_patch, read_tests
 from stopgap_harness.project.sources import read_sources
 from stopgap_harness.project.table import Table
 from stopgap_harness.records.runs import ScenarioInfo
+from stopgap_harness.system import newer_syntax
 from stopgap_harness.system.python_files import python_files
-from stopgap_harness.targets.names import is_git
+from stopgap_harness.targets.names import Names, is_git
 from stopgap_harness.targets.releases import looks_like_release, unknown_release
 from stopgap_harness.targets.servers import is_url
+from stopgap_harness.targets.sources import is_mlx_lm
 
 __all__ = ["ID", "Project", "find_config", "load_project", "open_project", "read_settings"]
 
@@ -48,6 +55,32 @@ class Project:
     tests: tuple[str, ...] = ()  # Those that an upgrade must leave passing.
     accept: tuple[str, ...] = ()  # The audit's findings that someone has looked at.
     models: tuple[str, ...] = ()  # Ids, folders or model types, for `compare`.
+    stated: Stated | None = None  # Its requirements, if they may bring in mlx-lm.
+    installs_anything: bool = False  # By `project_requirements`, an installer may be in those.
+
+    def names(
+        self, repo: str | None, extra: Sequence[str] = (), served: str | None = None
+    ) -> Names:
+        """What the names of targets mean here."""
+        given = repo, extra, served, self.requirements, self.target_requirements
+        if self.stated is None:
+            return Names(*given)
+        return ProjectNames(*given, resolver=Resolver(self.stated))
+
+    def with_patches(self, tables: Iterable[Table]) -> "Project":
+        added = [*self.requirements, *chain(*self.target_requirements.values())]
+        required: list[str] = [canonicalize_name(Requirement(each).name) for each in added]
+        required += [each.name for each in self.stated.statements] if self.stated else []
+        patches = {each.id: each for each in self.catalog.patches}
+        for table in tables:
+            table.check_keys(KEYS, required=("id",))
+            module = canonicalize_name(re.split("[.:]", table.text("install"))[0])
+            may_be_installed = bool(added) or self.installs_anything or module in required
+            patch = read_patch(
+                table, self.catalog, patches, self.pythonpath, required, may_be_installed
+            )
+            patches[patch.id] = patch
+        return replace(self, catalog=replace(self.catalog, patches=tuple(patches.values())))
 
     @cached_property
     def classes_wanted(self) -> dict[str, str]:
@@ -71,33 +104,58 @@ def find_config(given: Path | None) -> Path | None:
     return file.resolve()
 
 
-def load_project(given: Path | None = None) -> Project:
-    file, catalog = find_config(given), load_catalog()
-    if file is None or (values := read_settings(file)) is None:
-        if given:
-            raise UsageError(f"{file} has no [tool.stopgap]")
-        return Project(Path.cwd(), catalog)
-    table = Table(file, "tool.stopgap", values)
+def load_project(given: Path | None = None, is_assumed: bool = False) -> Project:
+    """With `is_assumed`, any requirements at all count as ones that may bring in mlx-lm."""
+    file = find_config(given)
+    if file and read_settings(file) is not None:
+        return open_project(file, is_assumed)
+    nearer = [Path.cwd(), *Path.cwd().parents] if file else [Path.cwd()]
+    nearer = [*takewhile(lambda folder: not file or folder != file.parent, nearer)]
+    for folder in [*([] if given else nearer), *([file.parent] if file else [])]:
+        if (project := open_project(folder / "pyproject.toml", is_assumed)).stated:
+            return project
+    if given:
+        raise UsageError(f"{file} has no [tool.stopgap], and does not require mlx-lm")
+    return Project(Path.cwd(), load_catalog())
+
+
+def open_project(file: Path, is_assumed: bool = False, with_tests: bool = False) -> Project:
+    """The file need not exist, nor have [tool.stopgap]."""
+    values = read_settings(file) if file.exists() else None
+    table = Table(file, "tool.stopgap", {} if values is None else values)
     table.check_keys(_KEYS.split())
-    project = Project(
+    entries = table.values.get("patch", [])
+    tables = [
+        Table(file, f"tool.stopgap.patch[{number}]", entry)
+        for number, entry in enumerate(entries if isinstance(entries, list) else [entries], start=1)
+    ]
+    with_tests |= any(isinstance(t.values, dict) and "tests" in t.values for t in (table, *tables))
+    is_asked_for = table.flag("project_requirements")
+    stated = stated_in(file.parent, is_assumed or is_asked_for, with_tests)
+    return Project(
         root=file.parent,
-        catalog=_with_scenarios(catalog, table),
+        catalog=_with_scenarios(load_catalog(), table),
         targets=tuple(_target(table, name) for name in table.texts("targets")),
-        pythonpath=_pythonpath(table),
+        pythonpath=_pythonpath(table, stated),
         requirements=requirements.for_every_target(table),
         target_requirements=requirements.by_target(table),
         tests=read_tests(table),
         accept=tuple(table.texts("accept")),
         models=tuple(table.texts("models")),
-    )
-    every = [*project.requirements, *chain(*project.target_requirements.values())]
-    required = [canonicalize_name(Requirement(each).name) for each in every]
-    entries, patches = values.get("patch", []), {each.id: each for each in catalog.patches}
-    for number, entry in enumerate(entries if isinstance(entries, list) else [entries], start=1):
-        own = Table(file, f"tool.stopgap.patch[{number}]", entry)
-        patch = read_patch(own, project.catalog, patches, project.pythonpath, required)
-        patches[patch.id] = patch
-    return replace(project, catalog=replace(project.catalog, patches=tuple(patches.values())))
+        stated=stated,
+        installs_anything=is_asked_for,
+    ).with_patches(tables)
+
+
+def stated_in(root: Path, is_assumed: bool = False, with_tests: bool = False) -> Stated | None:
+    """If it is a project on mlx-lm, its Python reads from now on what ours cannot."""
+    if is_mlx_lm(root):
+        return None
+    stated = read_project(root, with_tests)
+    if not (may_bring_mlx_lm(stated) or (is_assumed and stated.statements)):
+        return None
+    newer_syntax.PYTHON.set(cache(lambda: python_for(stated).path))
+    return stated
 
 
 def accepted_for(path: Path) -> tuple[Path, list[str]]:
@@ -114,12 +172,6 @@ def accepted_for(path: Path) -> tuple[Path, list[str]]:
 def config_to_edit(given: Path | None) -> Path:
     """For a command that adds to [tool.stopgap]. Neither that nor the file need exist yet."""
     return find_config(given) or Path("pyproject.toml").resolve()
-
-
-def open_project(file: Path) -> Project:
-    if file.exists() and read_settings(file) is not None:
-        return load_project(file)
-    return Project(file.parent, load_catalog(), (), tuple(_usual_pythonpath(file.parent)))
 
 
 def read_settings(file: Path) -> Any:
@@ -166,16 +218,22 @@ def _target(table: Table, name: str) -> str:
     raise table.wrong("targets", str(unknown_release(name, "is neither a release nor a path")))
 
 
-def _usual_pythonpath(root: Path) -> list[Path]:
-    return [folder for folder in (root / "src", root) if folder.is_dir()]
-
-
-def _pythonpath(table: Table) -> tuple[Path, ...]:
-    folders = _paths(table, "pythonpath") or _usual_pythonpath(table.file.parent)
+def _pythonpath(table: Table, stated: Stated | None) -> tuple[Path, ...]:
+    """With the project's other packages, which are not installed either."""
+    root = table.file.parent
+    others = [each.folder for each in stated.own.values()] if stated else []
+    folders = _paths(table, "pythonpath") or _usual_pythonpath(root)
+    folders += [
+        path for each in others if each != root.resolve() for path in _usual_pythonpath(each)
+    ]
     for shadow in (folder / name for folder in folders for name in ("mlx_lm", "mlx")):
-        if (shadow / "__init__.py").exists():
+        if (table.values or stated) and (shadow / "__init__.py").exists():
             raise table.wrong("pythonpath", f"{shadow} would hide the target's own {shadow.name}")
     return tuple(folders)
+
+
+def _usual_pythonpath(root: Path) -> list[Path]:
+    return [folder for folder in (root / "src", root) if folder.is_dir()]
 
 
 def _paths(table: Table, key: str) -> list[Path]:

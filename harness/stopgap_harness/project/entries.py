@@ -20,7 +20,10 @@ from stopgap_harness.targets import locks
 
 ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 
-_KEYS = "id install takes arguments affects scenarios tests replaces feature symptom refuses links"
+KEYS = (
+    *("id", "install", "takes", "arguments", "affects", "scenarios", "tests", "replaces"),
+    *("feature", "symptom", "refuses", "links"),
+)
 
 
 def read_patch(
@@ -29,9 +32,9 @@ def read_patch(
     taken: Container[str],
     pythonpath: Sequence[Path],
     required: Sequence[str],
+    may_be_installed: bool,
 ) -> PatchInfo:
     """`required` are the names of the packages that the project adds to a target."""
-    table.check_keys(_KEYS.split(), required=("id",))
     if "install" not in table.values:
         _check_source_only(table)
     id, install, is_feature = table.text("id"), table.text("install"), table.flag("feature")
@@ -40,7 +43,9 @@ def read_patch(
         raise table.wrong("id", f"{id!r} may hold letters, digits and hyphens, as in {nearest!r}")
     if id in taken:
         raise table.wrong("id", f"there is already a patch {id!r}: try 'my-{id}'")
-    if "install" in table.values and (trouble := trouble_with(install, pythonpath, bool(required))):
+    if "install" in table.values and (
+        trouble := trouble_with(install, pythonpath, may_be_installed)
+    ):
         raise table.wrong("install", trouble)
     package, affects = _gate(table)
     if package not in (packages := [*locks.usual_packages(), *required]):

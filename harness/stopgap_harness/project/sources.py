@@ -3,7 +3,7 @@
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -158,26 +158,6 @@ def last_name(node: ast.AST | None) -> str:
         case ast.Call(ast.Name("getattr"), [_, ast.Constant(str(text)), *_]):
             return text
     return ""
-
-
-def imported_later(modules: Collection[str], sources: Sequence[Source]) -> list[str]:
-    """The dotted names that these modules import anywhere, in their functions too."""
-    return [name for each in sources if each.module in modules for name in each.imported.values()]
-
-
-def imported_packages(modules: Collection[str], sources: Sequence[Source]) -> set[str]:
-    """The packages from elsewhere that an import of these modules imports."""
-    by_module = {each.module: each for each in sources}
-    waiting, seen = [*modules], set()
-    while waiting:
-        if (name := waiting.pop()) in seen or not name:
-            continue
-        seen.add(name)
-        waiting.append(name.rpartition(".")[0])
-        if source := by_module.get(name):
-            waiting += [dotted for node in source.tree.body for _, dotted in source.bound_by(node)]
-    own = {each.partition(".")[0] for each in by_module}
-    return {name for name in seen if "." not in name} - own
 
 
 def _statements(

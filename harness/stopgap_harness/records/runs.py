@@ -116,6 +116,9 @@ class PatchInfo:
     needed_by: str | None = field(default=None, compare=False)
     # Those of the run that judged it, for the command that repeats it.
     options: tuple[str, ...] = field(default=(), compare=False)
+    place: str | None = field(
+        default=None, compare=False
+    )  # Its file and line, if reading found it.
 
     @property
     def is_own(self) -> bool:
@@ -330,10 +333,11 @@ class Run:
         return index
 
     def targets_by_release(self) -> list[Target]:
-        """The targets that patches are judged on: releases, oldest first, and then the others."""
-        releases = [target for target in self.targets if target.kind == "release"]
-        others = [target for target in self.targets if target.kind not in ("release", "server")]
-        return sorted(releases, key=lambda target: Version(target.mlx_lm or "")) + others
+        """Those that patches are judged on: oldest first if all are releases, else as given."""
+        judged = [target for target in self.targets if target.kind != "server"]
+        if any(target.kind != "release" for target in judged):
+            return judged
+        return sorted(judged, key=lambda target: Version(target.mlx_lm or ""))
 
     def servers(self) -> list[Target]:
         return [target for target in self.targets if target.kind == "server"]

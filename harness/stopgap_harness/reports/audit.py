@@ -4,28 +4,15 @@ import json
 from collections import Counter
 from itertools import groupby
 
-from stopgap_harness.audit.survey import Audit, ChangedUse
+from stopgap_harness.audit.survey import Audit
 from stopgap_harness.audit.values import Unresolved
+from stopgap_harness.audit.wording import describe_finding
 from stopgap_harness.system.text import printable
 
 _TITLES = {
     "breaks": "Breaks: these lines will raise",
     "review": "Review: what these patch, override, take apart or guard against has changed",
     "compatible": "Compatible",
-}
-_USES = {
-    "patch": "patches",
-    "inject": "injects",
-    "subclass": "overrides or extends",
-    "import": "imports",
-    "attribute": "uses",
-}
-_CHANGES = {
-    "removed": "which is gone",
-    "added": "which upstream now has",
-    "signature": "whose signature changed",
-    "body": "whose body changed",
-    "absent": "which neither target has, so mlx-lm never calls it",
 }
 
 
@@ -59,15 +46,6 @@ def to_accept(audit: Audit) -> str:
     ids = {each.id for each in audit.findings + audit.accepted if each.severity != "compatible"}
     lines = [f"    {json.dumps(id, ensure_ascii=False)}," for id in sorted(ids)]
     return printable("\n".join(["accept = [", *lines, "]"])) + "\n"
-
-
-def describe_finding(each: ChangedUse) -> str:
-    verb = (
-        f"may {'patch' if each.use == 'patch' else 'use'}" if each.is_guessed else _USES[each.use]
-    )
-    what = f"{verb} {each.symbol}, {_CHANGES[each.change]}"
-    detail = each.why or ", ".join(each.members)
-    return f"{each.file}:{each.line}: {what}" + (f": {detail}" if detail else "")
 
 
 def _places(title: str, entries: list[Unresolved]) -> list[str]:

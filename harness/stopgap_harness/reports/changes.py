@@ -1,75 +1,15 @@
-"""An upgrade, a comparison, a bisection and the news from upstream, in words."""
-
-from collections.abc import Iterator
+"""A comparison, a bisection and the news from upstream, in words."""
 
 from stopgap_harness.compare.findings import Findings
 from stopgap_harness.judging.assessment import Assessment
-from stopgap_harness.records.runs import GATED, STOCK, Target
-from stopgap_harness.reports import groups, models, sentences
-from stopgap_harness.reports.audit import describe_finding
-from stopgap_harness.reports.outline import Section, code, joined, listing, paragraph, strong
+from stopgap_harness.records.runs import Target
+from stopgap_harness.reports import models, sentences
+from stopgap_harness.reports.outline import Section, code, joined, listing, paragraph
 from stopgap_harness.system.text import printable, short
 from stopgap_harness.tracking.bisect import Bisection
-from stopgap_harness.tracking.breakage import Breakage
-from stopgap_harness.tracking.upgrade import Upgrade
 from stopgap_harness.tracking.watch import News
 
 _CHANGES = {"fixed": "was fixed", "slower": "became slower", "faster": "became faster"}
-
-
-def describe_upgrade(
-    assessment: Assessment,
-    upgrade: Upgrade,
-    old: Target,
-    new: Target,
-    breakage: Breakage | None = None,
-    found: Findings | None = None,
-) -> list[Section]:
-    run = assessment.run
-    if old.trouble or new.trouble:
-        return [_heading(old, new), paragraph("Nothing could be compared."), *_closing(assessment)]
-    summaries = {scenario.id: scenario.summary for scenario in run.scenarios}
-
-    def patch_line(id: str) -> str:
-        patch = run.patch(id)
-        note = ""
-        if patch.package != "mlx-lm":
-            note = f" This follows {patch.package}, which was {new.version_of(patch.package)} here."
-        if assessment.verdict(id, new).verdict == "harmful":
-            note += " It now does harm."
-        if (verdict := assessment.verdict(id, new)).verdict == "droppable":
-            note += f" On {short(new.id)}, {verdict.reason}."
-        return joined(code(id), f"{groups.label(patch)}: {patch.symptom}{note}")
-
-    edits = {row.patch: row for row in upgrade.advice if row.advice in ("dead", "trim", "update")}
-    unsettled = [id for id in upgrade.unsettled if id not in edits]
-    kept = groups.in_order(run.patch(id) for id in upgrade.keep if id not in [*unsettled, *edits])
-
-    def unsettled_line(id: str) -> str:
-        advice = " (keep it for now)" if id in upgrade.keep else ""
-        return joined(code(id), f"{advice}: {upgrade.unsettled[id]}")
-
-    def broken_line(id: str) -> str:
-        mended = (gated := run.results_of(new, GATED).get(id)) and gated.outcome == "holds"
-        unmended = joined(strong("No patch mends it:"), f" {run.results_of(new, STOCK)[id].detail}")
-        fate = "Mended by the patches." if mended else unmended
-        return joined(code(id), f": {summaries[id]} ", fate)
-
-    none_broke = "No scenario that held before is violated now." if run.scenarios else ""
-    return [
-        _heading(old, new),
-        *(_breakage(breakage) if breakage else ()),
-        listing("Drop, as these faults are gone:", map(patch_line, upgrade.drop)),
-        listing("Change:", (joined(code(id), f": {row.because}") for id, row in edits.items())),
-        listing("Keep:", (patch_line(patch.id) for patch in kept)),
-        listing("Add, for these new faults:", map(patch_line, upgrade.add)),
-        paragraph("" if upgrade.drop or upgrade.add else "There is no patch to drop or to add."),
-        listing("No longer true on stock:", map(broken_line, upgrade.broke), none_broke),
-        listing("Unsettled:", map(unsettled_line, unsettled)),
-        *(models.sections(found) if found else ()),
-        *_closing(assessment),
-        paragraph(_extent(assessment, breakage)),
-    ]
 
 
 def describe_comparison(found: Findings, old: Target, new: Target) -> list[Section]:
@@ -80,38 +20,6 @@ def describe_comparison(found: Findings, old: Target, new: Target) -> list[Secti
 
 def _heading(old: Target, new: Target) -> Section:
     return Section(f"mlx-lm {short(old.id)} to {short(new.id)}")
-
-
-def _breakage(breakage: Breakage) -> Iterator[Section]:
-    yield listing(
-        strong("Your modules that stop importing:"), _by_cause(breakage.stopped_importing)
-    )
-    yield listing(strong("Your tests that stop passing:"), _by_cause(breakage.stopped_passing))
-    yield listing(strong("Your lines that will raise:"), map(describe_finding, breakage.breaks))
-    if breakage.review:
-        count = strong(f"Your lines to review: {breakage.review}.")
-        yield paragraph(joined(count, " ", code("stopgap audit"), " lists them."))
-    if breakage.accepted:
-        yield paragraph(f"Findings that you have accepted: {breakage.accepted}.")
-    yield listing("Not checked, as they already fail:", _by_cause(breakage.unchecked))
-
-
-def _by_cause(causes: dict[str, str]) -> Iterator[str]:
-    for cause, names in sentences.grouped((cause, name) for name, cause in causes.items()).items():
-        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-        yield f"{', '.join(names[:3])}{more}: {cause}"
-
-
-def _extent(assessment: Assessment, breakage: Breakage | None) -> str:
-    run = assessment.run
-    ran = f"Checked: {len(run.patches)} patches and {len(run.scenarios)} scenarios"
-    if breakage is None:
-        needs = joined(code("[tool.stopgap]"), ", and both targets.")
-        return joined(f"{ran}. Your own code was not: that needs ", needs)
-    return (
-        f"{ran}; of your project, the import of {breakage.modules} modules, "
-        f"{breakage.tests} tests, and {breakage.files} files by the audit."
-    )
 
 
 def describe_news(assessment: Assessment, news: News) -> list[Section]:
@@ -135,7 +43,7 @@ def describe_news(assessment: Assessment, news: News) -> list[Section]:
         listing("Patches that can go:", can_go, "No patch can go."),
         listing("Gates to edit:", edits, "No gate needs an edit."),
         listing("Regressed:", regressed, "Nothing regressed."),
-        *_closing(assessment),
+        *closing(assessment),
     ]
 
 
@@ -162,7 +70,7 @@ def describe_bisection(found: Bisection) -> str:
     return printable("\n".join(lines)) + "\n"
 
 
-def _closing(assessment: Assessment) -> list[Section]:
+def closing(assessment: Assessment) -> list[Section]:
     run = assessment.run
     return [
         listing("Notes:", sentences.notes(run)),

@@ -18,7 +18,7 @@ from stopgap_harness.targets.installed import stamp_of, stamps_in
 
 # These parts of the harness only read results, or belong to commands whose own are not kept.
 _ONLY_READERS = {"cli", "reports", "judging", "tracking", "adoption", "audit"}
-_ONLY_READERS |= {"compare", "hunt", "bench"}
+_ONLY_READERS |= {"compare", "hunt", "bench", "upgrading"}
 _OF_THE_CHIP = re.compile(r"^(?:model name|flags|Features|CPU part)\s*:.*", re.MULTILINE)
 
 

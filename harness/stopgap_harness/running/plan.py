@@ -34,7 +34,6 @@ class Plan:
     @classmethod
     def of(cls, options: Options, project: Project | None = None) -> "Plan":
         project = project or load_project(options.config)
-        own = project.requirements, project.target_requirements
         selection = project.catalog.select(options.scenarios, options.patches)
         selection = selection.own() if options.only_own else selection
         patches = tuple(replace(each, options=options.to_repeat()) for each in selection.patches)
@@ -44,7 +43,7 @@ class Plan:
             _weights(options),
             replace(selection, patches=patches),
             choose_device(options.device, platform_name()),
-            Names(options.repo, options.requirements, options.served_model, *own),
+            project.names(options.repo, options.requirements, options.served_model),
         )
 
     @property
@@ -59,8 +58,9 @@ class Plan:
         return self.options.jobs or (1 if self.weights else at_hand)
 
     def targets(self, names: Iterable[str]) -> list[Testable]:
-        """Each once, however it was spelled."""
-        targets = list({each.id: each for each in map(self.names.target, names)}.values())
+        """Each once, however it was spelled. With no name, the usual ones."""
+        named = [*map(self.names.target, names)] or self.names.usual()
+        targets = list({each.id: each for each in named}.values())
         self._check_server_options([isinstance(each, RemoteServer) for each in targets])
         return targets
 

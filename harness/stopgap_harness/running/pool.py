@@ -23,7 +23,7 @@ from stopgap_harness.running.weights import locate_weights
 from stopgap_harness.running.workspace import Workspace, keep_kernels, lend_kernels, new_workspace
 from stopgap_harness.system.machine import check_mlx_runs_on, describe_host, platform_name
 from stopgap_harness.system.progress import Progress
-from stopgap_harness.targets.environments import Testable
+from stopgap_harness.targets.environments import Testable, write_record
 from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.targets.servers import RemoteServer
 from stopgap_harness.wire.jobs import Job, Work
@@ -41,6 +41,9 @@ class Pool:
         has_http = any(scenario.http for scenario in plan.selection.scenarios)
         self._spawner = Spawner(workspace, cleanup, not plan.options.isolate, has_http)
         self._started = datetime.now(UTC).isoformat(timespec="milliseconds")
+        self._said: set[str] = set()
+        for package in plan.project.stated.own.values() if plan.project.stated else ():
+            write_record(workspace.library, package.name, package.version)
 
     def prepare(self, targets: Sequence[Testable]) -> dict[str, str]:
         """Download what the targets need. Returns the cause for each that would not build."""
@@ -50,17 +53,25 @@ class Pool:
             if not target.is_ready:
                 if target.setup().has_our_mlx:
                     check_mlx_runs_on(platform_name())
-                self.progress.note(f"Downloading {target.downloads} (first use only)")
                 try:
+                    self.progress.note(f"Downloading {target.downloads} (first use only)")
                     target.ensure()
                 except NoAnswer as error:
                     causes[target.id] = f"the environment would not build: {error}"
+                    continue
+            self.remark(target.remarks())
         ready = [t for t in targets if t.id not in causes and not isinstance(t, RemoteServer)]
         if ready and (weights := self.plan.weights) and not weights.folder:
             self.progress.note(f"Downloading {weights.name} from Hugging Face, unless cached")
             weights = locate_weights(weights, self.workspace)
             self.plan = replace(self.plan, weights=weights)
         return causes
+
+    def remark(self, lines: Iterable[str]) -> None:
+        """Each is said once."""
+        for line in (each for each in lines if each not in self._said):
+            self._said.add(line)
+            self.progress.note(f"{line}.")
 
     def require(self, targets: Sequence[Testable]) -> None:
         """As `prepare`, for a caller that needs them all."""
@@ -71,17 +82,18 @@ class Pool:
         """The same workers for a part of the selection, as if `-s` had named it."""
         ids = [each.id for each in selection.patches] + [each.id for each in selection.scenarios]
         options = replace(self.plan.options, scenarios=ids, compare=compare)
-        narrowed = copy.copy(self)
-        narrowed.plan = replace(self.plan, options=options, selection=selection)
-        return narrowed
+        return self.under(replace(self.plan, options=options, selection=selection))
+
+    def under(self, plan: Plan) -> "Pool":
+        changed = copy.copy(self)
+        changed.plan = plan
+        return changed
 
     def on(self, weights: Weights | None) -> "Pool":
         """The same workers, as if --model had named these weights."""
         is_trusted = bool(weights and weights.trust_remote_code)
         options = replace(self.plan.options, trust_remote_code=is_trusted)
-        changed = copy.copy(self)
-        changed.plan = replace(self.plan, options=options, weights=weights)
-        return changed
+        return self.under(replace(self.plan, options=options, weights=weights))
 
     def file_of(self, scenario: ScenarioInfo) -> str:
         """As a worker finds it."""

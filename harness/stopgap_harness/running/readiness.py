@@ -9,13 +9,15 @@ from stopgap_harness.targets.environments import Environment, Testable
 from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.targets.servers import RemoteServer
 
+IMPORT_FAILS = "`import mlx_lm` fails: "
+
 
 async def import_trouble(pool: Pool, target: Testable) -> str | None:
     is_as_locked = isinstance(target, Environment) and target.id in PINNED and not target.added
     if is_as_locked or isinstance(target, RemoteServer):
         return None
     attempt = (await import_modules(pool, target, ["mlx_lm"])).of("mlx_lm")
-    return f"`import mlx_lm` fails: {attempt.detail}" if attempt.outcome == "failed" else None
+    return IMPORT_FAILS + attempt.detail if attempt.outcome == "failed" else None
 
 
 def require_working(pool: Pool, target: Testable) -> None:

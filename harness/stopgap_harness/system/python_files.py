@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from stopgap_harness import limits
+from stopgap_harness.system.newer_syntax import parse_again
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -19,7 +20,8 @@ _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
 def python_files(
     top: Path, unreadable: list[OSError], outside: list[Path] | None = None
 ) -> Iterator[Path]:
-    """Each file once, however links lead to it. Environments and hidden folders are left out.
+    """Each file once, however links lead to it. Hidden folders are left out, and so are
+    environments and a copy of mlx-lm.
 
     Given `outside`, links that lead out of `top` are listed there, and not followed.
     """
@@ -37,7 +39,15 @@ def python_files(
     seen = set()
     for folder, folders, files in os.walk(top, onerror=unreadable.append, followlinks=True):
         is_environment = Path(folder) != top and _ENVIRONMENT_MARKS & {*folders, *files}
-        if is_environment or (real := os.path.realpath(folder)) in seen:
+        is_upstreams = Path(folder).name == "mlx_lm" and {"models", "generate.py"} <= {
+            *folders,
+            *files,
+        }
+        if (
+            is_environment
+            or (is_upstreams and Path(folder) != top)
+            or (real := os.path.realpath(folder)) in seen
+        ):
             folders.clear()
             continue
         seen.add(real)
@@ -58,7 +68,10 @@ def read(file: Path) -> bytes:
 def parse(source: bytes) -> ast.Module:
     """From bytes, so that a byte-order mark or a coding line counts as it does for Python."""
     with warnings.catch_warnings(action="ignore"):
-        return ast.parse(source)
+        try:
+            return ast.parse(source)
+        except SyntaxError as error:
+            return parse_again(source, error)
 
 
 @contextmanager

@@ -8,12 +8,9 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from stopgap_harness.targets import locks
+from stopgap_harness.targets import declared, locks
 from stopgap_harness.targets.environments import Environment, Locked, folder_for
 from stopgap_harness.targets.releases import PINNED
-
-# Every mlx-lm needs these, whether or not its tree says so in a way that we can read.
-_ALWAYS = ("numpy", "transformers", "sentencepiece", "protobuf", "pyyaml", "jinja2")
 
 
 @dataclass(frozen=True)
@@ -27,17 +24,17 @@ class Companions(Locked):
         return folder_for("companions", _newest_lock(), *self.requirements)
 
     def lock(self) -> str:
-        wanted = [*locks.HARNESS_REQUIREMENTS, *_ALWAYS, *self.requirements]
+        wanted = [*locks.HARNESS_REQUIREMENTS, *declared.ALWAYS, *self.requirements]
         # Wheels only: what a stranger's package builds would stay in uv's cache.
         options = ("--python-version", locks.python_version(), "--only-binary", ":all:")
         is_named = any(map(locks.is_mlx, self.requirements))
         return locks.resolve_on_mlx(_newest_lock(), wanted, is_named, *options)
 
 
-def companions_for(declared: Sequence[str], extra: Sequence[str]) -> Locked:
+def companions_for(required: Sequence[str], extra: Sequence[str]) -> Locked:
     """The newest pinned release's environment that will do. What `--with` names wins."""
     overridden = {_name(each) for each in extra}
-    wanted = [*(each for each in declared if _name(each) not in overridden), *extra]
+    wanted = [*(each for each in required if _name(each) not in overridden), *extra]
     for release in sorted(PINNED, key=Version, reverse=True):
         if not _unmet(locks.nearest_lock(release), wanted):
             return Environment(release)
@@ -49,7 +46,7 @@ def companions_for(declared: Sequence[str], extra: Sequence[str]) -> Locked:
 
 
 def _unmet(lock: str, wanted: Sequence[str], doubt_extras: bool = True) -> set[str]:
-    pins = dict(line.partition(" ;")[0].split("==") for line in lock.splitlines() if "==" in line)
+    pins = locks.pins_in(lock)
 
     def is_met(requirement: Requirement) -> bool:
         version = pins.get(canonicalize_name(requirement.name), "")

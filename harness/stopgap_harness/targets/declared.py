@@ -2,14 +2,13 @@
 
 import ast
 import configparser
-import posixpath
 import re
 import tomllib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from importlib.metadata import PathDistribution
 from pathlib import Path
-from urllib.parse import parse_qs, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 
@@ -17,8 +16,18 @@ from stopgap_harness.errors import NoAnswer
 
 PACKAGING_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt")
 
-# From a file's path in the tree to its text, which is empty if there is no such file.
-Read = Callable[[str], str]
+# Every mlx-lm needs these, whether or not its tree says so in a way that we can read.
+ALWAYS = ("mlx", "numpy", "transformers", "sentencepiece", "protobuf", "pyyaml", "jinja2")
+
+
+@dataclass(frozen=True)
+class SetupFile:
+    """What a setup.py or a setup.cfg says."""
+
+    requirements: dict[str, list[str]] = field(default_factory=dict)  # By extra, or under "".
+    name: str = ""
+    version: str = ""
+    python: str = ""
 
 
 def version_label(tree: Path) -> str | None:
@@ -28,11 +37,11 @@ def version_label(tree: Path) -> str | None:
     return None
 
 
-def listed(tree: Path, read: Read | None = None) -> Iterator[Requirement]:
-    """Of any Python project, with their markers."""
-    read = read or (lambda name: _text(tree / name))
-    lines = _in_pyproject(read) or in_setup_py(read) or in_setup_cfg(read)
-    return parsed(lines or _in_other_files(tree, read))
+def listed(tree: Path) -> Iterator[Requirement]:
+    """With their markers."""
+    setups = in_setup_py(_text(tree / "setup.py")), in_setup_cfg(_text(tree / "setup.cfg"))
+    in_setups = [line for each in setups for line in each.requirements.get("", [])]
+    return parsed(_in_pyproject(tree) or in_setups or _in_other_files(tree))
 
 
 def parsed(lines: Iterable[str]) -> Iterator[Requirement]:
@@ -56,18 +65,18 @@ def requirements(tree: Path) -> list[str]:
     return wanted
 
 
-def _in_pyproject(read: Read) -> list[str]:
+def _in_pyproject(tree: Path) -> list[str]:
     try:
-        return [*map(str, tomllib.loads(read("pyproject.toml"))["project"]["dependencies"])]
+        return [*map(str, tomllib.loads(_text(tree / "pyproject.toml"))["project"]["dependencies"])]
     except (KeyError, TypeError, tomllib.TOMLDecodeError):
         return []
 
 
-def in_setup_py(read: Read, keyword: str = "install_requires") -> list[str]:
+def in_setup_py(text: str) -> SetupFile:
     try:
-        nodes = list(ast.walk(ast.parse(read("setup.py"))))
+        nodes = list(ast.walk(ast.parse(text)))
     except SyntaxError:
-        return []
+        return SetupFile()
     names = {ast.unparse(n.targets[0]): n.value for n in nodes if isinstance(n, ast.Assign)}
 
     def text_of(node: ast.expr) -> str:
@@ -84,54 +93,47 @@ def in_setup_py(read: Read, keyword: str = "install_requires") -> list[str]:
         match node:
             case ast.Name(id=name) if name in names and name not in seen:
                 return texts_in(names[name], seen | {name})
-            case ast.List(elts=parts) | ast.Tuple(elts=parts) | ast.Dict(values=parts):
+            case ast.List(elts=parts) | ast.Tuple(elts=parts):
                 return [text for part in parts for text in texts_in(part, seen)]
             case ast.BinOp(left=left, right=right):
                 return texts_in(left, seen) + texts_in(right, seen)
         return [text] if (text := text_of(node)) != "?" else []
 
-    given = (node.value for node in nodes if isinstance(node, ast.keyword) and node.arg == keyword)
-    return [text for value in given for text in texts_in(value)]
+    calls = (n for n in nodes if isinstance(n, ast.Call) and ast.unparse(n.func).endswith("setup"))
+    given = {keyword.arg: keyword.value for call in calls for keyword in call.keywords}
+    extras = given.get("extras_require")
+    extras = names.get(extras.id) if isinstance(extras, ast.Name) else extras
+    pairs = zip(extras.keys, extras.values, strict=True) if isinstance(extras, ast.Dict) else ()
+    found = {key: texts_in(value) for key, value in given.items()}
+    return SetupFile(
+        {"": found.get("install_requires", [])} | {text_of(k): texts_in(v) for k, v in pairs if k},
+        *("".join(found.get(key, [])) for key in ("name", "version", "python_requires")),
+    )
 
 
-def in_setup_cfg(read: Read, extras: bool = False) -> list[str]:
+def in_setup_cfg(text: str) -> SetupFile:
     config = configparser.ConfigParser(interpolation=None)
     try:
-        config.read_string(read("setup.cfg"), "setup.cfg")
+        config.read_string(text, "setup.cfg")
     except configparser.Error as error:
         raise NoAnswer(" ".join(str(error).split())) from None
-    if extras and config.has_section(section := "options.extras_require"):
-        return "\n".join(config[section].values()).splitlines()
-    return [] if extras else config.get("options", "install_requires", fallback="").splitlines()
+    lists = {"": config.get("options", "install_requires", fallback="")}
+    if config.has_section(section := "options.extras_require"):
+        lists |= config[section]
+    return SetupFile(
+        {extra: lines.splitlines() for extra, lines in lists.items()},
+        config.get("metadata", "name", fallback=""),
+        config.get("metadata", "version", fallback=""),
+        config.get("options", "python_requires", fallback=""),
+    )
 
 
-def in_requirements(read: Read, file: str) -> list[str]:
-    """pip's format, with the files that it includes, as lines that `packaging` can parse."""
-    files, lines = [file], []
-    for name in files:
-        for line in read(name).replace("\r\n", "\n").replace("\\\n", " ").splitlines():
-            line = re.split(r"(?:^|\s)#|\s--", line.strip())[0]  # A comment, or --hash.
-            if included := re.fullmatch(r"(?:-r|--requirement)[\s=]*(\S+)\s*", line):
-                path = posixpath.normpath(posixpath.join(posixpath.dirname(name), included[1]))
-                files += [path] * (path not in files)
-            elif url := re.match(r"(?:-e|--editable)?[\s=]*(git\+\S+)", line):
-                lines.append(f"{_name_at(url[1])} @ {url[1]}")
-            else:
-                lines.append(line)
-    return lines
-
-
-def _name_at(url: str) -> str:
-    parts = urlsplit(url)
-    repository = posixpath.basename(parts.path.partition("@")[0]).removesuffix(".git")
-    return parse_qs(parts.fragment).get("egg", [repository])[0]
-
-
-def _in_other_files(tree: Path, read: Read) -> list[str]:
+def _in_other_files(tree: Path) -> list[str]:
     for record in tree.glob("mlx_lm-*.dist-info"):
         return PathDistribution(record).requires or []
-    own = in_requirements(read, "requirements.txt")
-    return own or in_requirements(read, "mlx_lm/requirements.txt")
+    return (
+        _text(tree / "requirements.txt") or _text(tree / "mlx_lm/requirements.txt")
+    ).splitlines()
 
 
 def _text(file: Path) -> str:

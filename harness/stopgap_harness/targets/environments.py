@@ -15,7 +15,7 @@ from stopgap_harness.files import cache_folder, write_whole
 from stopgap_harness.records.runs import Target
 from stopgap_harness.system.machine import platform_name
 from stopgap_harness.system.processes import capture
-from stopgap_harness.targets import declared, locks, sources
+from stopgap_harness.targets import declared, locks, sources, wheels
 from stopgap_harness.targets.uv import run_uv
 from stopgap_harness.wire.jobs import Setup
 
@@ -53,12 +53,22 @@ class Testable(ABC):
     @property
     def downloads(self) -> str:
         """What `ensure` fetches."""
-        return f"the packages that {self.id} needs"
+        size = self.environment.size if self.environment else 0
+        return f"the packages of mlx-lm {self.id}" + (f", {size / 1e6:,.0f} MB" if size else "")
+
+    @property
+    def environment(self) -> "Locked | None":
+        """Its packages, if they are ours to install."""
+        return None
 
     @property
     def is_published(self) -> bool:
         """Whether all of its code is released. Only then may others use what it compiles."""
         return False
+
+    def remarks(self) -> list[str]:
+        """How it differs from what was asked for."""
+        return []
 
     def setup(self) -> Setup:
         return Setup()
@@ -86,6 +96,20 @@ class Locked(ABC):
         # The interpreter is a link, which dangles once its Python is uninstalled.
         return (self.folder / "ready").exists() and self.python.exists()
 
+    @property
+    def base_python(self) -> str:
+        """This interpreter if it will do; else a version, for uv to find or fetch."""
+        version = locks.python_version()
+        return sys.executable if sys.version.startswith(f"{version}.") else version
+
+    @property
+    def size(self) -> int:
+        """Of the download, in bytes, with nothing in uv's cache."""
+        return wheels.size_of(self.lock())
+
+    def install(self, requirements: Path) -> None:
+        run_uv("pip", "sync", "--python", self.python, requirements)
+
     def ensure(self) -> Path:
         if not self.is_ready:
             lock = self.lock()
@@ -96,10 +120,10 @@ class Locked(ABC):
 
     def _build(self, lock: str) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
-        run_uv("venv", "--no-project", "--python", _base_python(), self.folder)
+        run_uv("venv", "--no-project", "--python", self.base_python, self.folder)
         requirements = self.folder / "requirements.txt"
         requirements.write_text(lock)
-        run_uv("pip", "sync", "--python", self.python, requirements)
+        self.install(requirements)
         # Bytecode halves each import. Compiling all of it would take four times as long as this.
         capture([self.python, "-I", "-c", _WRITE_BYTECODE], cwd=self.folder)
         write_whole(self.folder / "ready", b"")
@@ -128,8 +152,8 @@ class Environment(Locked, Testable):
         return folder_for(self.release, locks.nearest_lock(self.release), *added)
 
     @property
-    def downloads(self) -> str:
-        return f"mlx-lm {self.release}, mlx and what they need, about 350 MB"
+    def environment(self) -> Locked:
+        return self
 
     @property
     def is_published(self) -> bool:
@@ -165,7 +189,8 @@ def folder_for(name: str, *recipe: str) -> Path:
     return cache_folder("envs") / f"{name}-{digest}"
 
 
-def _base_python() -> str:
-    """This interpreter if it will do; else a version, for uv to find or fetch."""
-    version = locks.python_version()
-    return sys.executable if sys.version.startswith(f"{version}.") else version
+def write_record(folder: Path, name: str, version: str) -> None:
+    """For a package whose code is on the path, and which may ask for its own version."""
+    record = folder / f"{name.replace('-', '_')}-{version}.dist-info"
+    record.mkdir(exist_ok=True)
+    (record / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")

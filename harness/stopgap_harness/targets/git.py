@@ -108,10 +108,10 @@ class Repository:
     def blob(self, id: str) -> str:
         return self._git("cat-file", "blob", id).stdout
 
-    def export(self, commit: str, names: Collection[str], folder: Path) -> None:
-        """Write those of the named top-level files and folders that the commit has."""
+    def export(self, commit: str, names: Collection[str] | None, folder: Path) -> None:
+        """Write those of the named top-level files and folders that the commit has, or all."""
         listed = self._read("ls-tree", "--full-tree", "--name-only", "-z", commit).split("\0")
-        if present := [name for name in listed if name in names]:
+        if present := [name for name in listed if name and (names is None or name in names)]:
             archive = folder / "export.zip"
             top = self._read("rev-parse", "--absolute-git-dir").strip()
             self._read("-C", top, "archive", "-0", f"--output={archive}", commit, "--", *present)
@@ -119,9 +119,9 @@ class Repository:
                 files.extractall(folder)
             archive.unlink()
 
-    def text_of(self, commit: str, file: str) -> str:
-        """Empty if the commit has no such file."""
-        return self.blob(f"{commit}:{file}")
+    def top(self) -> Path:
+        """Of a work tree."""
+        return Path(self._read("rev-parse", "--show-toplevel").removesuffix("\n")).resolve()
 
     def subject(self, commit: str) -> str:
         return self._read("log", "-1", "--no-show-signature", "--format=%s", commit, "--").strip()

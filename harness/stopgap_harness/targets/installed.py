@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 from functools import cache
+from importlib.metadata import distributions
 from pathlib import Path
 
 Stamp = tuple[int, int]  # A file's size, and when it was written.
@@ -28,3 +29,11 @@ def stamps_in(environment: Path) -> dict[str, Stamp | None]:
 def was_edited(environment: Path) -> bool:
     _, built = stamp_of(environment / "ready") or (0, 0)
     return any(stamp and stamp[1] > built for stamp in stamps_in(environment).values())
+
+
+def modules_in(environment: Path, package: str) -> list[str]:
+    """What can be imported of it. Its namesake stands for all, as some ship their tests."""
+    folders = [*map(str, environment.glob("lib/*/site-packages"))]
+    files = [f for each in distributions(name=package, path=folders) for f in each.files or ()]
+    found = sorted({file.parts[0] for file in files if file.parts[1:] == ("__init__.py",)})
+    return [name for name in found if name.lower() == package.replace("-", "_")] or found[:1]

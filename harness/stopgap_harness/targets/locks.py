@@ -51,6 +51,21 @@ def nearest_lock(release: str) -> str:
     return lock_file(min(later, key=Version)).read_text() if later else ""
 
 
+def pins_in(lock: str) -> dict[str, str]:
+    """The versions by name. Where they differ by Python, those for ours."""
+    python = {"python_full_version": f"{python_version()}.0", "sys_platform": "darwin"}
+    pins: dict[str, str] = {}
+    for each in map(Requirement, re.findall(r"(?m)^[\w.-]+==.*", lock)):
+        if each.name not in pins or not each.marker or each.marker.evaluate(python):
+            pins[each.name] = str(each.specifier).removeprefix("==")
+    return pins
+
+
+def applies_here(requirement: str) -> bool:
+    marker = Requirement(requirement).marker
+    return marker is None or marker.evaluate()
+
+
 def is_mlx(requirement: str) -> bool:
     return canonicalize_name(Requirement(requirement).name) == "mlx"
 

@@ -7,14 +7,17 @@ from itertools import chain
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from stopgap_harness.errors import UsageError
 from stopgap_harness.files import typed_path
-from stopgap_harness.targets.environments import Environment, Testable
+from stopgap_harness.targets import declared
+from stopgap_harness.targets.companions import companions_for
+from stopgap_harness.targets.environments import Environment, Locked, Testable
 from stopgap_harness.targets.git import UPSTREAM, Repository
 from stopgap_harness.targets.index import latest_release
 from stopgap_harness.targets.interpreters import Interpreter
-from stopgap_harness.targets.releases import looks_like_release, parse_release
+from stopgap_harness.targets.releases import PINNED, looks_like_release, parse_release
 from stopgap_harness.targets.servers import RemoteServer, is_url, parse_url
 from stopgap_harness.targets.trees import Tree
 
@@ -63,6 +66,30 @@ class Names:
     def release(self, release: str, *more: str) -> Environment:
         own = self.own_for(release)
         return Environment(release, (*self.extra_requirements, *more), tuple(own))
+
+    def usual(self) -> list[Testable]:
+        """The targets of a run that names none."""
+        return [*map(self.target, PINNED)]
+
+    def current(self) -> Testable:
+        """What the project runs on today."""
+        return self.release(max(PINNED, key=Version))
+
+    def ends(self, old: str | None, new: str) -> list[Testable]:
+        """The two sides of an upgrade."""
+        if old is None:
+            raise UsageError("give FROM and TO: nothing in this folder requires mlx-lm")
+        return [self.target(old), self.target(new)]
+
+    def companions_for(self, trees: Sequence[Path], *more: str) -> Locked:
+        """One environment for all these source trees, the newest last."""
+        required = [line for tree in trees for line in declared.requirements(tree)]
+        return companions_for(required, [*self.requirements, *more])
+
+    def on_mlx(self, target: Testable, mlx: str) -> Tree:
+        """The target's code, on another mlx."""
+        companions = self.companions_for([target.code()], f"mlx=={mlx}")
+        return Tree(f"{target.id} on mlx {mlx}", "folder", target.code(), companions)
 
     def commit(self, name: str) -> tuple[Repository, str, str]:
         """The repository, the full commit, and the name without any credentials."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from stopgap_harness.errors import UsageError
 from stopgap_harness.files import cache_folder
 from stopgap_harness.targets import locks
-from stopgap_harness.targets.declared import PACKAGING_FILES
+from stopgap_harness.targets.declared import PACKAGING_FILES, listed
 from stopgap_harness.targets.git import Repository
 from stopgap_harness.targets.releases import unknown_release
 from stopgap_harness.targets.uv import UvFailed, run_uv
@@ -60,6 +60,16 @@ def of_release(release: str) -> Path:
             raise UvFailed(f"uv chose another mlx-lm than {release}: is there an override?")
 
     return _cached(release, fill)
+
+
+def of_archive(url: str) -> Path:
+    """A wheel or an sdist."""
+    with tempfile.TemporaryDirectory() as name:
+        options = ("--no-deps", "--python-version", locks.PYTHONS[-1])
+        run_uv("pip", "install", "--target", name, *options, f"mlx-lm @ {url}")
+        required = "".join(f"{each}\n" for each in listed(Path(name)))
+        Path(name, "requirements.txt").write_text(required, "utf-8")
+        return of_folder(Path(name))
 
 
 def _cached(name: str, fill: Callable[[Path], None]) -> Path:

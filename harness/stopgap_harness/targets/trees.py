@@ -63,17 +63,10 @@ class Tree(Testable):
         return cls(str(root), "folder", source, companions, extra, commit, changed)
 
     @classmethod
-    def on_mlx(cls, target: Testable, mlx: str, extra: Sequence[str]) -> "Tree":
-        """The target's code, on another mlx."""
-        companions = companions_for(declared.requirements(target.code()), [*extra, f"mlx=={mlx}"])
-        return cls(f"{target.id} on mlx {mlx}", "folder", target.code(), companions)
-
-    @classmethod
     def on_packages_of(cls, other: Testable, target: Testable, mlx: str) -> "Tree":
-        """The same, in the environment of another target that has that mlx."""
-        companions = other.companions if isinstance(other, Tree) else other
-        assert isinstance(companions, Locked)
-        return cls(f"{target.id} on mlx {mlx}", "folder", target.code(), companions)
+        """The target's code, in the environment of another target that has that mlx."""
+        assert other.environment
+        return cls(f"{target.id} on mlx {mlx}", "folder", target.code(), other.environment)
 
     @property
     def id(self) -> str:
@@ -86,6 +79,10 @@ class Tree(Testable):
     @property
     def is_ready(self) -> bool:
         return self.companions.is_ready
+
+    @property
+    def environment(self) -> Locked:
+        return self.companions
 
     def ensure(self) -> Path:
         return self.companions.ensure()

@@ -12,8 +12,6 @@ from stopgap_harness.errors import NoAnswer, OutsideTrouble, StopgapError, Usage
 from stopgap_harness.running.arms import run_arm
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.sides import Side
-from stopgap_harness.targets import declared
-from stopgap_harness.targets.companions import companions_for
 from stopgap_harness.targets.environments import Environment
 from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.targets.trees import Tree, allows_mlx
@@ -100,7 +98,7 @@ async def bisect_mlx(history: Releases, pool: Pool, question: Question) -> Bisec
     for release in sorted(PINNED, key=Version, reverse=True):
         target = Environment(release)
         if all(allows_mlx(target.code(), end) for end in (history.old, history.new)):
-            on_mlx = partial(Tree.on_mlx, target, extra=pool.plan.names.requirements)
+            on_mlx = partial(pool.plan.names.on_mlx, target)
             try:
                 found = await _Tester(history, pool, question, on_mlx).search()
             except NoAnswer as trouble:
@@ -164,10 +162,9 @@ class _Tester:
 
 def _newest_with_shared_companions(history: History, pool: Pool) -> Tree:
     """One environment for every step: what both ends require if that can be had, else NEW's."""
-    old, new = (declared.requirements(history.source(end)) for end in (history.old, history.new))
-    for wanted in (old + new, new):
-        companions = companions_for(wanted, pool.plan.names.requirements)
-        tree = Tree(history.new, "commit", history.source(history.new), companions)
+    old, new = map(history.source, (history.old, history.new))
+    for trees in ([old, new], [new]):
+        tree = Tree(history.new, "commit", new, pool.plan.names.companions_for(trees))
         if not (unbuilt := pool.prepare([tree])):
             return tree
     raise OutsideTrouble(unbuilt[tree.id])

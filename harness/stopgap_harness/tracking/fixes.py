@@ -90,7 +90,7 @@ async def _first_mlx(finder: FaultFinder, fault: Fault, before: Sighting, after:
     assert target and old and new
 
     async def state_on(mlx: str) -> State:
-        tree = Tree.on_mlx(target, mlx, finder.pool.plan.names.requirements)
+        tree = finder.pool.plan.names.on_mlx(target, mlx)
         return (await finder.look(tree, fault)).state
 
     with suppress(NoAnswer):  # With no package index, the later mlx is all that is known.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from stopgap_harness.judging.assessment import Assessment, assess
+from stopgap_harness.judging.assessment import Assessment, assess, newly_violated
 from stopgap_harness.judging.verdicts import is_unproven
 from stopgap_harness.records.runs import PatchInfo
 from stopgap_harness.running.matrix import run_matrix
@@ -15,7 +15,6 @@ from stopgap_harness.targets.releases import PINNED
 from stopgap_harness.tracking import fixes
 from stopgap_harness.tracking.fault_finder import Fault, FaultFinder
 from stopgap_harness.tracking.fixes import Causes
-from stopgap_harness.tracking.upgrade import newly_violated
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Runs a project's own tests as its owner does: in its folder, with its conftest and settings.
 
-A result has an `outcome` and a `detail`, with `patched`, `ran`, and the names `reached`. For a file
-that does not load, it sends {"uncollected": id, "why": text}.
+A result has an `outcome` and a `detail`, with `patched`, `ran`, and the names `reached`. A failure
+has its `place`. For a file that does not load, it sends {"uncollected": id, "why": text}.
 """
 
 import importlib
@@ -13,6 +13,7 @@ import pytest
 
 from stopgap_harness.wire.sources import is_within
 from stopgap_harness.worker.own_patches import cause_of
+from stopgap_harness.worker.project_files import place_of
 from stopgap_harness.worker.session import Session
 
 
@@ -22,7 +23,8 @@ def try_imports(session: Session) -> None:
         try:
             importlib.import_module(module)
         except (Exception, SystemExit) as error:
-            session.events.finish(module, {"outcome": "failed", "detail": cause_of(error)})
+            failure = {"detail": cause_of(error), "place": place_of(error, session.job.pythonpath)}
+            session.events.finish(module, {"outcome": "failed"} | failure)
         else:
             session.events.finish(module, {"outcome": "passed"})
 
@@ -46,6 +48,7 @@ class _Plugin:
         self._events, self._switch, self._install = session.events, session.switch, session.install
         self._paths, self._only = paths, [] if session.task.get("runs_none") else session.cases
         self._fate: dict[str, Any] = {}
+        self._folders = [session.task["root"], *session.job.pythonpath]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
@@ -83,6 +86,10 @@ class _Plugin:
             self._fate["ran"] = self._switch.has_run_the_code(self._fate.get("detail", ""))
         self._events.finish(item.nodeid, self._fate | {"reached": reached})
         return finished
+
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> None:
+        if call.excinfo:
+            self._fate.setdefault("place", place_of(call.excinfo.value, self._folders))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         is_unexpected_pass = report.longreprtext.startswith("[XPASS")

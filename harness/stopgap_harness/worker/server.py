@@ -13,6 +13,7 @@ from stopgap_harness.wire.settings import ServerSettings
 from stopgap_harness.wire.steps import Following
 from stopgap_harness.worker import own_patches
 from stopgap_harness.worker.device import use_device
+from stopgap_harness.worker.project_files import write_no_bytecode_in
 from stopgap_harness.worker.reach import Reach
 from stopgap_harness.worker.switch import Switch
 
@@ -33,6 +34,7 @@ def main() -> None:
 
 def _serve_with_own_patches(settings: ServerSettings) -> None:
     sys.path[:0] = settings.pythonpath
+    write_no_bytecode_in(settings.pythonpath)
     reach = None
     if settings.following:  # It reports to the host through its worker's pipe.
         reach = Reach(Following(**settings.following), Events(Path(os.environ["TMPDIR"])))

@@ -17,6 +17,7 @@ from stopgap_harness.worker import own_patches
 from stopgap_harness.worker.attributes import Watch
 from stopgap_harness.worker.device import use_device
 from stopgap_harness.worker.guard import Guard
+from stopgap_harness.worker.project_files import write_no_bytecode_in
 from stopgap_harness.worker.reach import Reach
 from stopgap_harness.worker.switch import Switch
 
@@ -30,7 +31,9 @@ class Session:
         if job.setup.tools:
             sys.path.insert(0, job.setup.tools)  # Not on PYTHONPATH: a server must not get them.
         sys.path[:0] = job.pythonpath
-        sys.dont_write_bytecode |= job.work.kind in ("tests", "imports")  # Not into a project.
+        write_no_bytecode_in(job.pythonpath)
+        # pytest writes its own, for a project's tests and scenarios.
+        sys.dont_write_bytecode |= job.work.has_own_code and job.work.kind != "imports"
         self.guard = Guard(job.setup)
         self.reach = Reach(Following(**job.work.following), events) if job.work.following else None
         self.switch: Switch | None = None

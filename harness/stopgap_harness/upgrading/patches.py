@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from stopgap_harness.judging.advice import Row, advise
-from stopgap_harness.judging.assessment import Assessment
-from stopgap_harness.records.runs import STOCK, Run, Target
+from stopgap_harness.judging.assessment import Assessment, newly_violated
+from stopgap_harness.records.runs import Target
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,3 @@ def compare(assessment: Assessment, old: Target, new: Target) -> Upgrade:
         if advice.doubt and (advice.is_carried or advice.last.verdict != "not_applicable"):
             upgrade.unsettled[patch.id] = advice.doubt
     return upgrade
-
-
-def newly_violated(run: Run, old: Target, new: Target) -> list[str]:
-    before = run.results_of(old, STOCK)
-    return [
-        id
-        for id, result in run.results_of(new, STOCK).items()
-        if result.outcome == "violated" and id in before and before[id].outcome == "holds"
-    ]

@@ -1,0 +1,44 @@
+"""The audit's findings in words."""
+
+from collections.abc import Sequence
+
+from stopgap_harness.audit.survey import ChangedUse
+
+_USES = {
+    "patch": "patches",
+    "inject": "injects",
+    "subclass": "overrides or extends",
+    "import": "imports",
+    "attribute": "uses",
+}
+_CHANGES = {
+    "removed": ("which is gone", "is gone"),
+    "added": ("which upstream now has", "now exists upstream"),
+    "signature": ("whose signature changed", "has a new signature"),
+    "body": ("whose body changed", "has changed"),
+    "absent": ("which neither target has, so mlx-lm never calls it", "is in neither release"),
+}
+
+
+def describe_finding(each: ChangedUse) -> str:
+    what = f"{_verb(each)} {each.symbol}, {_CHANGES[each.change][0]}"
+    detail = each.why or ", ".join(each.members)
+    return f"{each.file}:{each.line}: {what}" + (f": {detail}" if detail else "")
+
+
+def cause_of(each: ChangedUse) -> str:
+    return f"{each.symbol} {_CHANGES[each.change][1]}"
+
+
+def effect_of(findings: Sequence[ChangedUse]) -> str:
+    """Of several with one cause, the worst first."""
+    worst = findings[0]
+    detail = worst.why or ", ".join(worst.members)
+    effect = f"your code {_verb(worst)} it" + (", and will raise" * (worst.severity == "breaks"))
+    return f"{effect}: {detail}" if detail else effect
+
+
+def _verb(each: ChangedUse) -> str:
+    if each.is_guessed:
+        return "may patch" if each.use == "patch" else "may use"
+    return _USES[each.use]
