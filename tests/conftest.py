@@ -23,7 +23,13 @@ LONG = [
         "test_hunt",
         "test_track",
     ),
-    *("test_comparisons", "test_adoption", "test_real_weights", "test_spoiled_project"),
+    *(
+        "test_comparisons",
+        "test_adoption",
+        "test_own_environment",
+        "test_real_weights",
+        "test_spoiled_project",
+    ),
     *("test_source_targets", "test_url_targets", "test_tracking", "test_targets", "test_rehearsal"),
 ]
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stopgap_harness.records.runs import PatchInfo, Result, Run, ScenarioInfo, Target
+from stopgap_harness.targets.uv import run_uv
 
 ROOT = Path(__file__).resolve().parent.parent
 SHORTCUTS = ROOT / "tests" / "shortcuts"
@@ -125,3 +126,21 @@ def made_up_run(releases, faulty_in=None, covered=True, detail="", device="cpu",
         scenarios=(ScenarioInfo("s", "", faulty_in, "test_s.py"),),
         results=tuple(results),
     )
+
+
+def files_in(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder
+
+
+def needs(*requirements, name="shop", python=">=3.11"):
+    """A pyproject.toml, whose requirements begin on line 6."""
+    lines = "".join(f'    "{each}",\n' for each in requirements)
+    head = f'[project]\nname = "{name}"\nversion = "1.2"\nrequires-python = "{python}"\n'
+    return f"{head}dependencies = [\n{lines}]\n"
+
+
+def uv_lock(folder):
+    run_uv("lock", "--directory", folder, "--python", sys.executable)

@@ -112,7 +112,7 @@ def test_init_finds_each_patch_with_its_evidence_and_overwrites_nothing(tmp_path
     assert (rows.id, rows.replaces) == ("generation-batch-filter", tuple(FILTER["replaces"]))
     assert rows.tests == (f"{ROWS}::TestFilter::test_a_processor_survives_a_plain_request",)
     assert "thinking-budget-order" in rows.scenarios and "sampler-order" not in rows.scenarios
-    assert "mixed-processor-slots" in slots.scenarios and project.targets == (OLD, NEW)
+    assert "mixed-processor-slots" in slots.scenarios and project.targets == ()
     assert written.startswith(before) and "Next: stopgap run" in text
 
     assert start_stopgap(shop, "init", "shop.scheduler").wait() == 0
@@ -159,9 +159,14 @@ def test_requirements_can_differ_by_target_and_come_from_the_project(tmp_path):
     shop = shop_in(tmp_path, project_requirements=True, target_requirements={">=0.32": ["attrs"]})
     config = shop / "pyproject.toml"
     config.write_text(config.read_text().replace('["mlx-lm', '["six", "mlx==0.31.2", "mlx-lm'))
-    project = load_project(shop)
-    names = Names(None, (), None, project.requirements, project.target_requirements)
-    assert [names.target(each).added for each in (OLD, NEW)] == [["six"], ["six", "attrs"]]
+    names = load_project(shop).names(None)
+    old, new = (names.target(each).packages.solved.resolution.pins for each in (OLD, NEW))
+    assert (old["mlx"], "six" in old, "attrs" in old, "attrs" in new) == (
+        "0.31.2",
+        True,
+        False,
+        True,
+    )
 
 
 def test_a_requirement_never_moves_mlx_unasked_nor_below_what_the_release_allows():

@@ -8,8 +8,8 @@ import pytest
 from uv import find_uv_bin
 
 from helpers import Report, free_port, start_stopgap, wait_until
-from histories import tree_of
-from stopgap_harness.targets import declared, locks
+from histories import Repository, tree_of
+from stopgap_harness.targets import declared, git, locks
 from stopgap_harness.targets.companions import Companions, companions_for
 from stopgap_harness.targets.environments import Environment
 from stopgap_harness.targets.names import Names
@@ -177,3 +177,13 @@ def test_counted():
     assert resumed.document["targets"][0]["mlx"] == "0.32.5"
     project.run(*arguments, "--resume")
     assert runs.read_text() == "sggsg"
+
+
+def test_a_pull_requests_ref_follows_a_new_push(tmp_path):
+    remote = Repository(tmp_path / "remote")
+    for subject in ("First", "Second"):
+        remote.change(subject, "file", subject)
+        remote.git("update-ref", "refs/pull/1/head", "HEAD")
+        copy = git.Repository(tmp_path / "copy", "remote", remote.folder.as_uri())
+        assert copy.commit("refs/pull/1/head") == remote.commits[subject]
+        copy.pull_request(1)

@@ -9,13 +9,14 @@ from packaging.version import Version
 from helpers import Report, made_up_run, start_stopgap
 from mlx_stopgap._core.catalog import PATCHES
 from stopgap_harness.judging.assessment import assess
-from stopgap_harness.reports.changes import describe_upgrade
 from stopgap_harness.reports.markdown import to_comment, to_plain_comment
+from stopgap_harness.reports.upgrades import describe_upgrade
+from stopgap_harness.running.options import Options
+from stopgap_harness.running.plan import Plan
 from stopgap_harness.targets.names import Names
 from stopgap_harness.targets.releases import PINNED
-from stopgap_harness.tracking.breakage import Breakage
-from stopgap_harness.tracking.upgrade import compare
 from stopgap_harness.tracking.watch import fitted
+from stopgap_harness.upgrading.answer import Answer
 
 PINS = "mlx_stopgap/_core/releases.py"
 
@@ -103,13 +104,15 @@ def test_an_upgrade_drops_a_patch_only_if_its_fault_is_seen_to_be_gone(after, ad
     assessment = assess(
         made_up_run({"0.32.1": (True, "violated", "holds", "holds"), "0.32.2": after})
     )
-    change = compare(assessment, *assessment.run.targets)
+    names, moved = {"from": "0.32.1", "to": "0.32.2"}, {"mlx-lm": ("0.32.1", "0.32.2")}
+    answer = Answer(Plan.of(Options()), names, moved, [], [], True, assessment)
+    change = answer.patches
     assert (change.drop, change.keep) == ((["p"], []) if after[1] == "holds" else ([], ["p"]))
-    sections = describe_upgrade(assessment, change, *assessment.run.targets, Breakage(review=7))
+    sections = describe_upgrade(answer)
     text = to_comment(sections)
     assert advice in text and text.count("- `p`") == 1
     plain = to_plain_comment(sections)
-    assert "to review: 7" in plain and not {*"`*#\\"} & {*plain}
+    assert advice in plain and not {*"`*#\\"} & {*plain}
 
 
 def test_watch_finds_releases_that_are_not_pinned(project):

@@ -16,8 +16,8 @@ from stopgap_harness.reports.advice import sentence
 from stopgap_harness.reports.answers import by_heading
 from stopgap_harness.tracking.fault_details import showing_on
 from stopgap_harness.tracking.fault_finder import Fault
-from stopgap_harness.tracking.upgrade import compare
 from stopgap_harness.tracking.watch import news_in
+from stopgap_harness.upgrading.patches import compare
 
 H, V, N, E = "holds", "violated", "not_applicable", "error"
 

@@ -13,7 +13,7 @@ from stopgap_harness.dependencies.installing import Packages
 from stopgap_harness.dependencies.reading import FILES, path_at
 from stopgap_harness.dependencies.resolving import Resolver
 from stopgap_harness.dependencies.statements import MLX_LM
-from stopgap_harness.errors import UsageError
+from stopgap_harness.errors import NoAnswer, UsageError
 from stopgap_harness.records.runs import Target
 from stopgap_harness.targets import declared, locks, sources
 from stopgap_harness.targets.environments import Environment, Locked, Testable
@@ -84,6 +84,11 @@ class InProject(Testable):
 @dataclass
 class ProjectNames(Names):
     resolver: Resolver = field(kw_only=True)
+    _is_offline: bool = field(default=False, kw_only=True)
+
+    def remarks(self) -> list[str]:
+        offline = ["any newer mlx-lm: the package index does not answer"] * self._is_offline
+        return [*offline, *self.resolver.remarks()]
 
     def target(self, name: str) -> Testable:
         """With no lock, a release keeps the packages that it has outside a project, if it can."""
@@ -152,7 +157,11 @@ class ProjectNames(Names):
 
     @cached_property
     def _newest(self) -> str:
-        return latest_release()
+        try:
+            return latest_release()
+        except NoAnswer:
+            self._is_offline = True
+            return max(PINNED, key=Version)
 
     @cached_property
     def _base(self) -> InProject | None:

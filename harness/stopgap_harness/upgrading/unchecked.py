@@ -21,7 +21,7 @@ def unchecked(plan: Plan, sides: Sides, checked: Checked | None) -> list[str]:
         f"{some(names, 6)}: left out, as it {why}" for why, names in _by_value(left_out).items()
     ]
     if isinstance(plan.names, ProjectNames):
-        lines += plan.names.resolver.remarks()
+        lines += plan.names.remarks()
     if checked:
         lines += _of_the_project(checked, left_out)
     return [*dict.fromkeys(lines)]
