@@ -11,7 +11,7 @@ from stopgap_harness.records.comparisons import Difference, InputComparison
 from stopgap_harness.records.own_tests import Attempt, OwnTest
 from stopgap_harness.records.runs import PatchInfo, Result, Run, ScenarioInfo, Target
 from stopgap_harness.reports import answers, document
-from stopgap_harness.tracking import upgrade
+from stopgap_harness.upgrading import patches as upgrade
 
 COUNT = 4000
 H, V, N, E = "holds", "violated", "not_applicable", "error"

@@ -6,16 +6,25 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
-from typing import Any
+from typing import Any, NamedTuple
 
 from stopgap_harness.adoption.calling import Installer, entry_point, installer_of
 from stopgap_harness.adoption.patches import id_from, part_of
-from stopgap_harness.adoption.sites import ANY_MODEL, Site, find_sites
+from stopgap_harness.adoption.sites import ANY_MODEL, Site, find_sites, lines_that_may_patch
 from stopgap_harness.audit.api import Api
 from stopgap_harness.project.config import Project
 from stopgap_harness.project.sources import Source, Uses
 from stopgap_harness.records.runs import PatchInfo
 from stopgap_harness.system.python_files import Function
+
+
+class Span(NamedTuple):
+    file: str
+    first: int
+    last: int
+
+    def holds(self, file: str, line: int) -> bool:
+        return file == self.file and self.first <= line <= self.last
 
 
 @dataclass
@@ -26,6 +35,7 @@ class Found:
     installer: Installer
     is_unused: bool
     line: str  # The first that patches, as file:line.
+    spans: list[Span]  # Its installer, and the functions that it puts in place.
 
     def entry(self) -> dict[str, Any]:
         """As [[tool.stopgap.patch]] has it."""
@@ -44,7 +54,6 @@ class Found:
 def find_patches(
     project: Project, sources: Sequence[Source], api: Api, unread: list[str]
 ) -> list[Found]:
-    """Leaves out what the project already has an entry for."""
     groups: dict[tuple[Source, Function | None, str], list[Site]] = defaultdict(list)
     for site in find_sites(sources, api, unread):
         function = site.function and entry_point(site.function, site.source)
@@ -59,9 +68,15 @@ def find_patches(
         replaces = [name for name in dict.fromkeys(names) if name != ANY_MODEL or not is_known]
         is_unused = function is not None and _is_unused(function, source, uses)
         id, line = _id(source, function, part), f"{file}:{sites[0].line}"
-        found.append(Found(id, place, replaces, installer, is_unused, line))
-    new = _without_entries(found, [each for each in project.catalog.patches if each.is_own])
-    taken = {each.id for each in project.catalog.patches}
+        nodes = [node for each in sites for node in each.nodes]
+        spans = [Span(file, node.lineno, node.end_lineno or node.lineno) for node in nodes]
+        found.append(Found(id, place, replaces, installer, is_unused, line, spans))
+    return found
+
+
+def without_entries(found: list[Found], known: Sequence[PatchInfo]) -> list[Found]:
+    """Each gets an id that is still free."""
+    new, taken = _lacking(found, [each for each in known if each.is_own]), {e.id for e in known}
     numbers = defaultdict[str, Iterator[int]](lambda: count(2))
     for each in new:
         stem = id_from(re.sub(r"(/__init__)?\.py.*", "", each.place).rpartition("/")[2])
@@ -90,7 +105,7 @@ def _id(source: Source, function: Function | None, part: str) -> str:
     return own or id_from(source.module.rpartition(".")[2]) or "my-patch"
 
 
-def _without_entries(found: list[Found], known: Sequence[PatchInfo]) -> list[Found]:
+def _lacking(found: list[Found], known: Sequence[PatchInfo]) -> list[Found]:
     """Several places may replace one name, so each mention in an entry stands for one place."""
     mentions = Counter(name for patch in known for name in patch.replaces)
     by_installer = defaultdict[str | None, list[PatchInfo]](list)
@@ -111,3 +126,15 @@ def _without_entries(found: list[Found], known: Sequence[PatchInfo]) -> list[Fou
         else:
             new.append(each)
     return new
+
+
+def unresolved_in(project: Project, sources: Sequence[Source], found: Sequence[Found]) -> list[str]:
+    """The lines that put code into a class or a module which only running could name."""
+    spans = [span for each in found for span in each.spans]
+    files = ((source, os.path.relpath(source.file, project.root)) for source in sources)
+    return [
+        f"{file}:{line}"
+        for source, file in files
+        for line in lines_that_may_patch(source)
+        if not any(span.holds(file, line) for span in spans)
+    ]

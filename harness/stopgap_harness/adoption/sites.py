@@ -30,6 +30,7 @@ class Site:
     function: Function | None  # The outermost that it is in.
     name: str  # As `replaces` has it.
     line: int
+    nodes: tuple[ast.stmt, ...]  # The statement, and the definitions that it names.
     is_new: bool = False  # Upstream lacks the name.
 
 
@@ -52,9 +53,37 @@ def find_sites(sources: Sequence[Source], api: Api, unread: list[str]) -> list[S
             here = [use for line in lines for use in uses.get(source.file, {}).get(line, ())]
             for name in _patched_by(statement, here, source, function, api):
                 is_new = api.find(name.replace(":", "."), is_module=":" not in name) is None
+                nodes = (statement, *_definitions_in(statement, source, function))
                 is_new &= name.startswith("mlx_lm")
-                sites.append(Site(source, function, name, statement.lineno, is_new))
+                sites.append(Site(source, function, name, statement.lineno, nodes, is_new))
     return sites
+
+
+def lines_that_may_patch(source: Source) -> Iterator[int]:
+    """Such as `cls.__call__ = mine`, where `cls` is worked out as the program runs."""
+    if not re.search(rb"\bmlx(_lm)?\b", source.content):
+        return
+    for statement, function in source.statements:
+        if function and _UNDOES.search(function.name):
+            continue
+        for store in _stores(statement):
+            first = _dotted(store.owner).partition(".")[0]
+            is_known = first in ("self", *source.imported, *source.definitions)
+            is_a_class = re.search(r"cls|class|^type\(|module$|mod$", ast.unparse(store.owner))
+            is_code = store.attribute in ("__call__", "__class__") or (
+                is_a_class and objects.is_function(store.value, source)
+            )
+            if is_code and not is_known and not _ORIGINAL.search(last_name(store.value)):
+                yield statement.lineno
+
+
+def _definitions_in(
+    statement: ast.stmt, source: Source, function: Function | None
+) -> Iterator[ast.stmt]:
+    """Those within the same installer, if it has one of that name."""
+    for node in (each for each in ast.walk(statement) if isinstance(each, ast.Name)):
+        found = source.definitions.get(node.id, [])
+        yield from [e for e in found if function and e in ast.walk(function)] or found[:1]
 
 
 def _patching_uses(

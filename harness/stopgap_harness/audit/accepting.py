@@ -41,8 +41,13 @@ def by_cause(findings: Sequence[ChangedUse]) -> dict[str, list[ChangedUse]]:
     groups = defaultdict(list)
     for each in findings:
         if each.severity != "compatible":
-            groups[each.symbol].append(each)
+            *module, owner, name = (
+                each.symbol.split(".") if "." in each.symbol else ("", each.symbol)
+            )
+            # Upstream changes a member of all its caches at once.
+            is_shared = module[-1:] == ["cache"] and owner[:1].isupper()
+            groups[name if is_shared else each.symbol, each.change].append(each)
     return {
-        f"read:{symbol}:{short_digest(*sorted({each.id for each in group}))}": group
-        for symbol, group in groups.items()
+        f"read:{name}:{short_digest(*sorted({each.id for each in group}))}": group
+        for (name, _), group in groups.items()
     }

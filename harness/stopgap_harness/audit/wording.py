@@ -26,8 +26,10 @@ def describe_finding(each: ChangedUse) -> str:
     return f"{each.file}:{each.line}: {what}" + (f": {detail}" if detail else "")
 
 
-def cause_of(each: ChangedUse) -> str:
-    return f"{each.symbol} {_CHANGES[each.change][1]}"
+def cause_of(findings: Sequence[ChangedUse]) -> str:
+    others = len({each.symbol for each in findings}) - 1
+    more = f", as in {others} more class{'es' * (others > 1)}" if others else ""
+    return f"{findings[0].symbol} {_CHANGES[findings[0].change][1]}{more}"
 
 
 def effect_of(findings: Sequence[ChangedUse]) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 from stopgap_harness.adoption.discovery import discover
 from stopgap_harness.adoption.patches import NotInstalled
-from stopgap_harness.adoption.reading import find_patches
+from stopgap_harness.adoption.reading import find_patches, unresolved_in, without_entries
 from stopgap_harness.audit.api import Api
 from stopgap_harness.cli import options, output, steps, values
 from stopgap_harness.errors import Exit, UsageError
@@ -102,7 +102,8 @@ def _read(arguments: Namespace, config: Path, project: Project, outcome: _Outcom
         pool.progress.doing("reading your source")
         sources = read_sources(project.root, project.pythonpath, unread)
         found = find_patches(project, sources, Api(target.code()), unread)
-    outcome.target = target.id
+        unresolved = unresolved_in(project, sources, found)
+    found, outcome.target = without_entries(found, project.catalog.patches), target.id
     _write(arguments, config, project, outcome, [each.entry() for each in found])
     for each in found:
         if why := each.installer.why_not:
@@ -110,7 +111,10 @@ def _read(arguments: Namespace, config: Path, project: Project, outcome: _Outcom
         if each.is_unused:
             outcome.remarks.append(f"{each.id}: nothing in the project calls {each.place}")
     outcome.remarks += [f"Not read: {each}" for each in unread]
-    if not (found or unread):
+    if unresolved:
+        places = ", ".join(unresolved)
+        outcome.remarks.append(f"These may patch a class that only running could name: {places}")
+    if not (found or unread or unresolved):
         outcome.remarks.append("Your source has no patch of mlx-lm or mlx that lacks an entry")
 
 

@@ -1,18 +1,19 @@
 """Say what an upgrade breaks, which patches can go, and whether your models change."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from dataclasses import replace
 
 from stopgap_harness.cli import options, output, steps
 from stopgap_harness.compare import subjects
 from stopgap_harness.compare.comparison import compare_models
 from stopgap_harness.errors import Exit, UsageError
-from stopgap_harness.project.config import load_project
+from stopgap_harness.project.config import Project, load_project, open_project, words_of
 from stopgap_harness.reports import document, store
 from stopgap_harness.reports.upgrades import describe_upgrade
 from stopgap_harness.running.pool import Pool
-from stopgap_harness.upgrading.answer import Answer, check, standing_still
-from stopgap_harness.upgrading.judged import plan_for
+from stopgap_harness.upgrading.answer import Answer
+from stopgap_harness.upgrading.checking import Check, standing_still
 from stopgap_harness.upgrading.sides import Sides, sides_of
 
 
@@ -22,6 +23,8 @@ def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--base", metavar="REF", help=text)
     text = "our patches and scenarios too, every architecture, and every detail"
     parser.add_argument("--all", action="store_true", help=text)
+    text = "run your server on both sides, by this command with {model} and {port}"
+    parser.add_argument("--serve", metavar="COMMAND", action="append", default=[], help=text)
     options.add_selection(parser)
     options.add_conditions(parser)
     options.add_prompts(parser)
@@ -34,7 +37,7 @@ def main(arguments: Namespace) -> Exit:
     if arguments.base and arguments.old:
         raise UsageError("give either targets or --base")
     old, new = options.ends_in(arguments)
-    project = load_project(arguments.config, is_assumed=old is None)
+    project = _with_servers(load_project(arguments.config, is_assumed=old is None), arguments.serve)
     # With no --model, the trust is meant for the project's models alone.
     trust = {"trust_remote_code": arguments.trust_remote_code and bool(arguments.model)}
     with (
@@ -44,29 +47,44 @@ def main(arguments: Namespace) -> Exit:
     ):
         pool.progress.doing("resolving your requirements")
         pool.remark(each.against(sides.new.id) for each in sides.blockers)
-        if sides.stands_still and not (sides.is_since_a_commit and sides.blockers):
-            answer = standing_still(pool.plan, sides)
+        if sides.stands_still and not (sides.blockers if arguments.base else arguments.serve):
+            answer = standing_still(pool, sides)
         else:
             store.check_writable(arguments.out)
-            chosen = replace(pool.plan.options, patches=arguments.patches)
-            pool = pool.under(plan_for(pool.plan, chosen, sides.old, arguments.all))
             answer = _run(arguments, pool, sides)
     _tell(arguments, answer)
     return answer.exit_status
+
+
+def _with_servers(project: Project, commands: Sequence[str]) -> Project:
+    try:
+        words = tuple(map(words_of, commands))
+    except ValueError as error:
+        raise UsageError(f"--serve: {error}") from None
+    if words and not project.pythonpath:
+        project = open_project(project.root / "pyproject.toml")
+    return replace(project, serve=words or project.serve)
 
 
 def _run(arguments: Namespace, pool: Pool, sides: Sides) -> Answer:
     models = [arguments.model] if arguments.model else []
     is_trusted, prompts = arguments.trust_remote_code, arguments.prompts
     named = []
-    if not arguments.no_models:
+    if pool.plan.project.serve or not arguments.no_models:
         named = subjects.named(pool, models, [], is_trusted, prompts, with_the_projects=True)
     if named:  # Before the long wait, not after it.
         subjects.refuse_unknown(named, [target.code() for target in sides])
-    answer = check(pool, sides, arguments.all)
-    if answer.assessment and not (arguments.no_models or answer.assessment.run.outside_troubles):
-        with_speed = not arguments.no_speed
-        answer.models = compare_models(pool, sides.old, sides.new, named, with_speed)
+    chosen = replace(pool.plan.options, patches=arguments.patches)
+    check = Check(pool, sides, chosen, arguments.all, named)
+    answer = check.run()
+    if arguments.no_models or not answer.assessment or answer.assessment.run.outside_troubles:
+        return answer
+    with_speed = not arguments.no_speed and bool(named or answer.is_whole)
+    if not answer.is_whole:
+        named += check.reading.architectures(sides.old.code(), apart_from=named)
+    if named or answer.is_whole:
+        timed = [each for each in named if each.name in (*models, *pool.plan.project.models)]
+        answer.models = compare_models(pool, sides.old, sides.new, named, with_speed, timed)
     return answer
 
 
@@ -77,7 +95,7 @@ def _tell(arguments: Namespace, answer: Answer) -> None:
         output.name_report(answer.assessment, aside=True)
         run = document.content(answer.assessment)
     own = {
-        "project": answer.checked and answer.checked.breakage,
+        "project": answer.breakage,
         "moved": answer.moved,
         "todo": answer.todo,
         "unchecked": answer.unchecked,

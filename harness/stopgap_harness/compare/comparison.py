@@ -22,7 +22,12 @@ _MODELS_A_WORKER = 12  # More would save little time, and let its memory grow.
 
 
 def compare_models(
-    pool: Pool, old: Testable, new: Testable, named: Sequence[Subject], with_speed: bool
+    pool: Pool,
+    old: Testable,
+    new: Testable,
+    named: Sequence[Subject],
+    with_speed: bool,
+    timed: Sequence[Subject] = (),
 ) -> Findings:
     """With none named, the replies of every architecture and the speed of the built-in model."""
     codes = old.code(), new.code()
@@ -32,7 +37,7 @@ def compare_models(
     found = comparison.found
     try:
         asyncio.run(comparison.read_all(asked))
-        for subject in (named or [subjects.BUILT_IN]) if with_speed else ():
+        for subject in (timed or named or [subjects.BUILT_IN]) if with_speed else ():
             asyncio.run(comparison.time(subject))
     except KeyboardInterrupt:
         pool.progress.note("Interrupted: here are the figures so far.")

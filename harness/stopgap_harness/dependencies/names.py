@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -36,11 +36,10 @@ class InProject(Testable):
 
     mlx_lm: Environment | Tree
     packages: Packages
-    suffix: str = ""  # Tells two sides apart that have the same mlx-lm.
 
     @property
     def id(self) -> str:
-        return self.mlx_lm.id + self.suffix
+        return self.mlx_lm.id
 
     @property
     def python(self) -> Path:
@@ -56,7 +55,7 @@ class InProject(Testable):
 
     @property
     def is_published(self) -> bool:
-        if not (self.is_ready and isinstance(self.mlx_lm, Environment)) or self.suffix:
+        if not (self.is_ready and isinstance(self.mlx_lm, Environment)):
             return False
         return not any(":" in pin for pin in self.packages.solved.resolution.pins.values())
 
@@ -78,7 +77,7 @@ class InProject(Testable):
         return self.mlx_lm.code()
 
     def describe(self, device: str) -> Target:
-        return replace(self.mlx_lm.describe(device), id=self.id)
+        return self.mlx_lm.describe(device)
 
 
 @dataclass

@@ -92,6 +92,8 @@ def _steps_that_fit(
     has_acted = any(each.verdict in ("needed", *_UNFIT) for each in verdicts)
     if all(patch.id in each.unread for each in targets) and not has_acted:
         yield "dead", f"no target has {', '.join(run.names_of(patch))}, and nothing reads it"
+    if (caller := target.bypassed.get(patch.id)) and last.verdict not in ("needed", *_UNFIT):
+        yield "dead", f"your server never calls it: {caller} calls upstream's original"
     if last.can_go:
         yield "drop", last.reason
     if last.verdict == "harmful":

@@ -69,7 +69,7 @@ class Assessment:
 
     @property
     def exit_status(self) -> Exit:
-        if self.actions:
+        if self.actions or self.run.todo:
             return Exit.ACTION_NEEDED
         is_cut_short = self.unsaved or self.run.outside_troubles
         return Exit.NO_ANSWER if is_cut_short or self._lacks_an_answer() else Exit.AS_DECLARED

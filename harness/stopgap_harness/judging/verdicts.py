@@ -84,6 +84,9 @@ def evidence_on(run: Run, patch: PatchInfo, target: Target) -> list[Evidence]:
         found += from_scenarios(run, patch, target)
     elif comparison := run.comparison(target, patch):
         found += inputs.alone(comparison, has_an_account=bool(run.account(target, patch)))
+    for each in run.served:
+        if (each.target, each.patch) == (target.id, patch.id):
+            found += inputs.alone(each, has_an_account=bool(run.account(target, patch)))
     found += from_tests(run, patch, target)
     if not found and patch.tests:
         return [Evidence("test", "not run", "its tests were not run")]
@@ -148,7 +151,7 @@ def _reason(evidence: Sequence[Evidence]) -> str:
 
 def is_unproven(run: Run, patch: PatchInfo) -> bool:
     """Whether this is a project's own patch, whose fault the run has seen nowhere."""
-    if not patch.install or patch.feature or {*patch.scenarios} - {*never_violated(run)}:
+    if not patch.can_be_run or patch.feature or {*patch.scenarios} - {*never_violated(run)}:
         return False
     # Inputs are drawn around the scenarios, so they are no proof where those never failed.
     sources = ("test",) if patch.scenarios else ("test", "input")

@@ -1,6 +1,7 @@
 """`[tool.stopgap]` in a pyproject.toml."""
 
 import re
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -39,7 +40,7 @@ __all__ = ["ID", "Project", "find_config", "load_project", "open_project", "read
 
 _KEYS = (
     "targets pythonpath scenarios tests requirements project_requirements target_requirements patch"
-    " accept models"
+    " accept models serve"
 )
 
 
@@ -55,6 +56,7 @@ class Project:
     tests: tuple[str, ...] = ()  # Those that an upgrade must leave passing.
     accept: tuple[str, ...] = ()  # The audit's findings that someone has looked at.
     models: tuple[str, ...] = ()  # Ids, folders or model types, for `compare`.
+    serve: tuple[tuple[str, ...], ...] = ()  # The commands that start its server, as words.
     stated: Stated | None = None  # Its requirements, if they may bring in mlx-lm.
     installs_anything: bool = False  # By `project_requirements`, an installer may be in those.
 
@@ -142,6 +144,7 @@ def open_project(file: Path, is_assumed: bool = False, with_tests: bool = False)
         tests=read_tests(table),
         accept=tuple(table.texts("accept")),
         models=tuple(table.texts("models")),
+        serve=tuple(_serve_command(table, text) for text in table.texts("serve")),
         stated=stated,
         installs_anything=is_asked_for,
     ).with_patches(tables)
@@ -208,6 +211,23 @@ def _table_names(document: dict[str, Any]) -> Iterator[tuple[str, ...]]:
 def _is_meant_for_us(name: tuple[str, ...]) -> bool:
     last = re.sub(r"[^a-z]", "", name[-1].lower().removeprefix("tool.")).removeprefix("mlx")
     return bool(get_close_matches(last, ["stopgap"], cutoff=0.85))
+
+
+def words_of(command: str) -> tuple[str, ...]:
+    """Of a server's command. Raises ValueError."""
+    if "{port}" not in command:
+        raise ValueError("it needs {port}, where a free port goes")
+    words = shlex.split(command)
+    if operator := next((each for each in words if each in ("&&", "|", ";", "&", ">")), None):
+        raise ValueError(f"it runs with no shell, so {operator} has no meaning")
+    return tuple(words)
+
+
+def _serve_command(table: Table, text: str) -> tuple[str, ...]:
+    try:
+        return words_of(text)
+    except ValueError as error:
+        raise table.wrong("serve", str(error)) from None
 
 
 def _target(table: Table, name: str) -> str:

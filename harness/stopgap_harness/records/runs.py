@@ -16,6 +16,7 @@ from stopgap_harness.records.benchmarks import Bench, Throughput, ThroughputComp
 from stopgap_harness.records.comparisons import InputComparison
 from stopgap_harness.records.hunts import Hunt
 from stopgap_harness.records.own_tests import OwnTest
+from stopgap_harness.records.todo import Item
 from stopgap_harness.records.tracks import Track
 from stopgap_harness.records.upstream import UpstreamChange
 from stopgap_harness.wire.devices import DEVICES
@@ -94,6 +95,15 @@ class ScenarioInfo:
 
 
 @dataclass(frozen=True)
+class Launch:
+    """A project's server, on one model."""
+
+    command: tuple[str, ...]
+    model: str  # As the user knows it.
+    folder: str  # Empty if the command names a model of its own.
+
+
+@dataclass(frozen=True)
 class PatchInfo:
     id: str
     symptom: str
@@ -119,6 +129,8 @@ class PatchInfo:
     place: str | None = field(
         default=None, compare=False
     )  # Its file and line, if reading found it.
+    is_guessed: bool = field(default=False, compare=False)  # It has no entry: reading found it.
+    launches: tuple[Launch, ...] = field(default=(), compare=False)  # Those that install it.
 
     @property
     def is_own(self) -> bool:
@@ -128,7 +140,12 @@ class PatchInfo:
     @property
     def is_source_only(self) -> bool:
         """Whether it is a project's that names no installer, so that nothing can run it."""
-        return self.is_own and not self.install
+        return self.is_own and not self.can_be_run
+
+    @property
+    def can_be_run(self) -> bool:
+        """Whether it is a project's, with an installer or a server that installs it."""
+        return bool(self.install or self.launches)
 
     @property
     def baseline(self) -> Arm:
@@ -195,6 +212,8 @@ class Target:
     working_set_mb: int | None = None  # What Metal recommends for all processes together.
     # A project's patches that set only names which it lacks, and which nothing reads.
     unread: tuple[str, ...] = ()
+    # By patch, the caller that goes round it in the project's server.
+    bypassed: dict[str, str] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         if self.kind == "release":
@@ -256,6 +275,11 @@ class Run:
     tracks: tuple[Track, ...] = ()
     reused: int = 0  # How many of its results were remembered from earlier runs.
     accounts: tuple[Account, ...] = ()
+    served: tuple[InputComparison, ...] = ()  # Sessions of a project's server, on and off.
+    # Of an upgrade:
+    moved: dict[str, tuple[str, str]] = field(default_factory=dict, hash=False)
+    todo: tuple[Item, ...] = ()
+    unchecked: tuple[str, ...] = ()
 
     @property
     def all_results(self) -> tuple[Result, ...]:

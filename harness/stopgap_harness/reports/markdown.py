@@ -60,7 +60,8 @@ def _short_answer(sections: Sequence[Section], write: Callable[[str], str]) -> s
     blocks = []
     for each in sections:
         lines = ("\n  - ".join(map(write, [item.text, *item.below])) for item in each.items)
-        blocks += [write(each.title), "\n".join(f"- {line}" for line in lines), write(each.caption)]
+        marked = (f"{f'{n}.' if each.is_numbered else '-'} {e}" for n, e in enumerate(lines, 1))
+        blocks += [write(each.title), "\n".join(marked), write(each.caption)]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 

@@ -59,6 +59,7 @@ class Section:
     # What is urgent heads the page and ends the terminal's output. A detail is folded on the
     # page, and left out on the terminal.
     weight: Literal["urgent", "normal", "detail"] = "normal"
+    is_numbered: bool = False  # Its items are in an order that matters.
     is_long: bool = False  # Left out where the answer must fit one screen.
 
     @property

@@ -32,7 +32,7 @@ async def with_accounts(pool: Pool, run: Run, targets: Sequence[Testable]) -> Ru
             for each in verdicts
         ]
 
-    rows = await asyncio.gather(*(accounts_of(each) for each in run.patches if each.install))
+    rows = await asyncio.gather(*(accounts_of(each) for each in run.patches if each.can_be_run))
     return replace(run, accounts=tuple(account for row in rows for account in row))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from stopgap_harness.records.comparisons import agree
 from stopgap_harness.records.runs import PatchInfo
+from stopgap_harness.running import serving
 from stopgap_harness.running.arms import work_of
 from stopgap_harness.running.following import following_of
 from stopgap_harness.running.observing import work_for
@@ -20,6 +21,7 @@ from stopgap_harness.running.steps import Reached
 from stopgap_harness.targets.environments import Testable
 from stopgap_harness.wire.events import Event
 from stopgap_harness.wire.jobs import Work
+from stopgap_harness.wire.serving import SESSIONS
 from stopgap_harness.wire.steps import Following
 
 _MOST_FALSE_LEADS = 3
@@ -97,6 +99,10 @@ def trials_of(
     """Its tests, its scenarios and generated inputs. The thorough ones add only more inputs."""
     side, following = Side.of(target, patch, is_on=True), following_of(pool, patch, names)
     strictly = replace(following, takes_all=False)  # A test runs more of the project than this.
+    for launch in () if is_thorough else patch.launches:
+        yield Trial(pool, Side(target), serving.work_for(pool, launch), strictly, SESSIONS)
+    if not patch.install:
+        return
     if patch.tests and not is_thorough:
         # Some tests call the installer themselves, and count on being the first to.
         for installs_first in (False, True):

@@ -67,6 +67,7 @@ async def run_matrix(
     targets: Sequence[Testable],
     unbuilt: dict[str, str],
     on_first: Callable[[Run], None] = lambda run: None,
+    served: Sequence[InputComparison] = (),
 ) -> Run:
     """`unbuilt` is what `pool.prepare` returned, at least for those `needed_at_the_start`.
 
@@ -101,7 +102,9 @@ async def run_matrix(
         *(across_targets(pool, by_patch[id], id in needed) for id in by_patch)
     )
     compared = (*run.comparisons, *(each for row in rows for each in row))
-    run = with_upstream(replace(run, comparisons=compared), targets, pool.plan.project)
+    run = with_upstream(
+        replace(run, comparisons=compared, served=tuple(served)), targets, pool.plan.project
+    )
     return await with_accounts(pool, run, targets)
 
 
@@ -170,7 +173,7 @@ async def _test(pool: Pool, target: Testable, among: int) -> _Tested:
     changes = dict(sorted(described.changes.items()))
     described = replace(described, gates_on=(*described.gates_on, *own), changes=changes)
     stock = results + supporting
-    runnable = [patch for patch in selection.patches if not patch.is_source_only]
+    runnable = [patch for patch in selection.patches if patch.install or not patch.is_own]
     asked = [wanted_on(pool, p, described, _baseline(p, stock), among) for p in runnable]
     wanted = [each for each in asked if each]
     if among > 1:  # One target alone lets no patch of a project's go.

@@ -8,7 +8,7 @@ from stopgap_harness.records.own_tests import Attempt, OwnTest
 from stopgap_harness.records.runs import Arm, PatchInfo
 from stopgap_harness.running.arms import note_installation
 from stopgap_harness.running.pool import Pool
-from stopgap_harness.running.runner import Ran, run_cases, run_once
+from stopgap_harness.running.runner import Ran, run_cases, run_cases_once, run_once
 from stopgap_harness.running.sides import Side
 from stopgap_harness.running.supervisor import Worker
 from stopgap_harness.targets.environments import Testable
@@ -111,7 +111,7 @@ async def run_tests(
 
 async def import_modules(pool: Pool, target: Testable, modules: list[str]) -> Attempts:
     work = Work("imports", has_own_code=True)
-    return _attempts_in(await run_cases(pool, Side(target), work, modules))
+    return _attempts_in(await run_cases_once(pool, Side(target), work, modules))
 
 
 def testing(pool: Pool, paths: Sequence[str], runs_none: bool = False) -> Work:

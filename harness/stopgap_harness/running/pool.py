@@ -5,7 +5,7 @@ import copy
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -19,6 +19,7 @@ from stopgap_harness.running.sides import Side
 from stopgap_harness.running.slots import Slots
 from stopgap_harness.running.spawning import Spawner
 from stopgap_harness.running.supervisor import Worker, open_pipes
+from stopgap_harness.running.warden import looking_after
 from stopgap_harness.running.weights import locate_weights
 from stopgap_harness.running.workspace import Workspace, keep_kernels, lend_kernels, new_workspace
 from stopgap_harness.system.machine import check_mlx_runs_on, describe_host, platform_name
@@ -89,6 +90,11 @@ class Pool:
         changed.plan = plan
         return changed
 
+    def one_at_a_time(self) -> "Pool":
+        changed = copy.copy(self)
+        changed.slots = Slots(1)
+        return changed
+
     def on(self, weights: Weights | None) -> "Pool":
         """The same workers, as if --model had named these weights."""
         is_trusted = bool(weights and weights.trust_remote_code)
@@ -118,6 +124,7 @@ class Pool:
         folder, target = self.workspace.new_worker_folder(), side.target
         self._job(side, work, cases).write(folder)
         is_published = target.is_published and not self.plan.options.trust_remote_code
+        is_published &= work.kind != "serving"  # A server is ended, perhaps as it compiles.
         apart = None if is_published else self.workspace.kernels_of(target.id)
         lend_kernels(folder, self.facts[target.id].get("mlx"), apart)
         usual = self.workspace.variables(folder, target.setup()) | self.variables(target)
@@ -125,7 +132,9 @@ class Pool:
             open_pipes(folder) as pipes,
             self._spawner.process(target, folder, usual | dict(variables or {})) as process,
         ):
-            yield (worker := Worker(folder, process, pipes, self.plan.timeout))
+            worker = Worker(folder, process, pipes, self.plan.timeout)
+            with looking_after(worker) if work.kind == "serving" else nullcontext():
+                yield worker
         for facts in worker.sent("facts"):
             self.facts[target.id] |= facts
         if worker.is_done:

@@ -168,7 +168,7 @@ async def _against_earlier(
         if stock.failure:
             return replace(record, error=stock.failure)
         for pair, seen in zip(before, stock.observations, strict=True):
-            if _is_taken_over(pair, seen):
+            if is_taken_over(pair, seen):
                 continue
             if _is_wrong_anew(pair, seen) and not among_ours:
                 spoiled.append(pair)
@@ -179,7 +179,7 @@ async def _against_earlier(
     return replace(record, differences=differences, **earlier_ones)  # type: ignore[arg-type]
 
 
-def _is_taken_over(before: Pair, now: Observation) -> bool:
+def is_taken_over(before: Pair, now: Observation) -> bool:
     patched = before.patched
     if patched is None or now.kind in ("error", "not_applicable"):
         return False

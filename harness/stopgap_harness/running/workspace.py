@@ -24,7 +24,7 @@ from stopgap_harness.wire.jobs import Setup
 # Of the harmless variables, those that would change which patches apply or hide a fault.
 _FOREIGN_SETTINGS = ("MLX_STOPGAP_", "MLX_DISABLE_COMPILE")
 _CLAIM = "workspace.lock"
-_CONTENT = rf"{_CLAIM}|library|kernels|worker-\w{{8}}"
+_CONTENT = rf"{_CLAIM}|library|kernels|served|worker-\w{{8}}"
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,11 @@ class Workspace:
     def kernels_of(self, target_id: str) -> Path:
         """Those that only this target gets, and only in this run."""
         return self.root / "kernels" / hashlib.sha256(os.fsencode(target_id)).hexdigest()
+
+    @property
+    def served(self) -> Path:
+        """For the tiny models and the bytecode of a project's server."""
+        return self.root / "served"
 
     @property
     def patches(self) -> Path:

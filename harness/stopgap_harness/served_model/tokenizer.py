@@ -1,5 +1,6 @@
 """A byte-level tokenizer without merges: it can say a script's longer tokens, but reads bytes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from stopgap_harness.served_model.script import END, END_THINK, OTHER_END, THINK, Cue, Script
@@ -36,15 +37,19 @@ def vocabulary(script: Script) -> dict[bytes, int]:
     return {token: id for id, token in enumerate(dict.fromkeys(tokens))}
 
 
-def tokenizer_files(ids: dict[bytes, int]) -> dict[str, Any]:
+def tokenizer_files(
+    ids: dict[bytes, int], control: Sequence[str] = _CONTROL, template: str = CHAT_TEMPLATE
+) -> dict[str, Any]:
+    """The first of the `control` tokens ends a reply."""
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
     matching = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
     return {
         "tokenizer.json": {
             "version": "1.0",
             "added_tokens": [
-                {"id": ids[text.encode()], "content": text, "special": text in _CONTROL, **matching}
-                for text in _CONTROL + _MARKERS
+                {"id": ids[text.encode()], "content": text, "special": text in control, **matching}
+                for text in (*control, *_MARKERS)
+                if text.encode() in ids
             ],
             "pre_tokenizer": byte_level,
             "decoder": byte_level,
@@ -56,9 +61,9 @@ def tokenizer_files(ids: dict[bytes, int]) -> dict[str, Any]:
         },
         "tokenizer_config.json": {
             "tokenizer_class": "PreTrainedTokenizerFast",
-            "eos_token": END,
+            "eos_token": control[0],
             "clean_up_tokenization_spaces": False,
-            "chat_template": CHAT_TEMPLATE,
+            "chat_template": template,
         },
     }
 

@@ -51,7 +51,7 @@ class Failure:
 class Checked:
     breakage: Breakage
     failures: list[Failure]
-    audit: Audit
+    still_passing: list[str]  # Of the listed tests.
 
 
 def read(project: Project, sides: Sides) -> Audit:
@@ -103,7 +103,8 @@ async def check(pool: Pool, sides: Sides, run: Run, found: Audit) -> Checked:
         review=sum(each.severity == "review" for each in found.findings),
         accepted=len(found.accepted),
     )
-    return Checked(breakage, failures, found)
+    listed = [test for test in passing if any(is_within(test, path) for path in project.tests)]
+    return Checked(breakage, failures, [test for test in listed if test not in stopped_passing])
 
 
 def _is_gone(test: str, after: Attempts) -> bool:

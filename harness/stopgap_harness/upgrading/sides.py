@@ -7,17 +7,55 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from stopgap_harness.dependencies.blockers import Blocker, Solved
-from stopgap_harness.dependencies.names import InProject, ProjectNames
+from stopgap_harness.dependencies.installing import Packages
+from stopgap_harness.dependencies.names import ProjectNames
 from stopgap_harness.dependencies.reading import FILES
 from stopgap_harness.dependencies.statements import MLX_LM
 from stopgap_harness.errors import NoAnswer, UsageError
 from stopgap_harness.project.config import Project, stated_in
+from stopgap_harness.records.runs import Target
 from stopgap_harness.running.plan import Plan
 from stopgap_harness.system.credentials import without_credentials
-from stopgap_harness.targets.environments import Testable
+from stopgap_harness.targets.environments import Locked, Testable
 from stopgap_harness.targets.git import Repository
+from stopgap_harness.wire.jobs import Setup
 
 _BEFORE = " (before)"
+
+
+@dataclass(frozen=True)
+class _Before(Testable):
+    """FROM, where TO has the same mlx-lm. Results are kept by a target's id."""
+
+    target: Testable
+
+    @property
+    def id(self) -> str:
+        return self.target.id + _BEFORE
+
+    @property
+    def python(self) -> Path:
+        return self.target.python
+
+    @property
+    def is_ready(self) -> bool:
+        return self.target.is_ready
+
+    @property
+    def environment(self) -> Locked | None:
+        return self.target.environment
+
+    def ensure(self) -> Path:
+        return self.target.ensure()
+
+    def setup(self) -> Setup:
+        return self.target.setup()
+
+    def code(self) -> Path:
+        return self.target.code()
+
+    def describe(self, device: str) -> Target:
+        return replace(self.target.describe(device), id=self.id)
 
 
 @dataclass(frozen=True)
@@ -67,7 +105,7 @@ class Sides:
 def solved(target: Testable) -> Solved | None:
     """None outside a project, and for packages that cannot be had, which building them reports."""
     with suppress(NoAnswer):
-        return target.packages.solved if isinstance(target, InProject) else None
+        return packages.solved if isinstance(packages := target.environment, Packages) else None
     return None
 
 
@@ -75,7 +113,9 @@ def solved(target: Testable) -> Solved | None:
 def sides_of(plan: Plan, old: str | None, new: str, base: str | None) -> Iterator[Sides]:
     if base is None:
         first, last = plan.names.ends(old, new)
-        if old and first.id == last.id:
+        if first.id == last.id and plan.project.serve:  # That shows what the server's noise is.
+            first = _Before(first)
+        elif old and first.id == last.id:
             raise UsageError(f"both ends are {first.id}")
         yield Sides(first, last, plan.project)
         return
@@ -86,7 +126,7 @@ def sides_of(plan: Plan, old: str | None, new: str, base: str | None) -> Iterato
             where = base if plan.project.stated else "the working tree"
             raise UsageError(f"in {where}, no requirement in {', '.join(FILES)} brings in mlx-lm")
         then, now = names.own, plan.names.own
-        yield Sides(replace(then, suffix=_BEFORE * (then.id == now.id)), now, before, True)
+        yield Sides(_Before(then) if then.id == now.id else then, now, before, True)
 
 
 def _core_of(side: Solved) -> tuple[object, ...]:

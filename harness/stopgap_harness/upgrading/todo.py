@@ -3,27 +3,19 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
 
 from stopgap_harness.audit.accepting import by_cause
-from stopgap_harness.audit.survey import Audit, ChangedUse
+from stopgap_harness.audit.survey import ChangedUse
 from stopgap_harness.audit.wording import cause_of, effect_of
 from stopgap_harness.judging.assessment import Assessment
-from stopgap_harness.system.text import short, short_digest
+from stopgap_harness.records.todo import Item
+from stopgap_harness.system.text import short, short_digest, some
 from stopgap_harness.upgrading.breakage import Failure
 from stopgap_harness.upgrading.sides import Sides, solved
 
+HARMLESS = "and caught"  # Ends the effect of an error after which nothing fails.
 _STOPS = {"package": "importing", "module": "importing", "test": "passing"}
-
-
-@dataclass(frozen=True)
-class Item:
-    id: str
-    cause: str
-    effect: str
-    seen: Literal["resolver", "ran", "read"]
-    places: tuple[str, ...] = ()
 
 
 def ran(cause: str, effect: str, places: Iterable[str] = ()) -> Item:
@@ -69,33 +61,47 @@ def of_patches(assessment: Assessment) -> Iterator[Item]:
             yield ran(f"your patch {patch.id} now does harm", after.reason, places)
 
 
-def joined(running: Sequence[Item], audit: Audit) -> list[Item]:
+def joined(
+    running: Sequence[Item],
+    findings: Sequence[ChangedUse],
+    still_open: Sequence[ChangedUse] | None = None,
+) -> list[Item]:
     """What running found, with the lines that reading has for it; then what only reading found."""
     items: dict[str, Item] = {}
     for each in running:
-        same = next(
-            (e for e in items.values() if e.cause in each.cause or each.cause in e.cause), None
-        )
+        same = next((other for other in items.values() if _have_one_cause(each, other)), None)
         items[(same or each).id] = _with_more(same, each) if same else each
     unconfirmed = []
-    for id, findings in by_cause(audit.findings).items():
-        places = tuple(dict.fromkeys(f"{each.file}:{each.line}" for each in findings))
-        read = Item(id, cause_of(findings[0]), effect_of(findings), "read", places)
-        confirming = (e for e in items.values() if any(_confirms(e, each) for each in findings))
+    for id, group in by_cause(findings).items():
+        confirming = (e for e in items.values() if any(_confirms(e, each) for each in group))
         if item := next(confirming, None):
-            items[item.id] = replace(item, places=tuple(dict.fromkeys(item.places + places)))
-        else:
-            unconfirmed.append(read)
-    return [*items.values(), *unconfirmed]
+            items[item.id] = replace(item, places=_once(*item.places, *_places(group)))
+        elif left := [each for each in group if still_open is None or each in still_open]:
+            unconfirmed.append(
+                (left[0].rank, Item(id, cause_of(left), effect_of(left), "read", _places(left)))
+            )
+    return [*items.values(), *(item for _, item in sorted(unconfirmed, key=lambda each: each[0]))]
 
 
-def some(names: Sequence[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" * (len(names) > most))
+def _places(findings: Sequence[ChangedUse]) -> tuple[str, ...]:
+    return _once(*(f"{each.file}:{each.line}" for each in findings))
+
+
+def _once(*texts: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(texts))
+
+
+def _have_one_cause(one: Item, other: Item) -> bool:
+    is_at_one_line = bool(one.places) and one.places[:1] == other.places[:1]
+    return is_at_one_line or one.cause in other.cause or other.cause in one.cause
 
 
 def _with_more(item: Item, other: Item) -> Item:
-    places = tuple(dict.fromkeys(item.places + other.places))
-    return replace(item, effect=f"{item.effect}; {other.effect}", places=places)
+    """The same on another model says nothing new, and nor does an error that fails nothing."""
+    effects = [each for each in (item.effect, other.effect) if not each.endswith(HARMLESS)]
+    is_alike = len({re.sub(r"[\d,]+| on .*", "", each) for each in effects}) < 2
+    effect = (effects or [item.effect])[0] if is_alike else "; ".join(effects)
+    return replace(item, effect=effect, places=_once(*item.places, *other.places))
 
 
 def _confirms(item: Item, finding: ChangedUse) -> bool:

@@ -1,42 +1,78 @@
 """What an upgrade could not look at, with each cause once."""
 
 import re
+import shlex
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 from packaging.utils import canonicalize_name
 
-from stopgap_harness.dependencies.names import InProject, ProjectNames
+from stopgap_harness.audit.survey import Audit
+from stopgap_harness.dependencies.installing import Packages
+from stopgap_harness.dependencies.names import ProjectNames
 from stopgap_harness.running.plan import Plan
-from stopgap_harness.upgrading.breakage import Checked
+from stopgap_harness.system.text import some
+from stopgap_harness.upgrading.breakage import Breakage
+from stopgap_harness.upgrading.judged import Reading
+from stopgap_harness.upgrading.servers import Served
 from stopgap_harness.upgrading.sides import Sides, solved
-from stopgap_harness.upgrading.todo import some
 
 
-def unchecked(plan: Plan, sides: Sides, checked: Checked | None) -> list[str]:
-    own = [each for each in sides if isinstance(each, InProject) and solved(each)]
-    left_out = {name: why for each in own for name, why in each.packages.left_out.items()}
-    lines = [swap for each in own for swap in each.packages.solved.swaps]
-    lines += [
-        f"{some(names, 6)}: left out, as it {why}" for why, names in _by_value(left_out).items()
-    ]
+def of_packages(plan: Plan, sides: Sides) -> list[str]:
+    lines = [swap for each in map(solved, sides) if each for swap in each.swaps]
+    for why, names in _by_value(_left_out(sides)).items():
+        lines.append(f"{some(names, 6)}: left out, as it {why}")
     if isinstance(plan.names, ProjectNames):
         lines += plan.names.remarks()
-    if checked:
-        lines += _of_the_project(checked, left_out)
     return [*dict.fromkeys(lines)]
 
 
-def _of_the_project(checked: Checked, left_out: dict[str, str]) -> Iterator[str]:
+def of_the_source(
+    sides: Sides, breakage: Breakage | None, audit: Audit, reading: Reading
+) -> list[str]:
+    left_out = _left_out(sides)
+
     def in_short(cause: str) -> str:
         missing = re.search(r"No module named '(\w+)", cause)
         if missing and (name := canonicalize_name(missing[1])) in left_out:
             return f"needs {name}, which {left_out[name]}"
-        return f"fails before the upgrade too: {cause}"
+        return (
+            f"needs {missing[1]}, which is not installed" if missing else f"fails already: {cause}"
+        )
 
-    causes = {name: in_short(cause) for name, cause in checked.breakage.unchecked.items()}
-    causes |= {each.file: f"could not be read: {each.why}" for each in checked.audit.unparsed}
-    return (f"{some(names)}: {cause}" for cause, names in _by_value(causes).items())
+    causes = {name: in_short(why) for name, why in (breakage.unchecked if breakage else {}).items()}
+    causes |= {each.file: f"could not be read: {each.why}" for each in audit.unparsed}
+    causes |= dict.fromkeys(
+        reading.unresolved, "may patch mlx-lm, in a way that reading cannot follow"
+    )
+    return [f"{some(names)}: {cause}" for cause, names in _by_value(causes).items()]
+
+
+def of_servers(served: Sequence[Served]) -> list[str]:
+    lines = []
+    for each in served:
+        where = f" on {each.launch.model}" if each.launch.model else ""
+        if each.old.trouble:
+            said = f". Its log ends: {each.old.log.splitlines()[-1]}" if each.old.log else ""
+            command = shlex.quote(each.launch.command[0])
+            lines.append(
+                f"{command}{where}: no start before the upgrade, as {each.old.trouble}{said}"
+            )
+        elif failing := [
+            asked.label
+            for session in each.old.results
+            for asked in each.old.exchanges(session)
+            if "failed" in asked.answer
+        ]:
+            lines.append(
+                f"{some([*dict.fromkeys(failing)], 2)}{where}: fails already in your server"
+            )
+    return lines
+
+
+def _left_out(sides: Sides) -> dict[str, str]:
+    own = [each.environment for each in sides if solved(each)]
+    return {name: why for e in own if isinstance(e, Packages) for name, why in e.left_out.items()}
 
 
 def _by_value(causes: dict[str, str]) -> dict[str, list[str]]:

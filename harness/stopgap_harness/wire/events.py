@@ -16,6 +16,7 @@ The module of each kind of work lists any further events.
 """
 
 import json
+import os
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -32,11 +33,19 @@ class Events:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._lock = threading.Lock()  # A pipe keeps only short writes whole.
+        self._lock = threading.RLock()  # A pipe keeps only short writes whole.
+        os.register_at_fork(after_in_child=self._lock._at_fork_reinit)  # type: ignore[attr-defined]
 
     def send(self, **event: Any) -> None:
         with self._lock, (self._folder / EVENT_PIPE).open("w") as pipe:
             pipe.write(json.dumps(event) + "\n")
+
+    def has_a_reader(self) -> bool:
+        try:
+            os.close(os.open(self._folder / EVENT_PIPE, os.O_WRONLY | os.O_NONBLOCK))
+        except OSError:
+            return False
+        return True
 
     def begin(self, cases: Sequence[str]) -> None:
         self.send(at_stake=cases, log_at=log_file(self._folder).stat().st_size)

@@ -9,7 +9,17 @@ from typing import Any, Literal
 from stopgap_harness.wire.observations import Drawn
 
 Kind = Literal[
-    "scenarios", "benchmark", "inputs", "tests", "imports", "hunt", "scripts", "replies", "nothing"
+    "scenarios",
+    "benchmark",
+    "inputs",
+    "tests",
+    "imports",
+    "hunt",
+    "scripts",
+    "replies",
+    "nothing",
+    "serving",
+    "served models",
 ]
 
 BENCHMARK_RESULTS = "benchmark.json"  # In the worker's folder.

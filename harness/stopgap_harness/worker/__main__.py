@@ -20,6 +20,8 @@ _KINDS: dict[Kind, str] = {
     "imports": "own_tests:try_imports",
     "hunt": "hunt_tasks:search",
     "scripts": "hunt_tasks:run_scripts",
+    "serving": "served.driving:serve",
+    "served models": "served.models:write_models",
     "replies": "replies:read_all",
 }
 

@@ -46,6 +46,9 @@ class Watch:
         self._modules[module.__name__] = module
         self._before[module.__name__] = dict(_attributes(module.__name__, module))
 
+    def original(self, name: str) -> object:
+        return next((each[name][0] for each in [*self._before.values()] if name in each), None)
+
     def changes(self) -> dict[str, list[str]]:
         """`marks` are those of the added names that do nothing."""
         replaced, added, marks = [], [], []

@@ -1,5 +1,8 @@
 """Puts MLX on the device that the run asks for."""
 
+import os
+from typing import Any
+
 
 def use_device(device: str) -> dict[str, object]:
     """Return its facts. Call before `import mlx_lm`, which binds its stream to the device."""
@@ -21,3 +24,18 @@ def use_device(device: str) -> dict[str, object]:
         "device_name": info.get("device_name"),
         "working_set_mb": working_set and round(working_set / 1e6),
     }
+
+
+def answer_as_a_mac(mx: Any) -> None:
+    """A server asks for the GPU and its memory as it starts. On the CPU, it gets these answers."""
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    facts = {
+        "device_name": "cpu",
+        "architecture": "cpu",
+        "memory_size": memory,
+        "max_recommended_working_set_size": memory * 3 // 4,
+        "max_buffer_length": memory // 2,
+        "resource_limit": 499_000,
+    }
+    mx.device_info = mx.metal.device_info = lambda *_, **__: dict(facts)
+    mx.gpu = mx.cpu

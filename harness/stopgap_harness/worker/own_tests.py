@@ -14,6 +14,7 @@ import pytest
 from stopgap_harness.wire.sources import is_within
 from stopgap_harness.worker.own_patches import cause_of
 from stopgap_harness.worker.project_files import place_of
+from stopgap_harness.worker.served.tracing import Tracer, count_tokens
 from stopgap_harness.worker.session import Session
 
 
@@ -32,6 +33,9 @@ def try_imports(session: Session) -> None:
 def run_tests(session: Session) -> None:
     """Patches are installed once the conftest files are loaded, which may stub what they import."""
     root, paths = session.task["root"], session.task["paths"]
+    if (lines := session.task.get("watched_lines")) is not None:
+        count_tokens(session.events)
+        Tracer([root, *session.job.pythonpath], lines, session.events)
     os.chdir(root)
     del os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"]
     # One missing file would keep pytest from running the others. It shows as not collected.

@@ -35,7 +35,8 @@ class Session:
         # pytest writes its own, for a project's tests and scenarios.
         sys.dont_write_bytecode |= job.work.has_own_code and job.work.kind != "imports"
         self.guard = Guard(job.setup)
-        self.reach = Reach(Following(**job.work.following), events) if job.work.following else None
+        following = job.work.kind != "serving" and job.work.following
+        self.reach = Reach(Following(**following), events) if following else None
         self.switch: Switch | None = None
         self._watch = Watch() if job.patch and job.work.watch_changes else None
         self._of_one_object = [id for id in job.installers if job.calling.get(id, {}).get("takes")]

@@ -3,9 +3,8 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import httpx2
 import openai
 
 from stopgap_harness.kit.http import answers
@@ -26,6 +25,11 @@ from stopgap_harness.kit.http.routes import (
     ROUTES,
     Route,
 )
+
+if TYPE_CHECKING or int(openai.__version__.partition(".")[0]) >= 3:
+    import httpx2
+else:  # A project may pin an openai from before it moved to that.
+    import httpx as httpx2
 
 __all__ = ["CHAT", "CHAT_ROUTES", "COMPLETION", "RESPONSE_ROUTES", "ROUTES", "Client", "Route"]
 
@@ -79,6 +83,15 @@ class Client:
             raise Refused(reply.status_code, reply.text)
         if not reply.content:
             raise CutShort("the reply is empty")
+
+    def leave_early(self, endpoint: str, body: Json) -> None:
+        """Hang up once a stream has begun."""
+        options: Json = {"json": body | {"stream": True}, "timeout": self._patience}
+        with (
+            _plain_failures(),
+            self._http.stream("POST", self._base + endpoint, **options) as reply,
+        ):
+            next((line for line in reply.iter_lines() if line.startswith("data:")), None)
 
     def models(self) -> list[str]:
         with _plain_failures():

@@ -1,0 +1,107 @@
+"""The answer that the screen, the job summary and the page all begin with."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from textwrap import shorten
+
+from stopgap_harness.judging.advice import Step
+from stopgap_harness.judging.assessment import Assessment
+from stopgap_harness.records.runs import PatchInfo
+from stopgap_harness.records.todo import Item
+from stopgap_harness.reports.outline import Marked, Section, code, joined, listing, paragraph
+from stopgap_harness.system.text import short, some
+
+_MOST_ITEMS, _MOST_PATCHES, _MOST_UNCHECKED = 8, 6, 4
+_WIDEST = 180
+_SEEN = {"resolver": "", "ran": " Seen by running.", "read": " Seen by reading."}
+_MOST_URGENT_FIRST: tuple[Step, ...] = ("update", "drop", "trim", "dead", "check", "keep")
+# A name, a path or a requirement.
+_IS_CODE = re.compile(r"([\w./:-]*[\w)\]](?:[<>=!~]=?[\d.*,<>=!~]*[\d*])|[\w./:-]*_[\w./:-]*\w)")
+
+
+def what_moves(mlx_lm: str, moved: Mapping[str, Sequence[str]]) -> str:
+    """`mlx_lm` is that of TO."""
+    moves = {name: f"{was} to {now}" for name, (was, now) in moved.items()}
+    first = moves.pop("mlx-lm", None)
+    others = some([f"{name} {move}" for name, move in moves.items()], 2)
+    if first is None:
+        return short(f"{others}, on mlx-lm {mlx_lm}" if moves else f"mlx-lm is still {mlx_lm}")
+    return short(f"mlx-lm {first}" + (f" (with {others})" if moves else ""))
+
+
+def to_do(items: Sequence[Item], is_whole: bool) -> Iterator[Section]:
+    shown = items if is_whole else items[:_MOST_ITEMS]
+    lines = (_item(each, is_whole) for each in shown)
+    yield Section("", listing("", lines).items, is_numbered=True)
+    if rest := items[len(shown) :]:
+        how = ", all seen by reading" * all(each.seen == "read" for each in rest)
+        yield paragraph(joined(f"And {len(rest)} more{how}: ", code("--all"), " lists them."))
+
+
+def own_patches(assessment: Assessment, is_whole: bool) -> Iterator[Section]:
+    """What to do with each, and the reasons for all but those to keep."""
+    steps = {
+        step: [
+            p for p in assessment.run.patches if p.is_own and assessment.advice[p.id].step == step
+        ]
+        for step in _MOST_URGENT_FIRST
+    }
+    if not any(steps.values()):
+        return
+    counts = [
+        f"{len(each)} {'are' if each[1:] else 'is'} dead"
+        if step == "dead"
+        else f"{step} {len(each)}"
+        for step, each in steps.items()
+        if each
+    ]
+    told = [(step, p) for step, each in steps.items() for p in each if is_whole or step != "keep"]
+    lines = [
+        joined(
+            f"{step} ",
+            _name(patch),
+            ": ",
+            _text(assessment.advice[patch.id].because, is_whole),
+            ".",
+        )
+        for step, patch in (told if is_whole else told[:_MOST_PATCHES])
+    ]
+    if len(lines) < len(told):
+        lines.append(joined(f"and {len(told) - len(lines)} more, which the report lists"))
+    title = f"Your patches: {'; '.join(counts)}."
+    yield listing(title, lines, if_none=title)
+
+
+def not_checked(lines: Sequence[str], is_whole: bool) -> Section:
+    shown = [_text(each, is_whole) for each in (lines if is_whole else lines[:_MOST_UNCHECKED])]
+    more = [f"and {len(lines) - len(shown)} more"] if lines[len(shown) :] else []
+    return listing("Not checked:", [*shown, *more])
+
+
+def _item(item: Item, is_whole: bool) -> str:
+    effect = (
+        item.effect[:1].upper() + item.effect[1:]
+        if re.match(r"[a-z]+ ", item.effect)
+        else item.effect
+    )
+    cause, effect = (_text(each.rstrip("."), is_whole) for each in (item.cause, effect))
+    places = some(item.places, len(item.places) if is_whole else 1)
+    id = joined(" To accept it: ", code(item.id)) if is_whole else ""
+    return joined(cause, ". ", effect, f".{_SEEN[item.seen]} ", _marked(places), id)
+
+
+def _name(patch: PatchInfo) -> Marked:
+    """An id that we made up means nothing to its owner."""
+    names = [name.rpartition(":")[2] for name in patch.replaces]
+    about = ", ".join(filter(None, [some(names, 1), patch.place]))
+    return joined(code(patch.id), _marked(f" ({about})" if patch.place else ""))
+
+
+def _text(text: str, is_whole: bool) -> Marked:
+    return _marked(short(text if is_whole else shorten(text, _WIDEST, placeholder=" ...")))
+
+
+def _marked(text: str) -> Marked:
+    """So that Markdown needs no backslashes in them."""
+    parts = _IS_CODE.split(text)
+    return joined(*(code(part) if at % 2 else part for at, part in enumerate(parts)))

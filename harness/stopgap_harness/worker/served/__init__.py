@@ -1,0 +1,1 @@
+"""Runs a project's own server, and watches it from inside."""
