@@ -26,6 +26,7 @@ LONG = [
     *(
         "test_comparisons",
         "test_adoption",
+        "test_own_server",
         "test_own_environment",
         "test_real_weights",
         "test_spoiled_project",

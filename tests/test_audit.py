@@ -310,3 +310,45 @@ def test_a_class_names_its_changed_members_and_compatible_uses_are_only_counted(
     write(tmp_path, {"a.py": USES + "class C(KVCache): pass"})
     text, _ = start_stopgap(tmp_path, "audit", ".", "0.31.3", "0.32.2").communicate()
     assert "meta_state" in text and "1 compatible" in text and "mlx_lm.load" not in text
+
+
+NEXT = "from mlx_lm.generate import BatchGenerator\ndef step(generator: BatchGenerator):\n"
+STATES = "from mlx_lm.models.cache import ArraysCache, KVCache\ndef f(caches: list[ArraysCache]):\n"
+ARRAYS = "mlx_lm.models.cache.ArraysCache.state", "review"
+
+
+@pytest.mark.parametrize(
+    ("ends", "code", "expected"),
+    [
+        (
+            "0.31.1 0.31.2",
+            NEXT + " for r in generator.next(): pass",
+            ("BatchGenerator.next", "review"),
+        ),
+        ("0.31.1 0.31.2", NEXT + " rs = generator.next()", ("BatchGenerator.next", "review")),
+        ("0.31.1 0.31.2", NEXT + " generator.next()", None),
+        (
+            "0.20.4 0.21.0",
+            "import mlx_lm\nmlx_lm.generate(m, t, p, temp=0.5)",
+            ("generate", "breaks"),
+        ),
+        ("0.20.4 0.21.0", "import mlx_lm\nmlx_lm.generate(m, t, p, max_tokens=5)", None),
+        ("0.31.3 0.32.2", STATES + " for c in caches: c.state[0]", ARRAYS),
+        ("0.31.3 0.32.2", STATES + " return [c.state[i] for i, c in enumerate(caches)]", ARRAYS),
+        ("0.31.3 0.32.2", STATES + " caches[0].state[1]", ARRAYS),
+        ("0.31.3 0.32.2", "import mlx_lm.models.nowhere", ("nowhere", "breaks")),
+        ("0.31.3 0.32.2", "from mlx_lm.models.nowhere import Model", ("nowhere.Model", "breaks")),
+        ("0.31.3 0.32.2", "try: import mlx_lm.models.nowhere\nexcept ImportError: pass", None),
+        (
+            "0.31.3 0.32.2",
+            "import sys\nsys.modules['mlx_lm.models.a'] = a\nimport mlx_lm.models.a",
+            None,
+        ),
+    ],
+)
+def test_what_is_passed_on_held_in_a_list_or_in_neither_release(tmp_path, ends, code, expected):
+    apis = (Api(sources.of_release(release)) for release in ends.split())
+    findings = audit(write(tmp_path, {"a.py": code}), *apis, False).findings
+    said = [(each.symbol, each.severity) for each in findings if each.severity != "compatible"]
+    assert len(said) == bool(expected)
+    assert all(name.endswith(expected[0]) and how == expected[1] for name, how in said)

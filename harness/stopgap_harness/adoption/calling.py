@@ -27,6 +27,11 @@ class Installer:
     why_not: str = ""
 
 
+def is_an_installer(function: Function) -> bool:
+    """By its name."""
+    return bool(_INSTALLS.search(function.name))
+
+
 def entry_point(function: Function, source: Source, depth: int = 0) -> Function:
     """A helper belongs to the one installer in its file that calls it."""
     is_public = not function.name.startswith("_")

@@ -1,5 +1,6 @@
 """From a project's source to entries for [tool.stopgap]. Nothing of the project is imported."""
 
+import ast
 import os
 import re
 from collections import Counter, defaultdict
@@ -8,14 +9,16 @@ from dataclasses import dataclass
 from itertools import chain, count
 from typing import Any, NamedTuple
 
-from stopgap_harness.adoption.calling import Installer, entry_point, installer_of
+from stopgap_harness.adoption.calling import Installer, entry_point, installer_of, is_an_installer
 from stopgap_harness.adoption.patches import id_from, part_of
-from stopgap_harness.adoption.sites import ANY_MODEL, Site, find_sites, lines_that_may_patch
+from stopgap_harness.adoption.sites import Site, find_sites, lines_that_may_patch
 from stopgap_harness.audit.api import Api
 from stopgap_harness.project.config import Project
 from stopgap_harness.project.sources import Source, Uses
-from stopgap_harness.records.runs import PatchInfo
+from stopgap_harness.records.runs import ANY_MODEL, PatchInfo
 from stopgap_harness.system.python_files import Function
+
+_SAYS_NOTHING = {"", "all", "compat", "fix", "fixes", "hooks", "lm", "mlx", "monkey", "patches"}
 
 
 class Span(NamedTuple):
@@ -67,8 +70,9 @@ def find_patches(
         is_known = installer.install or len(set(names)) > 1
         replaces = [name for name in dict.fromkeys(names) if name != ANY_MODEL or not is_known]
         is_unused = function is not None and _is_unused(function, source, uses)
-        id, line = _id(source, function, part), f"{file}:{sites[0].line}"
+        id, line = _id(source, function, part, sites[0]), f"{file}:{sites[0].line}"
         nodes = [node for each in sites for node in each.nodes]
+        nodes += [function] if function and is_an_installer(function) else []
         spans = [Span(file, node.lineno, node.end_lineno or node.lineno) for node in nodes]
         found.append(Found(id, place, replaces, installer, is_unused, line, spans))
     return found
@@ -80,9 +84,12 @@ def without_entries(found: list[Found], known: Sequence[PatchInfo]) -> list[Foun
     numbers = defaultdict[str, Iterator[int]](lambda: count(2))
     for each in new:
         stem = id_from(re.sub(r"(/__init__)?\.py.*", "", each.place).rpartition("/")[2])
+        at_its_line = f"{each.id}-line-{each.line.rpartition(':')[2]}"
         numbered = (f"{each.id}-{number}" for number in numbers[each.id])
         each.id = next(
-            id for id in chain([each.id, f"{stem}-{each.id}"], numbered) if id not in taken
+            id
+            for id in chain([each.id, f"{stem}-{each.id}", at_its_line], numbered)
+            if id not in taken
         )
         taken.add(each.id)
     return new
@@ -100,9 +107,16 @@ def _part(site: Site) -> str:
     return "" if site.function else part_of(site.name.replace(":", "."), site.is_new)
 
 
-def _id(source: Source, function: Function | None, part: str) -> str:
-    own = id_from(part or (function.name if function else ""))
-    return own or id_from(source.module.rpartition(".")[2]) or "my-patch"
+def _id(source: Source, function: Function | None, part: str, site: Site) -> str:
+    """The first of these that tells its owner which patch is meant."""
+    classes = (each for each in source.tree.body if isinstance(each, ast.ClassDef))
+    owner = next((each.name for each in classes if function in each.body), "")
+    installer = function.name if function and is_an_installer(function) else ""
+    replaced = "" if site.name == ANY_MODEL else part_of(site.name.replace(":", "."), False)
+    stem, doing = source.module.rpartition(".")[2], function.name if function else ""
+    ids = map(id_from, (part, installer, replaced, f"{owner}_{doing}" * bool(owner)))
+    telling = (id for id in ids if {*id.split("-")} - _SAYS_NOTHING)
+    return next(telling, None) or id_from(f"{stem}_{doing}") or "my-patch"
 
 
 def _lacking(found: list[Found], known: Sequence[PatchInfo]) -> list[Found]:

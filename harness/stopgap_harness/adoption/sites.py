@@ -14,10 +14,8 @@ from stopgap_harness.audit.api import Api
 from stopgap_harness.audit.project import Project
 from stopgap_harness.audit.values import Use
 from stopgap_harness.project.sources import Source, last_name
+from stopgap_harness.records.runs import ANY_MODEL
 from stopgap_harness.system.python_files import Function
-
-# Stands for the class of a model that is passed in: only a run can tell which it is.
-ANY_MODEL = "mlx_lm.models"
 
 _ORIGINAL = re.compile(r"(^|_)(orig|original|stock|saved|previous)(_|$)", re.IGNORECASE)
 _OTHER_MODELS = re.compile(rb"(from|import) mlx_(audio|vlm|whisper|embeddings)\b")

@@ -1,6 +1,7 @@
 """Findings that a project has looked at, and lists under `accept` in [tool.stopgap]."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from stopgap_harness.audit.survey import Audit, ChangedUse
 from stopgap_harness.system.text import short_digest
+from stopgap_harness.wire.sources import is_test_file
 
 
 def with_accepted(audit: Audit, top: Path, root: Path, accept: Sequence[str]) -> Audit:
@@ -39,15 +41,16 @@ def with_accepted(audit: Audit, top: Path, root: Path, accept: Sequence[str]) ->
 def by_cause(findings: Sequence[ChangedUse]) -> dict[str, list[ChangedUse]]:
     """Those that need a look, by what upstream changed. The key is an id for them all."""
     groups = defaultdict(list)
-    for each in findings:
+    for each in sorted(findings, key=lambda each: (is_test_file(Path(each.file)), each.rank)):
         if each.severity != "compatible":
-            *module, owner, name = (
-                each.symbol.split(".") if "." in each.symbol else ("", each.symbol)
-            )
-            # Upstream changes a member of all its caches at once.
-            is_shared = module[-1:] == ["cache"] and owner[:1].isupper()
-            groups[name if is_shared else each.symbol, each.change].append(each)
+            groups[_what_changed(each)].append(each)
     return {
         f"read:{name}:{short_digest(*sorted({each.id for each in group}))}": group
-        for (name, _), group in groups.items()
+        for name, group in groups.items()
     }
+
+
+def _what_changed(each: ChangedUse) -> str:
+    # Upstream changes a member of all its caches at once.
+    member = re.fullmatch(r"mlx_lm\.models\.cache\._*[A-Z]\w*\.(\w+)", each.symbol)
+    return each.gone_with or (member[1] if member else each.symbol)

@@ -82,6 +82,17 @@ class Api:
                 lineage += self.ancestry(found, depth + 1)
         return lineage
 
+    def called_from(self, caller: Symbol, called: ast.expr) -> Symbol | None:
+        """What `name(...)` or `self.name(...)` stands for within a function."""
+        match called:
+            case ast.Name(name):
+                return self.member(Symbol(caller.module), name)
+            case ast.Attribute(ast.Name("self"), name):
+                classes = (cls for _, cls in self.classes(caller.module))
+                owners = (cls for cls in classes if caller.node in getattr(cls.node, "body", ()))
+                return next((self.member(cls, name) for cls in owners), None)
+        return None
+
     def members(self, cls: Symbol) -> set[str]:
         return {name for each in self.ancestry(cls) for name in self._names_in(each)}
 

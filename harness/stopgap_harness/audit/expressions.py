@@ -21,6 +21,7 @@ from stopgap_harness.audit.values import (
     packed_at,
     refs_in,
     texts_in,
+    unpacked_at,
     upstream_in,
 )
 
@@ -33,6 +34,7 @@ _IMPORTERS = ("importlib.import_module", "__import__", "sys.modules.get", "pytes
 _SETTERS = ("setattr", "delattr", "patch.object", "patch.dict", "setitem")
 _MUTATORS = ("update", "setdefault", "append", "extend", "pop", "add")
 _ON_ANYTHING = ("__dict__", "__doc__", "__file__", "__module__", "__name__", "__new__")
+_SEQUENCES = ("list", "sequence", "iterable", "tuple")
 _NAME = re.compile(r"[\w.]+|mlx_lm\.[\w.%{}]+")
 _GUARDS = {"hasattr", "getattr", "TYPE_CHECKING"}
 MODULES = Ref("sys.modules")
@@ -115,7 +117,10 @@ class Expressions(ast.NodeVisitor):
 
     def visit_Subscript(self, node: ast.Subscript) -> Values:
         container, key = self.visit(node.value), self.visit(node.slice)
-        return self.found.note_modules(node, "import", key) if MODULES in container else NOTHING
+        if MODULES in container:
+            return self.found.note_modules(node, "import", key)
+        held = frozenset(ref for ref in upstream_in(container) if ref.places and ref.is_instance)
+        return held if isinstance(node.slice, ast.Slice) else unpacked_at(None, held)
 
     def visit_Call(self, node: ast.Call) -> Values:
         called = self.visit(node.func)
@@ -138,6 +143,11 @@ class Expressions(ast.NodeVisitor):
         if names == ["sys.modules.update"]:
             keys = [key for each in node.args for key in getattr(each, "keys", ()) if key]
             return self.found.note_modules(node, "inject", self._visit_all(keys))
+        if names == ["enumerate"]:
+            return packed_at(None, packed_at(1, unpacked_at(None, first)))
+        if names == ["zip"]:
+            columns = (packed_at(at, unpacked_at(None, e)) for at, e in enumerate(arguments))
+            return packed_at(None, NOTHING.union(*columns))
         if names in (["getattr"], ["hasattr"]):
             return self._by_name(node, "attribute", first, second)
         if f".{names[0]}".endswith(tuple(f".{each}" for each in (*_SETTERS, "patch"))):
@@ -213,6 +223,8 @@ class Expressions(ast.NodeVisitor):
                 return NOTHING.union(*map(self._annotated, kinds))
             case ast.Subscript() if written(node.value).endswith(("Optional", "Union")):
                 return self._annotated(node.slice)
+            case ast.Subscript() if written(node.value).lower().endswith(_SEQUENCES):
+                return packed_at(None, self._annotated(node.slice))
             case ast.Name() | ast.Attribute():
                 return instances_of(frozenset(self._owners(node)))
         return NOTHING

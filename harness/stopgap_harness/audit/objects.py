@@ -63,7 +63,10 @@ class Objects:
                     continue
                 if not owners and is_test and self._new.find(ref.dotted) and not use.arguments:
                     continue
-                if self._matters(use, _handling(node, parents), cls in named, is_near):
+                result = parents[node] if use.arguments else node
+                assert isinstance(result, ast.expr)
+                is_named = cls in named or bool(owners and use.arguments)
+                if self._matters(use, _handling(result, parents), is_named, is_near):
                     is_method = use.kind == "patch" and is_plain_method(self._old.find(ref.dotted))
                     kind: UseKind = "patch" if is_method else "attribute"
                     yield replace(use, kind=kind, is_relied_on=True, is_guessed=not owners)
@@ -79,12 +82,15 @@ class Objects:
             return self._is_distinctive(name) or (is_named and name not in self._remaining)
         if use.arguments:
             is_telling = is_named or "_" in name or use.arguments.keywords
+            is_relied_on = is_named and handling in ("taken apart", "kept")
+            if is_relied_on and is_reshaped(self._old, was, self._new, now):
+                return True
             return bool(is_telling and stops_fitting(use, self._old, self._new))
         if use.unpacked:
             return stops_fitting(use, self._old, self._new) is not None
         if is_property(was):
             is_relied_on = handling == "taken apart" or (handling == "kept" and is_near)
-            return is_relied_on and is_reshaped(was, now)
+            return is_relied_on and is_reshaped(self._old, was, self._new, now)
         return use.kind == "patch" and is_near and "_" in name and is_plain_method(was)
 
     def _is_distinctive(self, name: str) -> bool:
@@ -96,11 +102,14 @@ class Objects:
         if not (was and now):
             return False
         is_signature = change_between(self._old, was, self._new, now) == "signature"
-        return is_signature or is_reshaped(was, now)
+        return is_signature or is_reshaped(self._old, was, self._new, now)
 
     def _has_changed(self, dotted: str) -> bool:
         was, now = self._old.find(dotted), self._new.find(dotted)
-        return bool(was and (now is None or change_between(self._old, was, self._new, now)))
+        if not (was and now):
+            return bool(was)
+        pair = self._old, was, self._new, now
+        return bool(change_between(*pair) or is_reshaped(*pair))
 
     def _named_by(self, reader: Reader) -> set[Symbol]:
         return {symbol for use in reader.found.uses if (symbol := self._find(use.ref))}

@@ -199,6 +199,18 @@ class Reader(Expressions):
         self._store(node.target, unpacked_at(None, self.visit(node.iter)))
         self._visit_all([*node.body, *node.orelse])
 
+    def visit_ListComp(self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp) -> Values:
+        enclosing, self._scope = self._scope, self._scope.new_child()
+        for each in node.generators:
+            self._store(each.target, unpacked_at(None, self.visit(each.iter) or NOTHING))
+            self._visit_all(each.ifs)
+        self.visit(node.elt)
+        self._scope = enclosing
+        return NOTHING
+
+    def visit_GeneratorExp(self, node: ast.GeneratorExp) -> Values:
+        return self.visit_ListComp(node)
+
     def visit_Return(self, node: ast.Return) -> None:
         values = self.visit(node.value) if node.value else NOTHING
         self._flow(

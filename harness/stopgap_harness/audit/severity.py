@@ -11,6 +11,8 @@ from stopgap_harness.system.python_files import Function
 
 Severity = Literal["breaks", "review", "compatible"]
 
+_DEEPEST = 3  # How many calls are followed, where one function passes on to another.
+
 
 def severity_of(use: Use, change: Change, old: Api, new: Api) -> tuple[Severity, str | None]:
     """With the reason, where the change alone does not give it."""
@@ -20,10 +22,10 @@ def severity_of(use: Use, change: Change, old: Api, new: Api) -> tuple[Severity,
     if why := stops_fitting(use, old, new):
         return raises, why
     was, now = old.find(use.ref.dotted), new.find(use.ref.dotted)
-    if use.kind == "attribute" and was and now and is_reshaped(was, now):
-        is_unsure = use.unpacked not in _lengths_returned(now)
+    if use.kind == "attribute" and was and now and is_reshaped(old, was, new, now):
+        is_unsure = use.unpacked not in _lengths_returned(new, now)
         if is_unsure if use.unpacked else use.is_relied_on:
-            return "review", f"it returned {_shape(was)}, and now returns {_shape(now)}"
+            return "review", f"it returned {_shape(old, was)}, and now returns {_shape(new, now)}"
     return "review" if use.kind in ("patch", "inject", "subclass") else "compatible", None
 
 
@@ -34,14 +36,14 @@ def stops_fitting(use: Use, old: Api, new: Api) -> str | None:
     was, now = old.find(use.ref.dotted), new.find(use.ref.dotted)
     if was and now and use.arguments and not _misfit(old, was, use):
         return _misfit(new, now, use)
-    counts, before = _lengths_returned(now), _lengths_returned(was)
+    counts, before = _lengths_returned(new, now), _lengths_returned(old, was)
     if use.unpacked in before and counts and counts.isdisjoint({None, use.unpacked}):
         return f"this line unpacks {use.unpacked} values, and it now returns {_counted(counts)}"
     return None
 
 
-def is_reshaped(was: Symbol, now: Symbol) -> bool:
-    return _lengths_returned(was) != _lengths_returned(now)
+def is_reshaped(old: Api, was: Symbol, new: Api, now: Symbol) -> bool:
+    return _lengths_returned(old, was) != _lengths_returned(new, now)
 
 
 def is_property(symbol: Symbol) -> bool:
@@ -52,7 +54,7 @@ def is_plain_method(symbol: Symbol | None) -> bool:
     return bool(symbol and isinstance(symbol.node, Function) and not is_property(symbol))
 
 
-def _lengths_returned(symbol: Symbol | None) -> set[int | None]:
+def _lengths_returned(api: Api, symbol: Symbol | None, depth: int = 0) -> set[int | None]:
     """Of the tuples that a function or a property returns, with None for anything else."""
     if not (symbol and isinstance(symbol.node, Function)):
         return set()
@@ -61,6 +63,10 @@ def _lengths_returned(symbol: Symbol | None) -> set[int | None]:
         match node:
             case ast.Return(ast.Tuple(parts)) if ast.Starred not in map(type, parts):
                 yield len(parts)
+            case ast.Return(ast.Call(called)) if depth < _DEEPEST and (
+                passed_on := _lengths_returned(api, api.called_from(symbol, called), depth + 1)
+            ):
+                yield from passed_on
             case ast.Return():
                 yield None
         for child in ast.iter_child_nodes(node):
@@ -73,8 +79,8 @@ def _counted(lengths: set[int | None]) -> str:
     return " or ".join(map(str, sorted(filter(None, lengths))))
 
 
-def _shape(symbol: Symbol) -> str:
-    lengths = _lengths_returned(symbol)
+def _shape(api: Api, symbol: Symbol) -> str:
+    lengths = _lengths_returned(api, symbol)
     tuples = f"{_counted(lengths)} values" if any(lengths) else ""
     return " or ".join(filter(None, [tuples, "one object" * (None in lengths)])) or "nothing"
 
@@ -92,10 +98,31 @@ def _misfit(api: Api, symbol: Symbol, use: Use) -> str | None:
         )
         if "property" in kinds:
             return None
-    is_function = isinstance(symbol.node, Function)
-    return _misfit_to(
-        getattr(symbol.node, "args", None) if is_function else None, use.arguments, bound
-    )
+    if not isinstance(symbol.node, Function):
+        return None
+    unknown = [name for name in use.arguments.keywords if not _takes(api, symbol, name)]
+    misfit = _misfit_to(symbol.node.args, use.arguments, bound)
+    return misfit or (f"it takes no argument {unknown[0]}" if unknown else None)
+
+
+def _takes(api: Api, symbol: Symbol | None, keyword: str, depth: int = 0) -> bool:
+    """With `**kwargs`, whether a function that it passes them on to does. In doubt, it does."""
+    if not (symbol and isinstance(function := symbol.node, Function)) or depth > _DEEPEST:
+        return True
+    taken = function.args
+    is_named = keyword in [each.arg for each in (*taken.args, *taken.kwonlyargs)]
+    if is_named or not taken.kwarg:
+        return is_named
+    nodes = [*ast.walk(function)]
+    if any(isinstance(each, ast.Constant) and each.value == keyword for each in nodes):
+        return True  # As in `kwargs.pop("keyword")`.
+    callees = [
+        api.called_from(symbol, call.func)
+        for call in nodes
+        if isinstance(call, ast.Call)
+        if any(not k.arg and ast.unparse(k.value) == taken.kwarg.arg for k in call.keywords)
+    ]
+    return not callees or any(_takes(api, each, keyword, depth + 1) for each in callees)
 
 
 def _fields_of(api: Api, cls: Symbol) -> ast.arguments | None:

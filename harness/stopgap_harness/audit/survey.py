@@ -13,7 +13,13 @@ from stopgap_harness.audit.changes import Change, change_between, changed_member
 from stopgap_harness.audit.objects import Objects
 from stopgap_harness.audit.project import Project
 from stopgap_harness.audit.reader import Reader
-from stopgap_harness.audit.severity import Severity, is_plain_method, severity_of
+from stopgap_harness.audit.severity import (
+    Severity,
+    is_plain_method,
+    is_reshaped,
+    severity_of,
+    stops_fitting,
+)
 from stopgap_harness.audit.values import Ref, Unresolved, Use, UseKind
 from stopgap_harness.system.text import short_digest
 from stopgap_harness.wire.sources import is_test_file
@@ -36,6 +42,7 @@ class ChangedUse:
     is_guessed: bool = False  # The object's type is not known, and only the name matches.
     digest: str = ""  # Changes with upstream's new code, and with what we say of this use.
     id: str = ""  # What a project lists under `accept`.
+    gone_with: str | None = None  # The module or class around it, if that is gone too.
 
     @property
     def rank(self) -> int:
@@ -61,23 +68,35 @@ def audit(top: Path, old: Api, new: Api, with_diffs: bool) -> Audit:
     source = cache(lambda ref: new.source(new.find(ref.dotted, ref.is_module)))
     judge = cache(lambda ref: _judge(ref, old, new))
     details = cache(lambda ref: _details(ref, old, new, with_diffs))
+    supplied = tuple(
+        f"{use.ref.dotted}."
+        for _, reader in readers
+        for use in reader.found.uses
+        if use.kind in ("patch", "inject")
+    )
     for file, reader in readers:
         name, found = project.name_of(file), []
         result.unresolved += [Unresolved(name, *each) for each in reader.found.unresolved()]
         for use in [*_uses_in(reader, old), *objects.uses_in(reader, is_test_file(file))]:
             change, is_known = judge(use.ref)
-            if not is_known and use.kind == "patch" and _is_dead(use, reader, project, new):
+            is_idle = use.kind == "patch" and not is_known and _is_dead(use, reader, project, new)
+            if is_idle or (not is_known and _must_fail(use, supplied)):
                 change = "absent"
+            elif not change and stops_fitting(use, old, new):  # In what it passes its call on to.
+                change = "signature"
             if change and _counts(use, change):
                 severity, why = severity_of(use, change, old, new)
-                if change == "body" and not why and is_test_file(file):
+                if change in ("body", "signature") and not why and is_test_file(file):
                     severity = "compatible"  # A test's stand-in hides no fix from a user.
                 diff, members = details(use.ref)
                 what = use.ref.dotted, use.kind, change, diff
                 said = repr((change, severity, why, source(use.ref)))
                 digest = short_digest(said)
                 finding = ChangedUse(name, use.line, *what, severity, why, members)
-                found.append(replace(finding, is_guessed=use.is_guessed, digest=digest))
+                around = _outermost_gone(use.ref.dotted, new) if change == "removed" else None
+                found.append(
+                    replace(finding, is_guessed=use.is_guessed, digest=digest, gone_with=around)
+                )
             elif not (is_known or use.is_optional or use.ref.via_instance or use.kind == "inject"):
                 why = f"{use.ref.dotted} is in the source of neither target"
                 result.unresolved.append(Unresolved(name, use.line, why))
@@ -95,6 +114,18 @@ def _uses_in(reader: Reader, old: Api) -> Iterator[Use]:
     for use in (each for each in found.uses if _is_real(each, old)):
         is_own = first_set.get(use.ref.dotted, use.line) < use.line and not use.unpacked
         yield replace(use, is_optional=True) if is_own else use
+
+
+def _must_fail(use: Use, supplied: tuple[str, ...]) -> bool:
+    """An import of what mlx-lm lacks, with no fallback, unless the project puts it there."""
+    is_bare = use.kind == "import" and not (use.is_guarded or use.is_optional)
+    return is_bare and not f"{use.ref.dotted}.".startswith(supplied)
+
+
+def _outermost_gone(dotted: str, new: Api) -> str | None:
+    parts = dotted.split(".")
+    outer = (".".join(parts[:count]) for count in range(2, len(parts)))
+    return next((each for each in outer if not (new.file(each) or new.find(each))), None)
 
 
 def _is_dead(use: Use, reader: Reader, project: Project, new: Api) -> bool:
@@ -130,7 +161,8 @@ def _judge(ref: Ref, old: Api, new: Api) -> tuple[Change | None, bool]:
     """The change, and whether either target has the name."""
     was, now = (api.find(ref.dotted, ref.is_module) for api in (old, new))
     if was and now:
-        return change_between(old, was, new, now), True
+        change = change_between(old, was, new, now)
+        return change or ("body" if is_reshaped(old, was, new, now) else None), True
     return ("removed" if was else "added" if now else None), bool(was or now)
 
 

@@ -1,8 +1,10 @@
 """The audit's findings in words."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from stopgap_harness.audit.survey import ChangedUse
+from stopgap_harness.wire.sources import is_test_file
 
 _USES = {
     "patch": "patches",
@@ -16,18 +18,22 @@ _CHANGES = {
     "added": ("which upstream now has", "now exists upstream"),
     "signature": ("whose signature changed", "has a new signature"),
     "body": ("whose body changed", "has changed"),
-    "absent": ("which neither target has, so mlx-lm never calls it", "is in neither release"),
+    "absent": ("which neither target has", "is in neither release"),
 }
 
 
 def describe_finding(each: ChangedUse) -> str:
     what = f"{_verb(each)} {each.symbol}, {_CHANGES[each.change][0]}"
+    if (each.change, each.use) == ("absent", "patch"):
+        what += ", so mlx-lm never calls it"
     detail = each.why or ", ".join(each.members)
     return f"{each.file}:{each.line}: {what}" + (f": {detail}" if detail else "")
 
 
 def cause_of(findings: Sequence[ChangedUse]) -> str:
-    others = len({each.symbol for each in findings}) - 1
+    if gone := findings[0].gone_with:
+        return f"{gone} is gone"
+    others = len({each.gone_with or each.symbol for each in findings}) - 1
     more = f", as in {others} more class{'es' * (others > 1)}" if others else ""
     return f"{findings[0].symbol} {_CHANGES[findings[0].change][1]}{more}"
 
@@ -36,7 +42,8 @@ def effect_of(findings: Sequence[ChangedUse]) -> str:
     """Of several with one cause, the worst first."""
     worst = findings[0]
     detail = worst.why or ", ".join(worst.members)
-    effect = f"your code {_verb(worst)} it" + (", and will raise" * (worst.severity == "breaks"))
+    who = "a test of yours" if is_test_file(Path(worst.file)) else "your code"
+    effect = f"{who} {_verb(worst)} it" + (", and will raise" * (worst.severity == "breaks"))
     return f"{effect}: {detail}" if detail else effect
 
 

@@ -8,14 +8,20 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from stopgap_harness.judging.lines import in_words
-from stopgap_harness.judging.verdicts import Verdict, is_unproven
-from stopgap_harness.records.runs import PatchInfo, Run
+from stopgap_harness.judging.verdicts import Verdict, evidence_on, is_unproven
+from stopgap_harness.records.runs import ANY_MODEL, PatchInfo, Run, Target
+from stopgap_harness.system.text import some
 
 # On the last target.
 Step = Literal["dead", "drop", "trim", "update", "keep", "check"]
 # Where it stands in an answer about many patches.
 Heading = Literal["drop", "look", "keep", "other"]
 
+_BY_SOURCE = {
+    "changed": "upstream has changed {}, and no run shows whether the patch still fits",
+    "gone": "{} is gone, so the patch may no longer act",
+    "shipped": "upstream now has {} too: compare the two",
+}
 _UNFIT = ("harmful", "ineffective")
 
 
@@ -92,8 +98,9 @@ def _steps_that_fit(
     has_acted = any(each.verdict in ("needed", *_UNFIT) for each in verdicts)
     if all(patch.id in each.unread for each in targets) and not has_acted:
         yield "dead", f"no target has {', '.join(run.names_of(patch))}, and nothing reads it"
-    if (caller := target.bypassed.get(patch.id)) and last.verdict not in ("needed", *_UNFIT):
-        yield "dead", f"your server never calls it: {caller} calls upstream's original"
+    is_idle = all(patch.id in each.idle for each in targets) or patch.id in run.bypassed
+    if is_idle and last.verdict not in ("needed", *_UNFIT):
+        yield "dead", run.bypassed.get(patch.id) or target.idle[patch.id]
     if last.can_go:
         yield "drop", last.reason
     if last.verdict == "harmful":
@@ -108,9 +115,21 @@ def _steps_that_fit(
         yield "update", f"{copy}, and so hides what upstream has changed in it"
     if last.verdict in ("needed", "feature"):
         yield "keep", last.reason
-    if change and change.state == "unchanged":
+    names = some([name.rpartition(":")[2] for name in change.names], 2) if change else ""
+    if change and change.state in ("unchanged", "absent"):
         yield "keep", "upstream has not touched what it replaces"
+    if patch.is_own and not (
+        target.trouble or last.fault_gone or {*run.names_of(patch)} - {ANY_MODEL}
+    ):
+        yield "keep", "it changes an object that you pass in, and no name of mlx-lm"
+    if change and not last.fault_gone and _is_untried(run, patch, target):
+        yield "check", _BY_SOURCE[change.state].format(names)
     yield "check", last.kept_because or last.reason
+
+
+def _is_untried(run: Run, patch: PatchInfo, target: Target) -> bool:
+    silent = ("source only", "no change", "no workload", "no test", "could not run")
+    return evidence_on(run, patch, target)[0].shows in silent and not target.trouble
 
 
 def _drop_from(run: Run, verdicts: Sequence[Verdict]) -> str | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from stopgap_harness.judging.evidence import Evidence, Fault
 from stopgap_harness.judging.lines import in_words
 from stopgap_harness.judging.rules import Shows
+from stopgap_harness.records import comparisons
 from stopgap_harness.records.comparisons import InputComparison, Kind
 
 _BESIDE_SCENARIOS: dict[Kind, Shows] = {
@@ -53,11 +54,16 @@ def alone(found: InputComparison, has_an_account: bool) -> Iterator[Evidence]:
     elif left := next((each for each in found.differences if each.kind == "unmended"), None):
         but = f"on {left.count} of {changed}, stock does not do what it did there"
         fault = Fault(left.family, left.stock, left.input)
-        yield Evidence("input", "gap", f"{same}, but {but}, as on {left.input}{lines}", fault)
+        example = comparisons.in_words(left.input)
+        yield Evidence("input", "gap", f"{same}, but {but}, as with {example}{lines}", fault)
     else:
         lines = "" if has_an_account else lines  # That looks at each line, and at more inputs.
         shows = unproven if lines or found.differences else "no fault"
-        yield Evidence("input", shows, f"{same}, and on {changed}, stock now does so too{lines}")
+        fixed = f"it fixed {found.earlier_inputs} of the generated inputs on {found.earlier}"
+        right = (
+            f"Unpatched {found.target} gets {'those' if found.earlier_inputs > 1 else 'that'} right"
+        )
+        yield Evidence("input", shows, f"{fixed}. {right}{lines}")
 
 
 def _of_differences(found: InputComparison, meanings: Mapping[Kind, Shows]) -> Iterator[Evidence]:

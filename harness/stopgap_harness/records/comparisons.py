@@ -1,7 +1,7 @@
 """How a patch changes the answers to generated inputs."""
 
-import json
 import math
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from textwrap import shorten
@@ -14,11 +14,11 @@ Kind = Literal["mended", "harmed", "undecided", "unchecked", "unmended"]
 _FEW_TOKENS = 4  # How much later than stock a patch may deliver something.
 _ROUNDING = 2e-3
 _MEANINGS: dict[Kind, str] = {
-    "mended": "stock is wrong and patched is right",
-    "harmed": "stock is right and patched is not",
-    "undecided": "stock and patched differ, and no rule says which is right",
-    "unchecked": "the comparison ended in an error, or did not repeat",
-    "unmended": "stock is wrong, and the patch does not mend it",
+    "mended": "it fixes {}",
+    "harmed": "it breaks {}",
+    "undecided": "it changes the answer to {}, and no rule says which is right",
+    "unchecked": "{} ended in an error, or did not repeat",
+    "unmended": "it does not fix {}",
 }
 
 
@@ -38,11 +38,23 @@ class Difference:
     def describe(self, inputs: int) -> str:
         others = ", with our other patches on both sides" if self.among_ours else ""
         others += ", with the rest of its installer off" if self.without_siblings else ""
-        return (
-            f"on {self.count} of {inputs} generated inputs {_MEANINGS[self.kind]}{others}. The "
-            f"smallest, of {self.family}, is {json.dumps(self.input)}. Stock: {self.stock}. "
-            f"Patched: {self.patched}"
-        )
+        what = _MEANINGS[self.kind].format(f"{self.count} of {inputs} generated inputs")
+        example = f"One is {self.family}, with {in_words(self.input)}"
+        return f"{what}{others}. {example}. Unpatched: {self.stock}. Patched: {self.patched}"
+
+
+def in_words(value: Any) -> str:
+    """Of an input or an answer."""
+    if isinstance(value, dict):
+        pairs = (f"{key.replace('_', ' ')} {in_words(each)}" for key, each in value.items())
+        return ", ".join(pairs) or "the defaults"
+    if isinstance(value, list):
+        return f"({', '.join(map(in_words, value))})"
+    return (
+        repr(value)
+        if isinstance(value, str) and not value.replace(" ", "_").isidentifier()
+        else str(value)
+    )
 
 
 @dataclass(frozen=True)
@@ -143,14 +155,17 @@ def _is_refusal(observation: Observation) -> bool:
     return isinstance(answer, dict) and answer in map(refusal_of, map(str, answer.values()))
 
 
+def _of_an_answer(answer: Any) -> str:
+    """Rows of numbers mean nothing to a reader."""
+    words = answer if isinstance(answer, str) else in_words(answer)
+    is_readable = len(words) < 40 or re.search("[a-z]{3}", words.replace("None", ""))
+    return shorten(words, 100) if is_readable else "a result that breaks no rule"
+
+
 def _words(observation: Observation | None) -> str:
     if observation is None:
         return "not run"
     if observation.kind == "right" and observation.answer is not None:
-        return (
-            "refused"
-            if _is_refusal(observation)
-            else shorten(json.dumps(observation.answer), 100).strip('"')
-        )
+        return "refused" if _is_refusal(observation) else _of_an_answer(observation.answer)
     words = next(iter(observation.broken.values()), observation.detail or observation.kind)
     return shorten(words, 240)

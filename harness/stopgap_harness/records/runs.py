@@ -25,6 +25,9 @@ Outcome = Literal["holds", "violated", "not_applicable", "error"]
 ArmName = Literal["stock", "forced", "gated", "off"]
 TargetKind = Literal["release", "commit", "folder", "interpreter", "server"]
 
+# In `replaces`, the class of a model that is passed in: only a run can tell which it is.
+ANY_MODEL = "mlx_lm.models"
+
 
 def split_gate(gate: str) -> tuple[str, SpecifierSet]:
     """`mlx>=0.31` is a gate on mlx, and a bare `>=0.31` is one on mlx-lm."""
@@ -212,8 +215,8 @@ class Target:
     working_set_mb: int | None = None  # What Metal recommends for all processes together.
     # A project's patches that set only names which it lacks, and which nothing reads.
     unread: tuple[str, ...] = ()
-    # By patch, the caller that goes round it in the project's server.
-    bypassed: dict[str, str] = field(default_factory=dict, hash=False)
+    # By patch, why it cannot be installed here, going by its source.
+    idle: dict[str, str] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         if self.kind == "release":
@@ -276,6 +279,7 @@ class Run:
     reused: int = 0  # How many of its results were remembered from earlier runs.
     accounts: tuple[Account, ...] = ()
     served: tuple[InputComparison, ...] = ()  # Sessions of a project's server, on and off.
+    bypassed: dict[str, str] = field(default_factory=dict, hash=False)  # Who goes round a patch.
     # Of an upgrade:
     moved: dict[str, tuple[str, str]] = field(default_factory=dict, hash=False)
     todo: tuple[Item, ...] = ()
@@ -343,7 +347,7 @@ class Run:
 
     @property
     def has_verdicts(self) -> bool:
-        return bool(self.results or self.patches)
+        return bool(self.results or self.patches or self.moved or self.todo or self.unchecked)
 
     def scenarios_of(self, patch: PatchInfo) -> list[ScenarioInfo]:
         return [each for each in self.scenarios if each.id in patch.scenarios]

@@ -19,6 +19,19 @@ _MOST_URGENT_FIRST: tuple[Step, ...] = ("update", "drop", "trim", "dead", "check
 _IS_CODE = re.compile(r"([\w./:-]*[\w)\]](?:[<>=!~]=?[\d.*,<>=!~]*[\d*])|[\w./:-]*_[\w./:-]*\w)")
 
 
+def sections(assessment: Assessment) -> list[Section]:
+    """For a stored run."""
+    run, found = assessment.run, list[Section]()
+    if run.moved or run.todo:
+        heading = what_moves(run.targets[-1].id, run.moved)
+        found = [paragraph(f"{heading}. {readiness(run.todo)}"), *to_do(run.todo, is_whole=True)]
+    return [*found, *own_patches(assessment, False), not_checked(run.unchecked, is_whole=True)]
+
+
+def readiness(todo: Sequence[Item]) -> str:
+    return f"Not ready: {len(todo)} thing{'s' * (len(todo) > 1)} to do." if todo else ""
+
+
 def what_moves(mlx_lm: str, moved: Mapping[str, Sequence[str]]) -> str:
     """`mlx_lm` is that of TO."""
     moves = {name: f"{was} to {now}" for name, (was, now) in moved.items()}

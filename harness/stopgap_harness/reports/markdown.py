@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from stopgap_harness.judging.assessment import Assessment
-from stopgap_harness.reports import advice, answers, grids, sentences
+from stopgap_harness.reports import advice, answers, grids, lead, sentences
 from stopgap_harness.reports.grids import Grid
 from stopgap_harness.reports.outline import Item, Section, Span, spans_of
 from stopgap_harness.reports.sections import sections_of
@@ -15,6 +15,7 @@ def to_markdown(assessment: Assessment) -> str:
     run, kept = assessment.run, answers.keep(assessment)
     blocks = [
         "# Which patches does mlx-lm still need?",
+        _short_answer(lead.sections(assessment), escape).strip(),
         escape(f"{sentences.setting(run)} Started {sentences.moment(run.started)}."),
         *sentences.reuse(run),
         _table(answers.keep_table(kept)) if any(kept.groups) else "",  # If any has a kind.

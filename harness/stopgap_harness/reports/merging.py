@@ -52,6 +52,13 @@ def merge(runs: Sequence[Run], skip: Skip) -> Run:
         accounts=_newest(
             (each for run in used for each in run.accounts), lambda a: (a.target, a.patch)
         ),
+        served=_newest(
+            (each for run in used for each in run.served), lambda c: (c.target, c.patch)
+        ),
+        bypassed=used[-1].bypassed,
+        moved=used[-1].moved,
+        todo=used[-1].todo,
+        unchecked=used[-1].unchecked,
         tests=_newest_tests(used, skip),
         throughput=tuple(r for id, run in timed.items() for r in run.throughput if r.target == id),
         throughput_comparisons=tuple(
@@ -141,6 +148,7 @@ def _without(run: Run, targets: set[str], patches: Sequence[PatchInfo], scenario
             c for c in run.comparisons if c.target not in targets and c.patch not in ids
         ),
         accounts=tuple(a for a in run.accounts if a.target not in targets and a.patch not in ids),
+        served=tuple(c for c in run.served if c.target not in targets and c.patch not in ids),
         tests=tuple(t for t in run.tests if t.target not in targets and t.patch not in ids),
         throughput=tuple(each for each in run.throughput if each.target not in targets),
         throughput_comparisons=tuple(

@@ -9,7 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from stopgap_harness.judging.assessment import Assessment
 from stopgap_harness.judging.verdicts import Verdict
 from stopgap_harness.records.runs import Arm, PatchInfo, Result
-from stopgap_harness.reports import answers, sentences
+from stopgap_harness.reports import answers, lead, sentences
 from stopgap_harness.reports.sections import sections_of
 from stopgap_harness.system.text import printable, short
 
@@ -28,6 +28,7 @@ def to_html(assessment: Assessment) -> str:
         assessment=assessment,
         sentences=sentences,
         sections=sections_of(assessment),
+        lead=lead.sections(assessment),
         targets=run.targets_by_release(),
         answers=answers.by_heading(assessment),
         kept=answers.keep(assessment),

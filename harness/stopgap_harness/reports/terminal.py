@@ -9,7 +9,7 @@ from rich.text import Text
 from stopgap_harness.files import cache_folder
 from stopgap_harness.judging.assessment import Assessment
 from stopgap_harness.project.catalog import Catalog
-from stopgap_harness.reports import advice, answers, grids, groups, own_patches, sentences
+from stopgap_harness.reports import advice, answers, grids, groups, lead, own_patches, sentences
 from stopgap_harness.reports.grids import Grid
 from stopgap_harness.reports.sections import OWN_PATCHES, sections_of
 from stopgap_harness.running.cache import Entry
@@ -31,6 +31,9 @@ _STYLES = {
 def show_assessment(assessment: Assessment, on_one_screen: bool = False) -> None:
     console, run = Console(soft_wrap=True), assessment.run
     is_brief = on_one_screen and len(run.patches) > _FEW_PATCHES
+    for section in lead.sections(assessment):
+        _show_lines(console, section.title, [printable(item.text) for item in section.items])
+        _show_paragraphs(console, [section.caption], apart=False)
     if is_brief and not all(patch.is_own for patch in run.patches):
         _show_grid(console, answers.can_go(assessment))
         _show_paragraphs(console, answers.grounds(assessment), apart=False)

@@ -49,8 +49,8 @@ def describe_upgrade(answer: Answer) -> list[Section]:
 
 
 def _readiness(answer: Answer) -> str:
-    if count := len(answer.todo):
-        return f"Not ready: {count} thing{'s' * (count > 1)} to do."
+    if answer.todo:
+        return lead.readiness(answer.todo)
     if answer.assessment is None:
         return "Nothing that it needs has moved."
     return {

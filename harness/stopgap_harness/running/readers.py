@@ -19,6 +19,37 @@ def is_unread(names: Sequence[str], api: Api, sources: Sequence[Source]) -> bool
     return False
 
 
+def wraps_nothing(names: Sequence[str], api: Api, sources: Sequence[Source]) -> str | None:
+    """A name that mlx-lm lacks, and that each function which sets it first reads, to wrap it."""
+    with suppress(NoAnswer, SyntaxError):
+        for name in (each for each in names if ":" in each and _is_missing(each, api)):
+            word = name.replace(":", ".").rpartition(".")[2]
+            naming = (each for each in sources if word.encode() in each.content)
+            setting = [part for each in naming for part in each.tree.body if _sets(part, word)]
+            if setting and all(_reads_first(part, word) for part in setting):
+                return name
+    return None
+
+
+def _is_missing(name: str, api: Api) -> bool:
+    owner = name.replace(":", ".").rpartition(".")[0]
+    if not (is_mlx_lm(owner) and (home := locate(api, owner))) or locate(api, name):
+        return False
+    lineage = api.ancestry(home.symbol) if home.symbol.node else []
+    # A base from another package, such as nn.Module, may have it.
+    return sum(len(getattr(each.node, "bases", ())) for each in lineage) < max(len(lineage), 1)
+
+
+def _reads_first(part: ast.stmt, word: str) -> bool:
+    for statement in getattr(part, "body", ()):
+        match statement:
+            case ast.Assign(value=ast.Attribute(attr=name)) if name == word:
+                return True
+        if _sets(statement, word):
+            return False
+    return False
+
+
 def _is_unread(name: str, api: Api, sources: Sequence[Source]) -> bool:
     owner, _, word = name.replace(":", ".").rpartition(".")
     home = locate(api, owner) if is_mlx_lm(owner) else None

@@ -13,7 +13,7 @@ from stopgap_harness.project.config import Project
 from stopgap_harness.project.sources import read_sources
 from stopgap_harness.records.runs import PatchInfo, Run, Target
 from stopgap_harness.records.upstream import UpstreamChange, UpstreamState
-from stopgap_harness.running.readers import is_unread
+from stopgap_harness.running.readers import is_unread, wraps_nothing
 from stopgap_harness.running.related_code import Code, called_by, is_variable, locate, readers_of
 from stopgap_harness.running.steps import place_of
 from stopgap_harness.running.upstreams_code import outdated_copy
@@ -47,7 +47,9 @@ def with_upstream(run: Run, targets: Sequence[Testable], project: Project) -> Ru
         unread = [p.id for p in own if is_unread(run.names_of(p), apis[target.id], sources)]
         changes = {p.id: change_of(p, target) for p in own if target is not oldest}
         upstream = {id: change for id, change in changes.items() if change}
-        return replace(target, upstream=upstream, unread=tuple(unread))
+        lacking = {p.id: wraps_nothing(run.names_of(p), apis[target.id], sources) for p in own}
+        idle = {id: f"it wraps {name}, which no target has" for id, name in lacking.items() if name}
+        return replace(target, upstream=upstream, unread=tuple(unread), idle=idle)
 
     return replace(run, targets=tuple(map(as_read, run.targets)))
 

@@ -51,6 +51,7 @@ class Seen:
         default_factory=lambda: defaultdict(dict)
     )
     replaced: dict[str, list[Place]] = field(default_factory=dict)
+    originals: dict[str, Place] = field(default_factory=dict)  # Each with its first caller.
     bypassed: dict[str, Place] = field(default_factory=dict)
 
     @classmethod
@@ -81,8 +82,10 @@ class Seen:
                 self.asked[at.file, at.function, name].setdefault(has, at)
             case {"replaced": name, "by": places}:
                 self.replaced[name] = [place(*each) for each in places]
-            case {"bypassed": name, "by": where}:
-                self.bypassed[name] = place(*where)
+            case {"original": name, "by": where, "instead_of": replaced}:
+                self.originals[name] = place(*where)
+                if replaced:
+                    self.bypassed[replaced] = place(*where)
 
     def exchanges(self, session: str) -> list[Exchange]:
         result = self.results.get(session, {"requests": [], "answer": []})

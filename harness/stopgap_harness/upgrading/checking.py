@@ -42,6 +42,7 @@ class Check:
     _audit: Audit = field(default_factory=Audit)
     _running: list[Item] = field(default_factory=list)
     _watched: list[Seen] = field(default_factory=list)  # On TO.
+    _bypassed: dict[str, str] = field(default_factory=dict)
     _differences: list[Difference] = field(default_factory=list)
 
     def run(self) -> Answer:
@@ -66,7 +67,7 @@ class Check:
         if self.pool.plan.project.serve:
             await self._serve(answer, unbuilt)
             self._select(answer)
-        pool, old, new = self.pool, sides.old.id, sides.new.id
+        pool = self.pool
         rows = await asyncio.gather(
             *(
                 served_patches.judge(pool, sides, p, answer.served)
@@ -75,8 +76,7 @@ class Check:
             )
         )
         run = await run_matrix(pool, [*sides], unbuilt, served=[e for row in rows for e in row])
-        around = served_patches.bypassed(run.patches, [each.new for each in answer.served])
-        run = replace(run, targets=(run.target(old), replace(run.target(new), bypassed=around)))
+        run = replace(run, bypassed=self._bypassed)
         answer.assessment = assess(run)
         answer.moved |= _moved_as_workers_saw(run)
         await self._check_the_project(answer, answer.assessment)
@@ -93,6 +93,11 @@ class Check:
             patches = served_patches.with_those_served(
                 project.catalog.patches, answer.served, code()
             )
+            unused = self.reading.unused(patches)
+            self._bypassed = served_patches.bypassed(patches, answer.served, unused)
+            patches = [
+                served_patches.unguessed(p) if p.id in self._bypassed else p for p in patches
+            ]
             project = with_patches(project, patches)
         with_ours = self.reading.uses_ours(project)
         answer.plan = plan_for(pool.plan, project, self.options, with_ours, self.with_all)

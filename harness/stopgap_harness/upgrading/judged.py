@@ -49,6 +49,12 @@ class Reading:
         within = (each for each in self.found if each.replaces and {*each.replaces} <= names)
         return [span for each in within for span in each.spans]
 
+    def unused(self, patches: Collection[PatchInfo]) -> list[PatchInfo]:
+        """Those whose installer nothing in the project calls."""
+        used = {name for each in self.found if not each.is_unused for name in each.replaces}
+        unused = {name for each in self.found for name in each.replaces} - used
+        return [each for each in patches if each.replaces and {*each.replaces} <= unused]
+
     def add_to(self, project: Project) -> Project:
         """The patches that have no entry."""
         new = without_entries(self.found, project.catalog.patches)

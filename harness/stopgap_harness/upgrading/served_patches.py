@@ -55,10 +55,12 @@ def _with_launches(patch: PatchInfo, served: Sequence[Served]) -> PatchInfo:
     having = [e for e in served if {*patch.replaced_names} & {*e.old.replaced, *e.new.replaced}]
     running = [each for each in having if _ran(patch, each.old) or _ran(patch, each.new)]
     launches = tuple(each.launch for each in running or having[:1])
-    # An installer that reading guessed at shows less than the program that calls it.
-    if running and patch.is_guessed:
-        patch = replace(patch, install=None, takes=None, arguments={})
-    return replace(patch, launches=launches)
+    return replace(unguessed(patch) if running else patch, launches=launches)
+
+
+def unguessed(patch: PatchInfo) -> PatchInfo:
+    """An installer that reading has guessed at shows less than the program itself."""
+    return replace(patch, install=None, takes=None, arguments={}) if patch.is_guessed else patch
 
 
 def _ran(patch: PatchInfo, seen: Seen) -> bool:
@@ -67,16 +69,20 @@ def _ran(patch: PatchInfo, seen: Seen) -> bool:
     return any(not by or any((p.file, p.function) in seen.called for p in by) for by in places)
 
 
-def bypassed(patches: Sequence[PatchInfo], runs: Sequence[Seen]) -> dict[str, str]:
-    """By patch, a caller of upstream's original, where the replacement never ran."""
-    return {
-        patch.id: f"{caller.function} ({caller})"
-        for patch in patches
-        if not any(_ran(patch, each) for each in runs)
-        for each in runs
-        for name in patch.replaced_names
-        if (caller := each.bypassed.get(name))
-    }
+def bypassed(
+    patches: Sequence[PatchInfo], served: Sequence[Served], unused: Sequence[PatchInfo]
+) -> dict[str, str]:
+    """By patch, who calls upstream's original, where the replacement never ran."""
+    found = {}
+    for patch in (p for p in patches if not any(_ran(p, each.new) for each in served)):
+        callers = [each.new.bypassed for each in served]
+        if patch in unused:  # Otherwise other options may install it.
+            callers += [seen.originals for each in served for seen in (each.new, each.old)]
+        for caller in filter(None, (e.get(name) for e in callers for name in patch.replaced_names)):
+            why = "nothing calls its installer" if patch in unused else "it never runs"
+            found[patch.id] = f"{why}, and {caller.function} ({caller}) calls upstream's original"
+            break
+    return found
 
 
 async def judge(

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from stopgap_harness.audit.accepting import by_cause
 from stopgap_harness.audit.survey import ChangedUse
@@ -13,6 +14,7 @@ from stopgap_harness.records.todo import Item
 from stopgap_harness.system.text import short, short_digest, some
 from stopgap_harness.upgrading.breakage import Failure
 from stopgap_harness.upgrading.sides import Sides, solved
+from stopgap_harness.wire.sources import is_test_file
 
 HARMLESS = "and caught"  # Ends the effect of an error after which nothing fails.
 _STOPS = {"package": "importing", "module": "importing", "test": "passing"}
@@ -78,7 +80,10 @@ def joined(
             items[item.id] = replace(item, places=_once(*item.places, *_places(group)))
         elif left := [each for each in group if still_open is None or each in still_open]:
             unconfirmed.append(
-                (left[0].rank, Item(id, cause_of(left), effect_of(left), "read", _places(left)))
+                (
+                    (is_test_file(Path(left[0].file)), left[0].rank, not left[0].why),
+                    Item(id, cause_of(left), effect_of(left), "read", _places(left)),
+                )
             )
     return [*items.values(), *(item for _, item in sorted(unconfirmed, key=lambda each: each[0]))]
 

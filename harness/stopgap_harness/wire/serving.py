@@ -9,7 +9,8 @@ A watched process sends these events. A `place` is [file, line, function].
 {"raised": text, "at": place}           an exception reached the project's code
 {"asked": name, "has": bool, "at": place}   `hasattr` or `getattr` of something of mlx-lm or mlx
 {"replaced": name, "by": [place]}       a name of mlx-lm, and the project's functions under it
-{"bypassed": name, "by": text}          upstream's original ran although the name was replaced
+{"original": name, "by": place, "instead_of": name or null}
+                                        a function of mlx-lm ran, perhaps although it was replaced
 
 The worker sends {"server": pid}, and {"request": label} before each request.
 """

@@ -14,7 +14,6 @@ from stopgap_harness.worker.slots import Slot, code_of
 class Replacements:
     def __init__(self, folders: Sequence[str]) -> None:
         self._folders, self._watch = folders, Watch()
-        self._settled: set[CodeType] = set()
 
     def now(self) -> dict[str, list[CodeType]]:
         """With the project's functions under each. One that a library has replaced is left out."""
@@ -31,9 +30,6 @@ class Replacements:
     def bypassed(self, frame: FrameType) -> str | None:
         """Takes a call of mlx-lm's code. Gives its name, if the project's code stands there now."""
         code, name = frame.f_code, frame.f_globals["__name__"]
-        if code in self._settled:
-            return None
-        self._settled.add(code)
         owner: object = sys.modules.get(name)
         for part in code.co_qualname.split(".")[:2]:
             owner, name = getattr(owner, "__dict__", {}).get(part), f"{name}.{part}"

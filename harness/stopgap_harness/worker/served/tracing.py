@@ -1,6 +1,7 @@
 """Reports what a project's code meets as it runs. wire/serving.py lists the events."""
 
 import builtins
+import re
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -78,10 +79,15 @@ class Tracer:
         return self._in_the_project if is_own(frame.f_code.co_filename, self._folders) else None
 
     def _in_mlx_lm(self, frame: FrameType, *_: Any) -> None:
-        if frame.f_code.co_flags & CO_OPTIMIZED and (name := self._replacements.bypassed(frame)):
-            caller = frame.f_back or frame
-            file = caller.f_code.co_filename.rpartition("site-packages/")[2]
-            self._tell(bypassed=name, by=[file, caller.f_lineno, caller.f_code.co_qualname])
+        code, caller = frame.f_code, frame.f_back or frame
+        if code.co_flags & CO_OPTIMIZED and code not in self._told:
+            self._told.add(code)
+            file = re.sub(r".*/(?=mlx_lm/)", "", caller.f_code.co_filename)
+            self._tell(
+                original=f"{frame.f_globals['__name__']}.{code.co_qualname}",
+                by=[file, *_place(caller)[1:]],
+                instead_of=self._replacements.bypassed(frame),
+            )
 
     def _in_the_project(self, frame: FrameType, *_: Any) -> Trace:
         code = frame.f_code
