@@ -146,11 +146,11 @@ def test_the_action_reads_both_pins_and_reports_what_breaks_in_the_project(tmp_p
     assert status() == 1
     text = summary.read_text().replace("\\", "")
     for line in (
-        "- shop.stops: ImportError: cannot import name 'SequenceStateMachine'",
-        f"- {ROWS}::test_built_by_hand: ImportError",
-        "- shop/stops.py:3: imports mlx_lm.generate.SequenceStateMachine, which is gone",
+        "1. ImportError: cannot import name 'SequenceStateMachine'",
+        f"shop.stops stops importing; `{ROWS}::test_built_by_hand` stops passing",
+        "Seen by running. `shop/stops.py:3`",
         "Findings that you have accepted: 1.",
-        "- `filter`: Installed by shop.scheduler.",
+        "- drop `filter`: ",
     ):
         assert line in text
 

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import signal
 import time
 
@@ -99,7 +100,8 @@ def test_a_failed_import_gives_its_real_error_once(tmp_path, words):
         source.write("\n''.nosuchthing\n")
     (tmp_path / "mine.py").write_text("import mlx_lm")
     status, said = ended(start_stopgap(tmp_path, *(fork if w == "FORK" else w for w in words)))
-    assert status == 3 and said.count("nosuchthing") == 1 and "import mlx" in said
+    assert status == (1 if words[0] == "upgrade" else 3)  # For an upgrade, that is the finding.
+    assert said.count("nosuchthing") == 1 and re.search("import mlx|stops importing", said)
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def test_an_environment_that_will_not_build_is_no_answer(project):
         UV_NO_CACHE=1,
     )
     printed, said = process.communicate()
-    assert said.startswith("Downloading mlx-lm 0.32.2, mlx") and "send us" not in said
+    assert "could not be tested" in said and "send us" not in said
     report = Report(process.returncode, json.loads(printed))
     assert report.document["host"].startswith("mlx-stopgap 0.")
     assert report.verdict("0.32.2", "xtc-row-threshold") == ("inconclusive", False)

@@ -145,7 +145,8 @@ def _misfit_to(taken: ast.arguments | None, given: Arguments, bound: int) -> str
     if not taken.kwarg and (unknown := [name for name in given.keywords if name not in names]):
         return f"it takes no argument {unknown[0]}"
     if not taken.vararg and count > len(places):
-        return f"it takes only {len(places) - bound} arguments by position"
+        most = len(places) - bound
+        return f"it takes only {most} argument{'s' * (most != 1)} by position"
     if twice := [name for name in places[:count] if name in given.keywords]:
         return f"it would get {twice[0]} twice"
     needed = places[count : len(places) - len(taken.defaults)]

@@ -33,7 +33,9 @@ def describe_finding(each: ChangedUse) -> str:
 def cause_of(findings: Sequence[ChangedUse]) -> str:
     if gone := findings[0].gone_with:
         return f"{gone} is gone"
-    others = len({each.gone_with or each.symbol for each in findings}) - 1
+    others = len(
+        {each.symbol for each in findings if each.use != "subclass"} - {findings[0].symbol}
+    )
     more = f", as in {others} more class{'es' * (others > 1)}" if others else ""
     return f"{findings[0].symbol} {_CHANGES[findings[0].change][1]}{more}"
 

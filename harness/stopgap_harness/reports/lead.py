@@ -98,9 +98,11 @@ def _item(item: Item, is_whole: bool) -> str:
         else item.effect
     )
     cause, effect = (_text(each.rstrip("."), is_whole) for each in (item.cause, effect))
-    places = some(item.places, len(item.places) if is_whole else 1)
+    shown = item.places if is_whole else item.places[:1]
+    more = f" and {len(item.places) - len(shown)} more" * (item.places != shown)
+    places = joined(code(", ".join(shown)), more) if shown else ""
     id = joined(" To accept it: ", code(item.id)) if is_whole else ""
-    return joined(cause, ". ", effect, f".{_SEEN[item.seen]} ", _marked(places), id)
+    return joined(cause, ". ", effect, f".{_SEEN[item.seen]} ", places, id)
 
 
 def _name(patch: PatchInfo) -> Marked:

@@ -1,7 +1,6 @@
 """What an upgrade could not look at, with each cause once."""
 
 import re
-import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -50,24 +49,15 @@ def of_the_source(
 
 def of_servers(served: Sequence[Served]) -> list[str]:
     lines = []
-    for each in served:
+    for each in (each for each in served if each.old.trouble):
         where = f" on {each.launch.model}" if each.launch.model else ""
-        if each.old.trouble:
-            said = f". Its log ends: {each.old.log.splitlines()[-1]}" if each.old.log else ""
-            command = shlex.quote(each.launch.command[0])
-            lines.append(
-                f"{command}{where}: no start before the upgrade, as {each.old.trouble}{said}"
-            )
-        elif failing := [
-            asked.label
-            for session in each.old.results
-            for asked in each.old.exchanges(session)
-            if "failed" in asked.answer
-        ]:
-            lines.append(
-                f"{some([*dict.fromkeys(failing)], 2)}{where}: fails already in your server"
-            )
-    return lines
+        said = f". Its log ends: {each.old.log.splitlines()[-1]}" if each.old.log else ""
+        lines.append(f"your server{where}: it does not start on FROM, as {each.old.trouble}{said}")
+    asked = (
+        e for each in served for session in each.old.results for e in each.old.exchanges(session)
+    )
+    failing = [*dict.fromkeys(each.label for each in asked if "failed" in each.answer)]
+    return lines + [f"{some(failing, 2)}: fails already in your server"] * bool(failing)
 
 
 def _left_out(sides: Sides) -> dict[str, str]:
