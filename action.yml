@@ -1,5 +1,5 @@
 name: mlx-lm upgrade check
-description: On a pull request that changes the mlx-lm pin, say which patches can go, what breaks, and whether your models answer the same and as fast.
+description: On a pull request that moves mlx-lm, mlx or what they require, say what breaks, which patches can go, and whether your models answer the same and as fast.
 
 inputs:
   working-directory:

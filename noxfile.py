@@ -106,6 +106,12 @@ def fixes(session: nox.Session) -> None:
     pytest(session, *IN_PARALLEL, *selection, *session.posargs)
 
 
+@nox.session(name="field-trial", default=False)
+def field_trial(session: nox.Session) -> None:
+    """Hold `stopgap upgrade` against what is true of some published projects. Takes their names."""
+    python(session, "scripts.field_trial", *session.posargs)
+
+
 @nox.session(name="upstream-tests", default=False)
 def upstream_tests(session: nox.Session) -> None:
     """Check that mlx-lm's own tests end alike, stock and patched. Takes releases."""
