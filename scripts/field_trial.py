@@ -87,7 +87,9 @@ def misses(project: dict[str, Any], screen: str, report: dict[str, Any]) -> Iter
         given = {row["advice"] for row in report["advice"] if name in " ".join(row["replaces"])}
         if given != {advice}:
             yield f"{name} should be {advice}, and is {', '.join(sorted(given)) or 'not found'}"
-    if 4 * (unsure := sum(row["advice"] == "check" for row in report["advice"])) > len(report["advice"]):
+    if 4 * (unsure := sum(row["advice"] == "check" for row in report["advice"])) > len(
+        report["advice"]
+    ):
         yield f"{unsure} of {len(report['advice'])} patches are `check`"
     if (count := len(screen.splitlines())) > MOST_LINES:
         yield f"the answer takes {count} lines"

@@ -115,7 +115,7 @@ def _steps_that_fit(
         yield "update", f"{copy}, and so hides what upstream has changed in it"
     if last.verdict in ("needed", "feature"):
         yield "keep", last.reason
-    names = some([name.rpartition(":")[2] for name in change.names], 2) if change else ""
+    names = some([*{name.rpartition(":")[2]: None for name in change.names}], 2) if change else ""
     if change and change.state in ("unchanged", "absent"):
         yield "keep", "upstream has not touched what it replaces"
     if patch.is_own and not (

@@ -39,8 +39,11 @@ class Difference:
         others = ", with our other patches on both sides" if self.among_ours else ""
         others += ", with the rest of its installer off" if self.without_siblings else ""
         what = _MEANINGS[self.kind].format(f"{self.count} of {inputs} generated inputs")
-        example = f"One is {self.family}, with {in_words(self.input)}"
-        return f"{what}{others}. {example}. Unpatched: {self.stock}. Patched: {self.patched}"
+        sides = [f"Unpatched: {self.stock}", f"Patched: {self.patched}"]
+        if self.kind == "harmed":  # What goes wrong comes first.
+            sides.reverse()
+        example = f"That is {self.family}, with {in_words(self.input)}"
+        return ". ".join([f"{what}{others}", *sides, example])
 
 
 def in_words(value: Any) -> str:
@@ -158,7 +161,7 @@ def _is_refusal(observation: Observation) -> bool:
 def _of_an_answer(answer: Any) -> str:
     """Rows of numbers mean nothing to a reader."""
     words = answer if isinstance(answer, str) else in_words(answer)
-    is_readable = len(words) < 40 or re.search("[a-z]{3}", words.replace("None", ""))
+    is_readable = len(words) < 40 or len(re.findall(r"\d+", words)) < 6
     return shorten(words, 100) if is_readable else "a result that breaks no rule"
 
 

@@ -18,7 +18,7 @@ from stopgap_harness.wire.jobs import Work
 from stopgap_harness.wire.observations import Observation
 from stopgap_harness.wire.serving import SESSIONS
 
-_LOG_LINES = 12
+_LOG_LINES = 6
 
 
 class Place(NamedTuple):
@@ -87,6 +87,12 @@ class Seen:
                 if replaced:
                     self.bypassed[replaced] = place(*where)
 
+    @property
+    def last_words(self) -> str:
+        """Of a server that did not start: the last exception in its log, or else the last line."""
+        raised = re.findall(r"(?m)^[\w.]*(?:Error|Exception): .*", self.log)
+        return [self.trouble or "", *self.log.splitlines(), *raised][-1]
+
     def exchanges(self, session: str) -> list[Exchange]:
         result = self.results.get(session, {"requests": [], "answer": []})
         pairs = zip(result["requests"], result["answer"], strict=True)
@@ -128,5 +134,6 @@ async def run_server(
     seen, worker = Seen.of(ran, pool.plan.project.root), ran.workers[-1]
     if not ran.results:
         seen.trouble = worker.latest.get("ended") or worker.account()
-        seen.log = "\n".join(worker.log().strip().splitlines()[-_LOG_LINES:])
+        lines = [line.strip() for line in worker.log().splitlines() if re.search(r"\w", line)]
+        seen.log = "\n".join(lines[-_LOG_LINES:])
     return seen

@@ -14,6 +14,8 @@ from stopgap_harness.system.processes import capture
 
 _UV = find_uv_bin()  # Once, here: the first call is not safe among threads.
 _NEEDS_A_BUILD = re.compile("usable wheels|building|no-build", re.IGNORECASE)
+_LACKS_A_WHEEL = re.compile(r"Wheels are required for `([\w.-]+)`")
+_WHEELS_ONLY = ("--only-binary", ":all:")
 _HAS_NO_NETWORK = re.compile("error sending request|dns error")
 
 
@@ -31,17 +33,30 @@ def run_uv(*arguments: str | Path, variables: Mapping[str, str] | None = None) -
     if arguments[1] != "compile":  # That starts the environment's Python, with its .pth files.
         arguments += ("--no-compile-bytecode",)
     try:
-        return _run([*arguments, "--only-binary", ":all:"], {**os.environ, **variables})
+        return _run([*arguments, *_WHEELS_ONLY], {**os.environ, **variables})
     except UvFailed as error:
         if "--only-binary" in arguments or not _NEEDS_A_BUILD.search(str(error)):
             raise
-    try:
-        return _run(arguments, {**variables_for_building(), **variables})
-    except UvFailed as error:
-        raise UvFailed(
-            f"{error} (A package has no wheel, so uv ran without the credentials in your "
-            "variables. It still reads those in ~/.netrc.)"
-        ) from error
+        try:
+            return _building(arguments, {**variables_for_building(), **variables}, str(error))
+        except UvFailed as failure:
+            raise UvFailed(
+                f"{failure} (A package has no wheel, so uv ran without the credentials in your "
+                "variables. It still reads those in ~/.netrc.)"
+            ) from failure
+
+
+def _building(arguments: Sequence[str | Path], variables: dict[str, str], said: str) -> str:
+    """Only what uv names is built. Or it may go back to some old release, whose build fails."""
+    allowed: list[str] = []
+    while more := [name for name in _LACKS_A_WHEEL.findall(said) if name not in allowed]:
+        allowed += more
+        try:
+            return _run([*arguments, *_WHEELS_ONLY, f"--no-binary={','.join(allowed)}"], variables)
+        except UvFailed as error:
+            if not _NEEDS_A_BUILD.search(said := str(error)):
+                raise
+    return _run(arguments, variables)
 
 
 def _run(arguments: Sequence[str | Path], variables: dict[str, str]) -> str:

@@ -40,7 +40,7 @@ def _between(old: Seen, new: Seen) -> Iterator[Difference]:
         if key not in old.raised:
             yield Difference("raised", key, text, place)
     if new.trouble:
-        yield Difference("start", (), new.log.rpartition("\n")[2].strip() or new.trouble)
+        yield Difference("start", (), new.last_words)
         return
     yield from _replies(old, new)
     for label, after in new.fed.items():

@@ -20,7 +20,7 @@ from stopgap_harness.upgrading.sides import Sides, solved
 def of_packages(plan: Plan, sides: Sides) -> list[str]:
     lines = [swap for each in map(solved, sides) if each for swap in each.swaps]
     for why, names in _by_value(_left_out(sides)).items():
-        lines.append(f"{some(names, 6)}: left out, as it {why}")
+        lines.append(f"{some(names, 6)}: left out, as {'each' if names[1:] else 'it'} {why}")
     if isinstance(plan.names, ProjectNames):
         lines += plan.names.remarks()
     return [*dict.fromkeys(lines)]
@@ -48,11 +48,11 @@ def of_the_source(
 
 
 def of_servers(served: Sequence[Served]) -> list[str]:
-    lines = []
-    for each in (each for each in served if each.old.trouble):
-        where = f" on {each.launch.model}" if each.launch.model else ""
-        said = f". Its log ends: {each.old.log.splitlines()[-1]}" if each.old.log else ""
-        lines.append(f"your server{where}: it does not start on FROM, as {each.old.trouble}{said}")
+    lines, failed = [], [each for each in served if each.old.trouble]
+    for each in failed[:1] if len(failed) == len(served) else failed:
+        where = f" on {each.launch.model}" if len(failed) < len(served) else ""
+        said = f". It said: {each.old.last_words}" if each.old.log else ""
+        lines.append(f"your server{where}: no start on FROM, as {each.old.trouble}{said}")
     asked = (
         e for each in served for session in each.old.results for e in each.old.exchanges(session)
     )
