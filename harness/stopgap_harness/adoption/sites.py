@@ -12,12 +12,11 @@ from stopgap_harness.adoption import objects
 from stopgap_harness.adoption.patches import written
 from stopgap_harness.audit.api import Api
 from stopgap_harness.audit.project import Project
-from stopgap_harness.audit.values import Use
+from stopgap_harness.audit.values import KEEPS_AN_ORIGINAL, Use
 from stopgap_harness.project.sources import Source, last_name
 from stopgap_harness.records.runs import ANY_MODEL
 from stopgap_harness.system.python_files import Function
 
-_ORIGINAL = re.compile(r"(^|_)(orig|original|stock|saved|previous)(_|$)", re.IGNORECASE)
 _OTHER_MODELS = re.compile(rb"(from|import) mlx_(audio|vlm|whisper|embeddings)\b")
 _UNDOES = re.compile(r"(^|_)(uninstall|unpatch|revert|restore|undo)_|^_*(uninstall|unpatch|revert)")
 
@@ -71,7 +70,7 @@ def lines_that_may_patch(source: Source) -> Iterator[int]:
             is_code = store.attribute in ("__call__", "__class__") or (
                 is_a_class and objects.is_function(store.value, source)
             )
-            if is_code and not is_known and not _ORIGINAL.search(last_name(store.value)):
+            if is_code and not is_known and not KEEPS_AN_ORIGINAL.search(last_name(store.value)):
                 yield statement.lineno
 
 
@@ -108,7 +107,7 @@ def _patched_by(
     statement: ast.stmt, uses: list[Use], source: Source, function: Function | None, api: Api
 ) -> list[str]:
     stores = [*_stores(statement)]
-    if any(_ORIGINAL.search(last_name(each.value)) for each in stores):
+    if any(KEEPS_AN_ORIGINAL.search(last_name(each.value)) for each in stores):
         return []  # It keeps upstream's version, or puts it back.
     names = [name for use in uses if (name := _name_of(use, stores, source, api))]
     return sorted(set(names)) or [
@@ -157,7 +156,7 @@ def _name_of(use: Use, stores: list[_Store], source: Source, api: Api) -> str | 
 def _is_a_mark(store: _Store) -> bool:
     is_flag = isinstance(store.value, ast.Constant)
     is_private = store.attribute.startswith("_") or "patched" in store.attribute.lower()
-    return (is_flag and is_private) or bool(_ORIGINAL.search(store.attribute))
+    return (is_flag and is_private) or bool(KEEPS_AN_ORIGINAL.search(store.attribute))
 
 
 def _beyond_the_audit(

@@ -177,7 +177,10 @@ class Reader(Expressions):
         is_caught = any(not h.type or _CAUGHT.search(ast.unparse(h.type)) for h in node.handlers)
         with self._guarded_by([], anyway=is_caught and _is_a_fallback(node)):
             self._visit_all(node.body)
-        self._visit_all([*node.handlers, *node.orelse, *node.finalbody])
+        for handler in node.handlers:  # What it imports is meant for some other release.
+            with self._guarded_by([], anyway="Import" in ast.unparse(handler.type or handler)):
+                self.visit(handler)
+        self._visit_all([*node.orelse, *node.finalbody])
 
     def visit_AnnAssign(self, node: ast.AnnAssign | ast.AugAssign | ast.NamedExpr) -> Values:
         values: Values = self.visit(node.value) if node.value else NOTHING

@@ -43,7 +43,10 @@ def stops_fitting(use: Use, old: Api, new: Api) -> str | None:
 
 
 def is_reshaped(old: Api, was: Symbol, new: Api, now: Symbol) -> bool:
-    return _lengths_returned(old, was) != _lengths_returned(new, now)
+    """Where both may return what reading cannot follow, only tuples of other lengths count."""
+    before, after = _lengths_returned(old, was), _lengths_returned(new, now)
+    is_unknown = None in before & after and {None} in (before, after)
+    return before != after and not is_unknown
 
 
 def is_property(symbol: Symbol) -> bool:

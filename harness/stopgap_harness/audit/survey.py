@@ -20,7 +20,7 @@ from stopgap_harness.audit.severity import (
     severity_of,
     stops_fitting,
 )
-from stopgap_harness.audit.values import Ref, Unresolved, Use, UseKind
+from stopgap_harness.audit.values import KEEPS_AN_ORIGINAL, Ref, Unresolved, Use, UseKind
 from stopgap_harness.system.text import short_digest
 from stopgap_harness.wire.sources import is_test_file
 
@@ -137,7 +137,7 @@ def _is_dead(use: Use, reader: Reader, project: Project, new: Api) -> bool:
     lineage = new.ancestry(owner)
     if sum(len(getattr(each.node, "bases", ())) for each in lineage) >= len(lineage):
         return False  # A base from another package, such as nn.Module, may have it.
-    if use.line in _lines_that_set_data(reader):
+    if use.line in _lines_that_set_data(reader) or KEEPS_AN_ORIGINAL.search(name):
         return False
     # As when a method is put on the generator, and it is the batch that has it.
     siblings = (new.member(cls, name) for _, cls in new.classes(owner.module))

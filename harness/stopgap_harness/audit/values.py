@@ -1,9 +1,13 @@
 """What a name in the audited code may stand for, and what the code does with it."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from stopgap_harness.audit.api import is_mlx_lm
+
+# The name under which a patch keeps what it has replaced.
+KEEPS_AN_ORIGINAL = re.compile(r"(^|_)(orig|originals?|stock|saved|previous)(_|$)", re.IGNORECASE)
 
 UseKind = Literal["patch", "inject", "subclass", "import", "attribute"]
 

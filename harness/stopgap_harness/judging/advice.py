@@ -122,9 +122,17 @@ def _steps_that_fit(
         target.trouble or last.fault_gone or {*run.names_of(patch)} - {ANY_MODEL}
     ):
         yield "keep", "it changes an object that you pass in, and no name of mlx-lm"
+    if patch.is_guessed and _is_opt_in(run, patch):
+        yield "keep", "it looks like a feature: it runs, and leaves mlx-lm's own inputs as they are"
     if change and not last.fault_gone and _is_untried(run, patch, target):
         yield "check", _BY_SOURCE[change.state].format(names)
     yield "check", last.kept_because or last.reason
+
+
+def _is_opt_in(run: Run, patch: PatchInfo) -> bool:
+    """With no entry, nobody can mark a feature. Only the project's data takes its branches."""
+    found = [run.comparison(each, patch) for each in run.targets]
+    return all(e and e.inputs and e.unreached and not (e.differences or e.error) for e in found)
 
 
 def _is_untried(run: Run, patch: PatchInfo, target: Target) -> bool:

@@ -95,6 +95,7 @@ async def run_matrix(
 
     await asyncio.gather(*starmap(test, enumerate(in_running_order(targets))))
     run = _record(pool, targets, [tested[each.id] for each in targets])
+    run = _without_failed_guesses(run, served)
     tried = [each for target in run.targets_by_release() for each in tested[target.id].untested]
     needed = {each.patch for each in run.tests if each.shows == "fault"}
     by_patch = {p.id: [each for each in tried if each.record.patch == p.id] for p in run.patches}
@@ -106,6 +107,17 @@ async def run_matrix(
         replace(run, comparisons=compared, served=tuple(served)), targets, pool.plan.project
     )
     return await with_accounts(pool, run, targets)
+
+
+def _without_failed_guesses(run: Run, served: Sequence[InputComparison]) -> Run:
+    """If the project's server installs a patch, it is no matter that our guess at it does not."""
+    guessed = {each.id for each in run.patches if each.is_guessed}
+    ran = {(each.target, each.patch) for each in served if each.inputs and each.patch in guessed}
+
+    def errors_on(target: Target) -> dict[str, str]:
+        return {id: why for id, why in target.install_errors.items() if (target.id, id) not in ran}
+
+    return replace(run, targets=tuple(replace(t, install_errors=errors_on(t)) for t in run.targets))
 
 
 def _record(pool: Pool, targets: Sequence[Testable], tested: Sequence[_Tested]) -> Run:

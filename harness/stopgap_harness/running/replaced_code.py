@@ -10,7 +10,7 @@ from stopgap_harness.audit.api import Api, is_mlx_lm
 from stopgap_harness.audit.changes import change_between
 from stopgap_harness.errors import NoAnswer
 from stopgap_harness.project.config import Project
-from stopgap_harness.project.sources import read_sources
+from stopgap_harness.project.sources import Source, read_sources
 from stopgap_harness.records.runs import PatchInfo, Run, Target
 from stopgap_harness.records.upstream import UpstreamChange, UpstreamState
 from stopgap_harness.running.readers import is_unread, wraps_nothing
@@ -38,7 +38,9 @@ def with_upstream(run: Run, targets: Sequence[Testable], project: Project) -> Ru
         change = _change(run.names_of(patch), oldest, target, apis)
         if change is None or change.state != "changed":
             return change
-        copy = outdated_copy(change.names, apis[oldest.id], apis[target.id], sources)
+        copy = outdated_copy(
+            change.names, apis[oldest.id], apis[target.id], _sources_of(patch, sources, project)
+        )
         return replace(change, hidden_by=copy and place_of(*copy, project.root))
 
     def as_read(target: Target) -> Target:
@@ -52,6 +54,16 @@ def with_upstream(run: Run, targets: Sequence[Testable], project: Project) -> Ru
         return replace(target, upstream=upstream, unread=tuple(unread), idle=idle)
 
     return replace(run, targets=tuple(map(as_read, run.targets)))
+
+
+def _sources_of(patch: PatchInfo, sources: Sequence[Source], project: Project) -> Sequence[Source]:
+    """The file that sets the name, or else its installer's and what that imports from."""
+    file, module = (patch.place or "").rpartition(":")[0], (patch.install or "").partition(":")[0]
+    homes = [each for each in sources if each.module == module or each.file == project.root / file]
+    imported = {name for each in homes for name in each.imported.values()}
+    imported |= {name.rpartition(".")[0] for name in imported}
+    near = [each for each in sources if each in homes or each.module in imported]
+    return (homes if patch.place else near) or sources
 
 
 def _change(

@@ -55,11 +55,13 @@ def _with_launches(patch: PatchInfo, served: Sequence[Served]) -> PatchInfo:
     having = [e for e in served if {*patch.replaced_names} & {*e.old.replaced, *e.new.replaced}]
     running = [each for each in having if _ran(patch, each.old) or _ran(patch, each.new)]
     launches = tuple(each.launch for each in running or having[:1])
-    return replace(unguessed(patch) if running else patch, launches=launches)
+    # With arguments that we made up, its installer would show less than the program does.
+    is_needless = running and (patch.takes or patch.arguments)
+    return replace(unguessed(patch) if is_needless else patch, launches=launches)
 
 
 def unguessed(patch: PatchInfo) -> PatchInfo:
-    """An installer that reading has guessed at shows less than the program itself."""
+    """Without the installer, if reading has only guessed at that."""
     return replace(patch, install=None, takes=None, arguments={}) if patch.is_guessed else patch
 
 
