@@ -43,6 +43,7 @@ class ChangedUse:
     digest: str = ""  # Changes with upstream's new code, and with what we say of this use.
     id: str = ""  # What a project lists under `accept`.
     gone_with: str | None = None  # The module or class around it, if that is gone too.
+    new_parameters: tuple[str, ...] = ()
 
     @property
     def rank(self) -> int:
@@ -93,6 +94,7 @@ def audit(top: Path, old: Api, new: Api, with_diffs: bool) -> Audit:
                 said = repr((change, severity, why, source(use.ref)))
                 digest = short_digest(said)
                 finding = ChangedUse(name, use.line, *what, severity, why, members)
+                finding = replace(finding, new_parameters=_new_parameters(use.ref, old, new))
                 around = _outermost_gone(use.ref.dotted, new) if change == "removed" else None
                 found.append(
                     replace(finding, is_guessed=use.is_guessed, digest=digest, gone_with=around)
@@ -120,6 +122,15 @@ def _must_fail(use: Use, supplied: tuple[str, ...]) -> bool:
     """An import of what mlx-lm lacks, with no fallback, unless the project puts it there."""
     is_bare = use.kind == "import" and not (use.is_guarded or use.is_optional)
     return is_bare and not f"{use.ref.dotted}.".startswith(supplied)
+
+
+def _new_parameters(ref: Ref, old: Api, new: Api) -> tuple[str, ...]:
+    def names(api: Api) -> list[str]:
+        taken = getattr(getattr(api.find(ref.dotted, ref.is_module), "node", None), "args", None)
+        return [each.arg for each in (*taken.args, *taken.kwonlyargs)] if taken else []
+
+    before = names(old)
+    return tuple(name for name in names(new) if before and name not in before)
 
 
 def _outermost_gone(dotted: str, new: Api) -> str | None:

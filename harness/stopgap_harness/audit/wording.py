@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stopgap_harness.audit.survey import ChangedUse
+from stopgap_harness.system.text import some
 from stopgap_harness.wire.sources import is_test_file
 
 _USES = {
@@ -44,7 +45,8 @@ def cause_of(findings: Sequence[ChangedUse]) -> str:
 def effect_of(findings: Sequence[ChangedUse]) -> str:
     """Of several with one cause, the worst first."""
     worst = findings[0]
-    detail = worst.why or ", ".join(worst.members)
+    gains = f"it now takes {', '.join(worst.new_parameters)}" * bool(worst.new_parameters)
+    detail = worst.why or gains or f"upstream changed {some(worst.members)}" * bool(worst.members)
     who = "a test of yours" if is_test_file(Path(worst.file)) else "your code"
     effect = f"{who} {_verb(worst)} it" + (", and will raise" * (worst.severity == "breaks"))
     return f"{effect}: {detail}" if detail else effect

@@ -24,6 +24,12 @@ case "$*" in
     *) exit 1 ;;
 esac
 """
+_PROFILE = """
+case "$*" in
+    *-json*) echo '{{"SPHardwareDataType": [{{"physical_memory": "{size}"}}]}}' ;;
+    *) printf 'Chip: cpu\\nMemory: {size}\\n' ;;
+esac
+"""
 _OFFLINE = ("TRANSFORMERS_OFFLINE", "PIP_NO_INDEX", "UV_OFFLINE", "DO_NOT_TRACK", "NO_COLOR")
 
 
@@ -65,6 +71,8 @@ def _write_programs(folder: Path, scripts: Mapping[str, str], marks_scripts: boo
     if sys.platform == "linux":
         memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
         texts["sysctl"] = _SYSCTL.format(memory=memory)
+        texts["system_profiler"] = _PROFILE.format(size=f"{memory // 2**30} GB")
+        texts["vm_stat"] = f"echo 'Pages free: {memory // 2 // 16384}.'\n"
     for name, text in texts.items():
         (folder / name).write_text(f"#!/bin/sh\n{text}")
         (folder / name).chmod(0o700)
