@@ -18,7 +18,7 @@ Step = Literal["dead", "drop", "trim", "update", "keep", "check"]
 Heading = Literal["drop", "look", "keep", "other"]
 
 _BY_SOURCE = {
-    "changed": "upstream has changed {} or what it calls, and no run shows that the patch still fits",
+    "changed": "upstream has changed {} or what it calls, and no run shows that it still fits",
     "gone": "{} is gone, so the patch may no longer act",
     "shipped": "upstream now has {} too: compare the two",
 }

@@ -68,14 +68,8 @@ class Check:
             await self._serve(answer, unbuilt)
             self._select(answer)
         pool = self.pool
-        rows = await asyncio.gather(
-            *(
-                served_patches.judge(pool, sides, p, answer.served)
-                for p in pool.plan.selection.patches
-                if p.launches
-            )
-        )
-        run = await run_matrix(pool, [*sides], unbuilt, served=[e for row in rows for e in row])
+        served = await served_patches.judge_all(pool, sides, answer.served)
+        run = await run_matrix(pool, [*sides], unbuilt, served=served)
         run = replace(run, bypassed=self._bypassed)
         answer.assessment = assess(run)
         answer.moved |= _moved_as_workers_saw(run)

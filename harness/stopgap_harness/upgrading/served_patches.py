@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, count, starmap
 from pathlib import Path
 
 from stopgap_harness.adoption.patches import id_from, part_of, written
@@ -11,6 +12,7 @@ from stopgap_harness.records.comparisons import InputComparison, Pair
 from stopgap_harness.records.runs import Launch, PatchInfo
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.serving import Place, Seen, run_server, work_for
+from stopgap_harness.running.slots import PLACE
 from stopgap_harness.running.untested import is_taken_over
 from stopgap_harness.targets.environments import Testable
 from stopgap_harness.upgrading.differences import has_fed_more
@@ -87,7 +89,20 @@ def bypassed(
     return found
 
 
-async def judge(
+async def judge_all(pool: Pool, sides: Sides, served: Sequence[Served]) -> list[InputComparison]:
+    patches = [each for each in pool.plan.selection.patches if each.launches]
+    pace, done = pool.progress.pace("switching each patch off in your server"), count(1)
+
+    async def judge_in_turn(at: int, patch: PatchInfo) -> list[InputComparison]:
+        PLACE.set(at)  # So that they finish one after another.
+        found = await _judge(pool, sides, patch, served)
+        pace(next(done), len(patches))
+        return found
+
+    return [*chain(*await asyncio.gather(*starmap(judge_in_turn, enumerate(patches))))]
+
+
+async def _judge(
     pool: Pool, sides: Sides, patch: PatchInfo, served: Sequence[Served]
 ) -> list[InputComparison]:
     """On FROM and on TO."""
@@ -100,6 +115,10 @@ async def judge(
             on = await run_server(pool, target, work_for(pool, launch))
         return await _on_and_off(pool, target, patch, launch, on)
 
+    if all(each.new.trouble for each in runs):  # All that is left to learn is whether it is why.
+        pairs = await pairs_on(sides.new, runs[0].launch, runs[0].new)
+        is_why = any(_kind(each) == "harmed" for each in pairs)
+        return [_record(sides.new, patch, pairs)] * is_why
     before, after = list[Pair](), list[Pair]()
     for each in runs:
         found = await asyncio.gather(*map(pairs_on, sides, [each.launch] * 2, (each.old, each.new)))
