@@ -341,6 +341,7 @@ ARRAYS = "mlx_lm.models.cache.ArraysCache.state", "review"
         ("0.31.3 0.32.2", "from mlx_lm.models.nowhere import Model", ("nowhere.Model", "breaks")),
         ("0.31.3 0.32.2", "try: import a\nexcept ImportError: import mlx_lm.nowhere", None),
         ("0.31.3 0.32.2", "from mlx_lm import utils\nutils._my_orig_load = utils.load", None),
+        ("0.31.3 0.32.2", "hook('mlx_lm.models.a')\nimport mlx_lm.models.a", None),
         ("0.31.3 0.32.2", QUANTIZED + "k = c.update_and_fetch(k, v)", None),
         ("0.31.3 0.32.2", "try: import mlx_lm.models.nowhere\nexcept ImportError: pass", None),
         (

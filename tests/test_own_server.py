@@ -114,3 +114,13 @@ def seen(reply="a", fed=10, raised=False):
 )
 def test_what_differs_between_like_runs_is_no_finding(olds, news, effects):
     assert [each.effect for each in items_of(differences(olds, news), "your server")] == effects
+
+
+def test_only_the_same_kind_of_change_in_the_stock_server_excuses_one():
+    def reply(at, words, option=None):
+        return Difference("reply", ("a session", at), words, option=option)
+
+    stocks = reply(1, "it gets another reply", "logit_bias")
+    assert reply(2, "another gets another reply", "logit_bias").is_like(stocks)
+    assert not reply(2, "another gets another reply").is_like(stocks)
+    assert not reply(1, "a bias does not act on every token", "logit_bias").is_like(stocks)

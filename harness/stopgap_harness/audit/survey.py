@@ -75,6 +75,8 @@ def audit(top: Path, old: Api, new: Api, with_diffs: bool) -> Audit:
         for use in reader.found.uses
         if use.kind in ("patch", "inject")
     )
+    # An import hook names the module that it supplies.
+    supplied += tuple(f"{text}." for _, reader in readers for _, text in reader.found.mentions)
     for file, reader in readers:
         name, found = project.name_of(file), []
         result.unresolved += [Unresolved(name, *each) for each in reader.found.unresolved()]

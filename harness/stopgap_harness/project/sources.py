@@ -64,10 +64,7 @@ class Source:
     @cached_property
     def mentions(self) -> dict[str, list[ast.expr]]:
         """By a function's own name, its calls and the places that hand it on."""
-        exports = (
-            n for n in self.tree.body if "__all__" in map(last_name, getattr(n, "targets", ()))
-        )
-        listed = {node for each in exports for node in ast.walk(each)}
+        listed = self._in_all
         found: dict[str, list[ast.expr]] = defaultdict(list)
         for node in ast.walk(self.tree):
             if isinstance(node, ast.Constant) and node not in listed:
@@ -78,6 +75,19 @@ class Source:
                 for each in {name, self.imported.get(name, name).rpartition(".")[2]} - {""}:
                     found[each].append(node)
         return found
+
+    @property
+    def exported(self) -> set[object]:
+        if b"__all__" not in self.content:
+            return set()
+        return {node.value for node in self._in_all if isinstance(node, ast.Constant)}
+
+    @cached_property
+    def _in_all(self) -> set[ast.AST]:
+        exports = (
+            n for n in self.tree.body if "__all__" in map(last_name, getattr(n, "targets", ()))
+        )
+        return {node for each in exports for node in ast.walk(each)}
 
     @cached_property
     def self_checks(self) -> set[ast.AST]:

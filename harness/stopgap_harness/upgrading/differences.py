@@ -7,6 +7,8 @@ from typing import Literal
 
 from stopgap_harness.running.serving import Place, Seen
 
+_ANOTHER = "gets another reply"
+_OPTIONS = ("logit_bias", "repetition_penalty", "stop")
 _FEW_TOKENS = 32  # Releases differ by a few in what they compute ahead.
 
 
@@ -16,6 +18,16 @@ class Difference:
     key: tuple[object, ...]
     words: str
     place: Place | None = None
+    option: str | None = None  # The field of the request that a changed reply may be due to.
+
+    def is_like(self, other: "Difference") -> bool:
+        """A reply that merely changes is not like one that fails, or breaks a rule."""
+        if self.kind == other.kind == "reply":
+            is_same_request = self.key == other.key or (self.option and self.option == other.option)
+            return bool(is_same_request) and self.words.endswith(_ANOTHER) == other.words.endswith(
+                _ANOTHER
+            )
+        return (self.kind, self.key) == (other.kind, other.key)
 
 
 def differences(olds: Sequence[Seen], news: Sequence[Seen]) -> list[Difference]:
@@ -68,11 +80,13 @@ def _replies(old: Seen, new: Seen) -> Iterator[Difference]:
         for at, (was, now) in enumerate(zip(before, after, strict=False)):
             if was.request == now.request and was.answer != now.answer and "text" in was.answer:
                 newly = [*(new.results[session]["broken"].keys() - old.results[session]["broken"])]
-                yield Difference("reply", (session, at), _how(now.label, now.answer, newly))
+                option = next((each for each in _OPTIONS if each in now.request), None)
+                words = _how(now.label, now.answer, newly)
+                yield Difference("reply", (session, at), words, option=option)
 
 
 def _how(label: str, answer: dict[str, str], broken: Sequence[str]) -> str:
     if "text" not in answer:
         ((kind, how),) = answer.items()
         return f"{label} {'fails' if kind == 'failed' else 'is refused'} ({how})"
-    return min(broken, default=f"{label} gets another reply")
+    return min(broken, default=f"{label} {_ANOTHER}")

@@ -50,8 +50,10 @@ class Reading:
         return [span for each in within for span in each.spans]
 
     def unused(self, patches: Collection[PatchInfo]) -> list[PatchInfo]:
-        """Those whose installer nothing in the project calls."""
-        used = {name for each in self.found if not each.is_unused for name in each.replaces}
+        """Those whose installer nothing in the project calls, or offers to its users."""
+        offered = {name for each in self.sources for name in each.exported}
+        wanted = (e for e in self.found if not e.is_unused or e.place.partition(":")[2] in offered)
+        used = {name for each in wanted for name in each.replaces}
         unused = {name for each in self.found for name in each.replaces} - used
         return [each for each in patches if each.replaces and {*each.replaces} <= unused]
 

@@ -84,8 +84,8 @@ class Servers:
         found = differences([old, again[0]], [new, again[1]])
         if launch.folder and any(each.kind in ("reply", "tokens") for each in found):
             stock = await self._both(replace(launch, command=_STOCK))
-            theirs = {(e.kind, e.key) for e in differences(stock[:1], stock[1:])}
-            found = [each for each in found if (each.kind, each.key) not in theirs]
+            theirs = differences(stock[:1], stock[1:])
+            found = [each for each in found if not any(map(each.is_like, theirs))]
         replies = [each for each in found if each.kind == "reply"][:_MOST_COLD_STARTS]
         verdicts = await asyncio.gather(*(self._was_wrong(launch, old, new, e) for e in replies))
         mended = [each for each, was_wrong in zip(replies, verdicts, strict=True) if was_wrong]
