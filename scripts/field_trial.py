@@ -61,11 +61,12 @@ def from_its_wheel(wanted: Path, root: Path) -> Path:
 
 
 def answer_for(root: Path, project: dict[str, Any], out: Path) -> tuple[str, dict[str, Any]]:
-    for side in open_project(root / "pyproject.toml").names(None).ends(None, TO):
+    for side in open_project(root / "pyproject.toml").names(None).ends(project.get("from"), TO):
         side.ensure()
         side.code()
+    ends = [*filter(None, [project.get("from"), TO])]
     serve = [f"--serve={each}" for each in project.get("serve", ())]
-    command = [sys.executable, "-m", "stopgap_harness", "upgrade", TO, f"--out={out}", *serve]
+    command = [sys.executable, "-m", "stopgap_harness", "upgrade", *ends, f"--out={out}", *serve]
     confined = [*ONLY_LOOPBACK, *command] if sys.platform == "linux" else command
     variables = os.environ | {"UV_OFFLINE": "1"}
     done = subprocess.run(confined, cwd=root, env=variables, stdout=subprocess.PIPE, text=True)

@@ -7,7 +7,7 @@ import pytest
 
 from helpers import ROOT, Report, files_in, is_running, needs, start_stopgap
 from stopgap_harness.running.serving import Place, Seen
-from stopgap_harness.upgrading.differences import differences
+from stopgap_harness.upgrading.differences import Difference, differences
 from stopgap_harness.upgrading.effects import items_of
 
 OLD, NEW = "0.31.3", "0.32.2"

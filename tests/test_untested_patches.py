@@ -228,12 +228,12 @@ def report(folder):
 @pytest.mark.parametrize(
     ("patch", "verdict", "reason"),
     [
-        ("on-the-class", "droppable", "stock now does so too"),
-        ("on-one-generator", "droppable", "stock now does so too"),
-        ("vendored", "droppable", "stock now does so too"),
-        ("routing", "droppable", "stock now does so too"),
+        ("on-the-class", "droppable", "Unpatched 0.32.2 gets"),
+        ("on-one-generator", "droppable", "Unpatched 0.32.2 gets"),
+        ("vendored", "droppable", "Unpatched 0.32.2 gets"),
+        ("routing", "droppable", "Unpatched 0.32.2 gets"),
         # Another fault of 0.32.2 spoils some of the inputs that this one mends.
-        ("slot-guard", "droppable", "stock now does so too"),
+        ("slot-guard", "droppable", "Unpatched 0.32.2 gets"),
         ("a-little-more", "inconclusive", "no input or test needs mine.py:"),
         ("never-adopted", "needed", "differ"),
         ("padding-mask", "harmful", "own batch, quantized"),

@@ -214,7 +214,7 @@ def test_generated_inputs_overrule_scenarios_that_hold(kind, verdict, status):
     run = replace(run, comparisons=(InputComparison("2", "p", ("family",), 9, (difference,)),))
     _, found = assess(run).verdicts["p"]
     assert (found.verdict, assess(run).exit_status) == (verdict, status)
-    assert '{"top_k": 7}' in found.reason and every_answer(run) == {kind == "harmed"}
+    assert "with top k 7" in found.reason and every_answer(run) == {kind == "harmed"}
 
 
 @pytest.fixture(scope="module")
@@ -262,3 +262,19 @@ def test_show_finds_the_fault_wherever_run_says_needed(generated):
         (patch,) = run.patches
         needed = [t for t in run.targets if verdict_on(run, patch, t).verdict == "needed"]
         assert all(showing_on(run, Fault.of(patch), target) for target in needed)
+
+
+def test_the_advice_of_a_move_back_is_about_the_older_release():
+    gone, there = (False, "holds", None, "holds"), (True, "violated", "holds", "holds")
+    run = made_up_run({"0.32.2": gone, "0.31.3": there})
+    back = replace(run, moved={"mlx-lm": ("0.32.2", "0.31.3")})
+    assert [assess(each).advice["p"].step for each in (run, back)] == ["drop", "keep"]
+
+
+def test_a_patch_that_a_bump_of_mlx_frees_is_dropped_by_mlx():
+    run = made_up_run(
+        {"1": (True, "violated", "holds", "holds"), "2": (False, "holds", None, "holds")}
+    )
+    old, new = run.targets
+    targets = replace(old, mlx_lm="9", mlx="0.1"), replace(new, mlx_lm="9", mlx="0.2")
+    assert assess(replace(run, targets=targets)).advice["p"].drop_when == "mlx>=0.2"

@@ -41,7 +41,7 @@ def with_accepted(audit: Audit, top: Path, root: Path, accept: Sequence[str]) ->
 def by_cause(findings: Sequence[ChangedUse]) -> dict[str, list[ChangedUse]]:
     """Those that need a look, by what upstream changed. The key is an id for them all."""
     groups = defaultdict(list)
-    for each in sorted(findings, key=lambda each: (is_test_file(Path(each.file)), each.rank)):
+    for each in sorted(findings, key=_urgency):
         if each.severity != "compatible":
             groups[_what_changed(each)].append(each)
     return {
@@ -56,3 +56,8 @@ def _what_changed(each: ChangedUse) -> str:
     if each.use == "subclass" and each.symbol.split(".")[-2].lstrip("_")[:1].isupper():
         return each.gone_with or each.symbol.rpartition(".")[0]  # An override goes with its class.
     return each.gone_with or (member[1] if member else each.symbol)
+
+
+def _urgency(each: ChangedUse) -> tuple[bool, bool, int]:
+    """What fails in silence comes before what raises, and tests come last."""
+    return is_test_file(Path(each.file)), not each.is_a_caught_import, each.rank

@@ -46,6 +46,10 @@ class ChangedUse:
     new_parameters: tuple[str, ...] = ()
 
     @property
+    def is_a_caught_import(self) -> bool:
+        return (self.use, self.change, self.severity) == ("import", "removed", "review")
+
+    @property
     def rank(self) -> int:
         return get_args(Severity).index(self.severity)
 

@@ -45,6 +45,8 @@ def cause_of(findings: Sequence[ChangedUse]) -> str:
 def effect_of(findings: Sequence[ChangedUse]) -> str:
     """Of several with one cause, the worst first."""
     worst = findings[0]
+    if worst.is_a_caught_import:
+        return "your code catches the failed import, so what needs it may switch off in silence"
     gains = f"it now takes {', '.join(worst.new_parameters)}" * bool(worst.new_parameters)
     detail = worst.why or gains or f"upstream changed {some(worst.members)}" * bool(worst.members)
     who = "a test of yours" if is_test_file(Path(worst.file)) else "your code"

@@ -73,13 +73,13 @@ class Request:
         if sys.platform == "darwin":
             return self.resolve(*_FOR_A_MAC, *options, macos=platform.mac_ver()[0])
         try:
-            return self.resolve(*_FOR_A_MAC, *options)
+            return self.resolve(*_FOR_A_MAC, *options, macos=locks.OLDEST_MACOS)
         except UvFailed as error:
             if "macosx_" not in str(error):
                 raise
         return self.resolve(*_FOR_A_MAC, *options, macos=_NEWEST_MACOS)
 
-    def resolve(self, *options: str, macos: str = locks.OLDEST_MACOS) -> Resolution:
+    def resolve(self, *options: str, macos: str | None = None) -> Resolution:
         with self._project() as folder:
             output = folder / "pins.txt"  # uv keeps the versions in its output file where it can.
             liked = (f"{name}=={pin}\n" for name, pin in self.preferred.items() if ":" not in pin)

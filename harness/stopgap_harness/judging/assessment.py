@@ -118,7 +118,12 @@ def assess(run: Run) -> Assessment:
     for server in run.servers():
         actions += _server_actions(run, server)
     actions += [action for hunt in run.hunts for action in _discoveries(hunt)]
-    advice = {each.id: advise(run, each, verdicts[each.id]) for each in run.patches}
+    # An upgrade's advice is about TO, even if that is the older release.
+    way = [each.id for each in (run.targets if run.moved else run.targets_by_release())]
+    advice = {
+        each.id: advise(run, each, sorted(verdicts[each.id], key=lambda v: way.index(v.target)))
+        for each in run.patches
+    }
     return Assessment(run, verdicts, advice, actions, open_faults)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from packaging.version import Version
 
@@ -166,7 +167,7 @@ def _kept_because(run: Run, patch: PatchInfo, target: Target) -> str | None:
     if target.kind != "release":
         return None
     in_order = run.targets_by_release()
-    earlier = in_order[: in_order.index(target)]
+    earlier = [*takewhile(lambda each: each.id != target.id, in_order)]
     passed = [each for each in earlier if each.kind != "release" or not target.is_before(each)]
     others = [each for each in in_order if each not in passed and not each.is_before(target)]
     seen = {each: found for each in others if (found := fault_on(run, patch, each))}

@@ -10,7 +10,7 @@ import psutil
 from stopgap_harness.errors import UsageError
 from stopgap_harness.running.supervisor import Worker
 
-_SECONDS_BETWEEN_LOOKS = 0.1
+_SECONDS_BETWEEN_LOOKS = 0.3
 
 
 @contextmanager

@@ -70,9 +70,8 @@ class Check:
         pool = self.pool
         served = await served_patches.judge_all(pool, sides, answer.served)
         run = await run_matrix(pool, [*sides], unbuilt, served=served)
-        run = replace(run, bypassed=self._bypassed)
-        answer.assessment = assess(run)
         answer.moved |= _moved_as_workers_saw(run)
+        answer.assessment = assess(replace(run, bypassed=self._bypassed, moved=answer.moved))
         await self._check_the_project(answer, answer.assessment)
         answer.unchecked += unchecked.of_packages(pool.plan, sides)
         answer.unchecked += unchecked.of_the_source(
@@ -144,7 +143,6 @@ class Check:
         answer.items = [*todo.of_the_resolver(self.sides), *found]
         stored = replace(
             assessment.run,
-            moved=answer.moved,
             todo=tuple(answer.todo),
             unchecked=tuple(answer.unchecked),
         )

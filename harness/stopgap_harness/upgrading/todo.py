@@ -73,19 +73,25 @@ def joined(
     for each in running:
         same = next((other for other in items.values() if _have_one_cause(each, other)), None)
         items[(same or each).id] = _with_more(same, each) if same else each
-    unconfirmed = []
+    unconfirmed = {}
     for id, group in by_cause(findings).items():
         confirming = (e for e in items.values() if any(_confirms(e, each) for each in group))
         if item := next(confirming, None):
             items[item.id] = replace(item, places=_once(*item.places, *_places(group)))
         elif left := [each for each in group if still_open is None or each in still_open]:
-            unconfirmed.append(
-                (
-                    (is_test_file(Path(left[0].file)), left[0].rank, not left[0].why),
-                    Item(id, cause_of(left), effect_of(left), "read", _places(left)),
-                )
-            )
-    return [*items.values(), *(item for _, item in sorted(unconfirmed, key=lambda each: each[0]))]
+            unconfirmed[id] = left
+    return [
+        *items.values(),
+        *(
+            Item(id, cause_of(group), effect_of(group), "read", _places(group))
+            for id, group in sorted(unconfirmed.items(), key=lambda each: _urgency(each[1]))
+        ),
+    ]
+
+
+def _urgency(group: Sequence[ChangedUse]) -> tuple[bool, int, bool]:
+    """Tests last. Before them, what raises, and then what is known to no longer fit."""
+    return is_test_file(Path(group[0].file)), min(each.rank for each in group), not group[0].why
 
 
 def _places(findings: Sequence[ChangedUse]) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ A watched process sends these events. A `place` is [file, line, function].
 {"original": name, "by": place, "instead_of": name or null}
                                         a function of mlx-lm ran, perhaps although it was replaced
 
-The worker sends {"server": pid}, and {"request": label} before each request.
+The worker sends {"server": pid}, {"waiting": true} until that answers, and {"request": label}.
 """
 
 import json

@@ -45,7 +45,6 @@ def serve(session: Session) -> None:
     for case in session.cases or ():
         events.send(at_stake=[case])
         events.finish(case, visitor.visit(case))
-    events.send(finished=True)
 
 
 def _first_reply(session: Session, client: Client, server: subprocess.Popen[bytes]) -> str:
