@@ -217,7 +217,7 @@ def words_of(command: str) -> tuple[str, ...]:
     """Of a server's command. Raises ValueError."""
     if "{port}" not in command:
         raise ValueError("it needs {port}, where a free port goes")
-    words = shlex.split(command)
+    words = shlex.split(command.replace("\N{NO-BREAK SPACE}", " "))  # As pasted from a page.
     if operator := next((each for each in words if each in ("&&", "|", ";", "&", ">")), None):
         raise ValueError(f"it runs with no shell, so {operator} has no meaning")
     return tuple(words)
