@@ -123,3 +123,43 @@ def test_a_copy_of_code_that_upstream_has_changed_is_to_be_updated(
     (row,) = json.loads(capsys.readouterr().out)["advice"]
     assert (row["patch"], row["advice"]) == ("xtc", advice)
     assert ("mine.py:2 is a copy" in row["because"]) == (advice == "update")
+
+
+WRAPS_WHAT_IS_GONE = """
+from mlx_lm.generate import BatchGenerator
+
+def install_chunks(generator: BatchGenerator, settings):
+    from mlx_lm.generate import _left_pad_prompts
+    original = generator._process_prompts
+
+    def process(prompts):
+        return original(_left_pad_prompts(prompts))
+
+    generator._process_prompts = process
+
+def is_legacy(generator):
+    return hasattr(generator, "_process_prompts")
+"""
+
+
+def test_a_patch_that_wraps_what_no_target_has_is_dead_and_its_lines_are_only_counted(
+    tmp_path, monkeypatch, capsys
+):
+    project_with(tmp_path, f'[project]\ndependencies = ["mlx-lm=={OLD}"]\n')
+    (tmp_path / "chunks.py").write_text(WRAPS_WHAT_IS_GONE)
+    monkeypatch.chdir(tmp_path)
+
+    assert main(["upgrade", NEW, "--json"]) == 0
+
+    answer = json.loads(capsys.readouterr().out)
+    assert [(row["patch"], row["advice"]) for row in answer["advice"]] == [("chunks", "dead")]
+    assert answer["todo"] == [] and answer["project"]["breaks"]
+
+
+def test_init_lists_a_patch_that_it_cannot_follow(tmp_path, capsys):
+    config = project_with(tmp_path, f'[project]\ndependencies = ["mlx-lm=={OLD}"]\n')
+    hook = "import mlx.core\ndef hook(layer):\n    cls = type(layer)\n    cls.__call__ = fast\n"
+    (tmp_path / "hooks.py").write_text(hook)
+    assert main(["init", "--config", str(config)]) == 0
+    said = capsys.readouterr().out
+    assert "hooks.py:4" in said and "no patch" not in said

@@ -278,3 +278,15 @@ def test_a_patch_that_a_bump_of_mlx_frees_is_dropped_by_mlx():
     old, new = run.targets
     targets = replace(old, mlx_lm="9", mlx="0.1"), replace(new, mlx_lm="9", mlx="0.2")
     assert assess(replace(run, targets=targets)).advice["p"].drop_when == "mlx>=0.2"
+
+
+@pytest.mark.parametrize(
+    ("is_guessed", "unreached", "step"),
+    [(True, ("a.py:3",), "keep"), (True, (), "check"), (False, ("a.py:3",), "check")],
+)
+def test_a_patch_with_no_entry_may_be_taken_for_a_feature(is_guessed, unreached, step):
+    run = made_up_run({"1": (True, None, None, None), "2": (True, None, None, None)})
+    patch = replace(run.patches[0], scenarios=(), install="a:b", replaces=("mlx_lm.utils:load",))
+    found = tuple(InputComparison(id, "p", ("model",), 9, unreached=unreached) for id in "12")
+    run = replace(run, patches=(replace(patch, is_guessed=is_guessed),), comparisons=found)
+    assert assess(run).advice["p"].step == step

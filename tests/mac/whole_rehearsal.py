@@ -2,11 +2,12 @@
 
 import os
 import re
+import shutil
 import subprocess
 
 import pytest
 
-from helpers import PACKAGES, ROOT
+from helpers import PACKAGES, ROOT, files_in, needs
 from rehearsals import assert_as_declared, not_on_a_mac, rehearse
 from rehearse import with_stand_in
 from stopgap_harness.hunt.architectures import architectures_in
@@ -69,3 +70,13 @@ def with_a_kernel(code):
         if not (more := {name for name in sources if imports_one.search(sources[name])} - found):
             return [arch for arch in architectures_in(code) if arch in found]
         found |= more
+
+
+def test_a_projects_own_server(tmp_path):
+    shutil.copy(ROOT / "tests/served/little_server.py", tmp_path)
+    files_in(
+        tmp_path, {"pyproject.toml": needs("mlx-lm==0.31.3") + '[tool.stopgap]\nmodels = "llama"'}
+    )
+    command = "python little_server.py {model} {port}"
+    report = rehearse(tmp_path, "upgrade", "0.32.2", "--no-models", "--serve", command)
+    assert any("processed anew" in each["effect"] for each in report.document["todo"])

@@ -151,6 +151,7 @@ def _extent(answer: Answer, assessment: Assessment) -> Section:
     }
     lines = "; ".join(f"{count} {words}" for words, count in counts.items() if count)
     where = "Metal" if device == "metal" else "the CPU, not Metal"
+    where = "a stand-in for a Mac, not Metal" if assessment.run.is_rehearsal else where
     sentences = [
         f"On {where}: {ran}, and read {own.files} files.",
         "Its questions about the GPU got stand-in answers." * bool(served and device == "cpu"),

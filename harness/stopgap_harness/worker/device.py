@@ -1,6 +1,7 @@
-"""Puts MLX on the device that the run asks for."""
+"""Puts MLX on the device that the run asks for, and evens out what differs between machines."""
 
 import os
+import socket
 from typing import Any
 
 
@@ -39,3 +40,8 @@ def answer_as_a_mac(mx: Any) -> None:
     }
     mx.device_info = mx.metal.device_info = lambda *_, **__: dict(facts)
     mx.gpu = mx.cpu
+
+
+def skip_the_name_lookup() -> None:
+    """http.server looks up its own name, which no client needs. On some Macs that takes 35 s."""
+    socket.getfqdn = lambda name="": name

@@ -3,7 +3,6 @@
 import importlib
 import os
 import runpy
-import socket
 import sys
 import traceback
 from pathlib import Path
@@ -12,7 +11,7 @@ from stopgap_harness.wire.events import Events
 from stopgap_harness.wire.settings import ServerSettings
 from stopgap_harness.wire.steps import Following
 from stopgap_harness.worker import own_patches
-from stopgap_harness.worker.device import use_device
+from stopgap_harness.worker.device import skip_the_name_lookup, use_device
 from stopgap_harness.worker.project_files import write_no_bytecode_in
 from stopgap_harness.worker.reach import Reach
 from stopgap_harness.worker.switch import Switch
@@ -22,8 +21,7 @@ def main() -> None:
     settings = ServerSettings.from_environment(os.environ)
     if settings.device:  # mlx_lm.server has no option for it.
         use_device(settings.device)
-    # http.server looks up its own name, which mlx-lm never uses. On some Macs that takes 35 s.
-    socket.getfqdn = lambda name="": name
+    skip_the_name_lookup()
     if settings.installers:
         _serve_with_own_patches(settings)
     elif settings.patched:  # As `python -m mlx_stopgap mlx_lm.server` does.

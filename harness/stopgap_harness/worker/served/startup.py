@@ -14,7 +14,7 @@ from stopgap_harness.wire.events import Events
 from stopgap_harness.wire.serving import VARIABLE, Watching
 from stopgap_harness.wire.steps import Following
 from stopgap_harness.worker.attributes import OnImport
-from stopgap_harness.worker.device import answer_as_a_mac, use_device
+from stopgap_harness.worker.device import answer_as_a_mac, skip_the_name_lookup, use_device
 from stopgap_harness.worker.served.tracing import Tracer, count_tokens
 from stopgap_harness.worker.switch import Switch
 
@@ -51,6 +51,7 @@ def start(our_hook: str) -> None:
     others = [each for each in sys.path if each != str(Path(our_hook).parent)]
     if (hidden := PathFinder.find_spec("sitecustomize", others)) and hidden.origin:
         runpy.run_path(hidden.origin, run_name="sitecustomize")
+    skip_the_name_lookup()
 
 
 def _look_on(events: Events, tracer: Tracer | None) -> None:
