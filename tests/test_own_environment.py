@@ -148,3 +148,20 @@ def test_the_projects_python_runs_it_and_reads_it(tmp_path):
     ]
     assert {each["python"][:4] for each in report.document["targets"]} == {"3.13"}
     assert (report.document["unchecked"], report.document["project"]["modules"]) == ([], 1)
+
+
+def test_a_bump_that_the_lock_does_not_have_yet_and_a_line_that_nobody_has_accepted(tmp_path):
+    unpacks = "from mlx_lm.models.cache import KVCache\ndef f(c: KVCache):\n    k, v = c.state\n"
+    shop = files_in(tmp_path / "shop", {"pyproject.toml": needs(f"mlx-lm=={OLD}")})
+    uv_lock(shop)
+    Repository(shop).change("Pin", "caches.py", unpacks)
+    files_in(shop, {"pyproject.toml": needs(f"mlx-lm=={NEW}")})
+    report = upgrade(shop, "--base", "HEAD")
+    assert (report.status, report.document["to"]) == (1, NEW)
+    assert "update your lock" in report.document["unchecked"][0]
+
+    accept = f'[tool.stopgap]\naccept = "{report.document["todo"][0]["id"]}"'
+    files_in(shop, {"pyproject.toml": needs(f"mlx-lm=={NEW}") + accept})
+    assert upgrade(shop, "--base", "HEAD").status == 0
+    files_in(shop, {"caches.py": unpacks + "    a, b = c.state\n"})
+    assert upgrade(shop, "--base", "HEAD").status == 1

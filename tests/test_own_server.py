@@ -124,3 +124,16 @@ def test_only_the_same_kind_of_change_in_the_stock_server_excuses_one():
     assert reply(2, "another gets another reply", "logit_bias").is_like(stocks)
     assert not reply(2, "another gets another reply").is_like(stocks)
     assert not reply(1, "a bias does not act on every token", "logit_bias").is_like(stocks)
+
+
+def test_of_several_causes_each_effect_gets_the_likeliest_and_says_so():
+    def at(kind, name):
+        return Difference(kind, ("a.py", "f", name), name, Place("a.py", len(name), "f"))
+
+    found = [at("raised", "an error"), at("asked", "early"), at("asked", "late")]
+    found += [Difference("reply", (), "it gets another reply"), Difference("tokens", (), "anew")]
+    assert {each.cause: each.effect for each in items_of(found, "your server")} == {
+        "an error": "it is raised in your server, and caught",
+        "early": "most likely that is why it gets another reply",
+        "late": "most likely that is why anew",
+    }

@@ -39,13 +39,13 @@ def with_accepted(audit: Audit, top: Path, root: Path, accept: Sequence[str]) ->
 
 
 def by_cause(findings: Sequence[ChangedUse]) -> dict[str, list[ChangedUse]]:
-    """Those that need a look, by what upstream changed. The key is an id for them all."""
+    """Those that need a look, by what upstream changed. The key is an id for just these."""
     groups = defaultdict(list)
     for each in sorted(findings, key=_urgency):
         if each.severity != "compatible":
             groups[_what_changed(each)].append(each)
     return {
-        f"read:{name}:{short_digest(*sorted({each.id for each in group}))}": group
+        f"read:{name}:{short_digest(*sorted(each.id for each in group))}": group
         for name, group in groups.items()
     }
 

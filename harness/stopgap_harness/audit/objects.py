@@ -57,11 +57,13 @@ class Objects:
                 cls = self._classes.get(dotted)
                 ref = Ref(dotted, is_instance=True).child(name)
                 use = _in_context(Use(node.lineno, "attribute", ref, True), node, parents[node])
+                is_read = isinstance(getattr(node, "ctx", None), ast.Load)
+                is_taken = use.arguments or (use.unpacked and is_read)
                 is_near = bool(cls and cls.module in modules)
                 # Architectures share their names with all others, and tests are full of stand-ins.
                 if not owners and not is_near and (is_test or _is_architecture(dotted)):
                     continue
-                if not owners and is_test and self._new.find(ref.dotted) and not use.arguments:
+                if not owners and is_test and self._new.find(ref.dotted) and not is_taken:
                     continue
                 result = parents[node] if use.arguments else node
                 assert isinstance(result, ast.expr)

@@ -25,6 +25,7 @@ _MLX = ("mlx", "mlx-metal", "mlx-cpu")
 @dataclass
 class Resolver:
     stated: Stated
+    relocks: bool = False  # Whether a lock that the requirements rule out is resolved anew.
 
     @cached_property
     def python(self) -> Python:
@@ -41,6 +42,12 @@ class Resolver:
 
     @cached_property
     def lock(self) -> dict[str, Statement]:
+        if self.relocks and any(map(self._ruling_out, self._locked.values())):
+            return {name: each for name, each in self._locked.items() if each.url}
+        return self._locked
+
+    @cached_property
+    def _locked(self) -> dict[str, Statement]:
         """Where it has two versions for a Mac, the one that the requirements allow."""
 
         def fit(pin: Statement) -> tuple[bool, Version]:
@@ -62,9 +69,10 @@ class Resolver:
 
     def remarks(self) -> list[str]:
         """Where we go by something else than the project says."""
+        outcome = "It was resolved anew: update your lock" if self.relocks else "The lock was used"
         found = [
-            f"{pin.place} has {pin}, which {bound.place} rules out. The lock was used"
-            for pin in self.lock.values()
+            f"{pin.place} has {pin}, which {bound.place} rules out. {outcome}"
+            for pin in self._locked.values()
             for bound in self._ruling_out(pin)[:1]
         ]
         if (wanted := self.stated.python_wanted) not in (None, self.python.series):
@@ -78,7 +86,11 @@ class Resolver:
         overridden = {each.name for each in statements if each.role == "override"}
         pins = [replace(e, role="override") if e.name in overridden else e for e in lock.values()]
         kept = [each for each in statements if each.role == "needs" or each.name not in lock]
-        return self._solve(self._request([*kept, *pins], source), named)
+        liked = {
+            name: v for name, e in self._locked.items() if (v := e.exact_version) and not e.url
+        }
+        request = replace(self._request([*kept, *pins], source), preferred=liked)
+        return self._solve(request, named)
 
     def moved(
         self,

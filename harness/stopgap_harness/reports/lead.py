@@ -98,7 +98,7 @@ def _item(item: Item, is_whole: bool) -> str:
         else item.effect
     )
     cause, effect = (_text(each.rstrip("."), is_whole) for each in (item.cause, effect))
-    shown = item.places if is_whole else item.places[:1]
+    shown = item.places if is_whole else item.places[:2]
     more = f" and {len(item.places) - len(shown)} more" * (item.places != shown)
     places = joined(code(", ".join(shown)), more) if shown else ""
     id = joined(" To accept it: ", code(item.id)) if is_whole else ""

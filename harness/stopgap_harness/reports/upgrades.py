@@ -53,8 +53,10 @@ def _readiness(answer: Answer) -> str:
         return lead.readiness(answer.todo)
     if answer.assessment is None:
         return "Nothing that it needs has moved."
+    has_accepted = answer.items or (answer.breakage and answer.breakage.accepted)
+    nothing = "Nothing is left to do." if has_accepted else "Nothing was found that breaks."
     return {
-        Exit.AS_DECLARED: "Nothing was found that breaks.",
+        Exit.AS_DECLARED: nothing,
         Exit.ACTION_NEEDED: "Not ready: see below.",
     }.get(answer.exit_status, "No answer: not everything could be run.")
 

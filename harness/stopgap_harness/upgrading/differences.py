@@ -20,12 +20,16 @@ class Difference:
     place: Place | None = None
     option: str | None = None  # The field of the request that a changed reply may be due to.
 
+    @property
+    def is_only_another_reply(self) -> bool:
+        return self.words.endswith(_ANOTHER)
+
     def is_like(self, other: "Difference") -> bool:
         """A reply that merely changes is not like one that fails, or breaks a rule."""
         if self.kind == other.kind == "reply":
             is_same_request = self.key == other.key or (self.option and self.option == other.option)
-            return bool(is_same_request) and self.words.endswith(_ANOTHER) == other.words.endswith(
-                _ANOTHER
+            return (
+                bool(is_same_request) and self.is_only_another_reply == other.is_only_another_reply
             )
         return (self.kind, self.key) == (other.kind, other.key)
 

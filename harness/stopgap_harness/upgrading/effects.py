@@ -23,12 +23,17 @@ def items_of(found: Sequence[Difference], what: str, where: str = "") -> Iterato
         places = [str(each.place) for each in fatal]
         yield ran(fatal[0].words if fatal else last_words, f"{what} no longer starts", places)
         return
+    names = dict.fromkeys(map(_name, asked))
+    checks = [next(each for each in asked if _name(each) == name) for name in names]
     effects: dict[Difference | None, list[str]] = {each: [] for each in raised}
-    # A check that fails silently loses a cache. What spoils a reply has mostly raised.
-    for kind, causes in (("reply", raised + asked), ("tokens", asked + raised)):
-        if by_kind[kind]:
-            effect = by_kind[kind][0].words + where
-            effects.setdefault(causes[0] if causes else None, []).append(effect)
+    for each in (*by_kind["reply"][:1], *by_kind["tokens"][:1]):
+        causes = _likeliest_first(each, raised, checks)
+        effect = "most likely that is why " * (len(causes) > 1) + each.words + where
+        effects.setdefault(causes[0] if causes else None, []).append(effect)
+    for each in checks if by_kind["reply"] or by_kind["tokens"] else ():
+        near = [e.words for e in uncalled if e.key[0] == each.key[0]]
+        if near and each not in effects:
+            effects[each] = [f"your code takes another path, and no longer runs {some(near, 2)}"]
     for cause, texts in effects.items():
         effect = "; ".join(texts) or f"it is raised in {what}, {HARMLESS}"
         if cause is None:
@@ -36,6 +41,15 @@ def items_of(found: Sequence[Difference], what: str, where: str = "") -> Iterato
         else:
             alike = [each for each in asked if cause in asked and _name(each) == _name(cause)]
             yield ran(cause.words, effect, (str(each.place) for each in (cause, *alike)))
+
+
+def _likeliest_first(
+    effect: Difference, raised: list[Difference], checks: list[Difference]
+) -> list[Difference]:
+    """They come in the order in which the run first met them."""
+    if effect.kind == "tokens":  # A cache is stored as a request ends, and is lost in silence.
+        return [*reversed(checks), *raised]
+    return [*checks, *raised] if effect.is_only_another_reply else [*raised, *checks]
 
 
 def _name(asked: Difference) -> str:

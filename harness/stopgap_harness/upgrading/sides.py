@@ -125,6 +125,8 @@ def sides_of(plan: Plan, old: str | None, new: str, base: str | None) -> Iterato
         if not (isinstance(names, ProjectNames) and isinstance(plan.names, ProjectNames)):
             where = base if plan.project.stated else "the working tree"
             raise UsageError(f"in {where}, no requirement in {', '.join(FILES)} brings in mlx-lm")
+        # A bump that has not reached the lock yet is a bump all the same.
+        plan.names.resolver = replace(plan.names.resolver, relocks=True)
         then, now = names.own, plan.names.own
         yield Sides(_Before(then) if then.id == now.id else then, now, before, True)
 

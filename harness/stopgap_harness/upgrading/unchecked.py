@@ -44,6 +44,7 @@ def of_the_source(
     causes |= dict.fromkeys(
         reading.unresolved, "may patch mlx-lm, in a way that reading cannot follow"
     )
+    causes |= dict.fromkeys(audit.stale, "listed under accept, and matches nothing")
     return [f"{some(names)}: {cause}" for cause, names in _by_value(causes).items()]
 
 
