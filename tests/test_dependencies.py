@@ -160,6 +160,13 @@ def test_what_stands_in_the_way_is_named_and_lifted(tmp_path, more, said):
     assert pins_of(sides.new)["mlx-lm"] == NEW
 
 
+def test_requirements_that_were_frozen_on_linux(tmp_path):
+    frozen = f"mlx-lm=={OLD}\nmlx==0.31.2\nmlx-cpu==0.31.2"
+    sides = sides_in(files_in(tmp_path, {"requirements.txt": frozen}))
+    assert [each.places for each in sides.blockers] == [("requirements.txt:2",)]
+    assert not sides.new.packages.solved.left_out
+
+
 def test_a_dependency_may_move_mlx_from_ours(tmp_path):
     files_in(tmp_path, {"pyproject.toml": needs(f"mlx-lm=={OLD}", "mlx-vlm>=0.6.5")})
     target = open_project(tmp_path / "pyproject.toml").names(None).target(OLD)

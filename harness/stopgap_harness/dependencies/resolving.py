@@ -19,7 +19,9 @@ from stopgap_harness.system.credentials import without_credentials
 from stopgap_harness.targets import declared
 from stopgap_harness.targets.uv import UvFailed
 
-_MLX = ("mlx", "mlx-metal", "mlx-cpu")
+_MLX = ("mlx", "mlx-metal")
+# A list that was frozen on Linux has these with no marker. Here, mlx gets its back end anyway.
+_OF_LINUX = re.compile("mlx-cpu|mlx-cuda.*")
 
 
 @dataclass
@@ -123,6 +125,7 @@ class Resolver:
 
     def _on_a_mac(self, statements: Iterable[Statement]) -> list[Statement]:
         foreign = (e for e in statements if e.name not in (OURS, *self.stated.own))
+        foreign = (each for each in foreign if not _OF_LINUX.fullmatch(each.name))
         return [each for each in foreign if each.holds_on_a_mac(self.python.version)]
 
     def _ruling_out(self, pin: Statement) -> list[Statement]:
@@ -143,7 +146,7 @@ class Resolver:
         return Request(self.python, self.stated.settings, statements, stubs)
 
     def _solve(self, request: Request, texts: Sequence[str]) -> Solved:
-        named = [*map(Statement.of, texts)]
+        named = [each for each in map(Statement.of, texts) if not _OF_LINUX.fullmatch(each.name)]
         changed = {each.name for each in named if each.versions or each.url}
         statements = [e.unbounded() if e.name in changed else e for e in request.statements]
         statements = [
