@@ -148,7 +148,7 @@ def test_the_action_reads_both_pins_and_reports_what_breaks_in_the_project(tmp_p
     for line in (
         "1. ImportError: cannot import name 'SequenceStateMachine'",
         f"shop.stops stops importing; `{ROWS}::test_built_by_hand` stops passing",
-        "Seen by running. `shop/stops.py:3`",
+        "Seen by running. `shop/stops.py:3, ",
         "Findings that you have accepted: 1.",
         "- drop `filter`: ",
     ):

@@ -16,7 +16,7 @@ _ROUNDING = 2e-3
 _MEANINGS: dict[Kind, str] = {
     "mended": "it fixes {}",
     "harmed": "it breaks {}",
-    "undecided": "it changes the answer to {}, and no rule says which is right",
+    "undecided": "it gives a different answer to {}, and no rule says which is right",
     "unchecked": "{} ended in an error, or did not repeat",
     "unmended": "it does not fix {}",
 }
@@ -40,7 +40,9 @@ class Difference:
         others += ", with the rest of its installer off" if self.without_siblings else ""
         what = _MEANINGS[self.kind].format(f"{self.count} of {inputs} generated inputs")
         sides = [f"Unpatched: {self.stock}", f"Patched: {self.patched}"]
-        if self.kind == "harmed":  # What goes wrong comes first.
+        if self.stock == self.patched:  # They differ in numbers, which would say nothing.
+            sides = []
+        elif self.kind == "harmed":  # What goes wrong comes first.
             sides.reverse()
         example = f"That is {self.family}, with {in_words(self.input)}"
         return ". ".join([f"{what}{others}", *sides, example])
