@@ -10,6 +10,7 @@ from stopgap_harness.errors import OutsideTrouble
 from stopgap_harness.project.config import load_project
 
 OLD, NEW = "0.31.3", "0.32.2"
+ID = "prompt-processing-batch-extend"
 USES_IT = {"shop/__init__.py": "", "shop/engine.py": "import mlx_lm"}
 RESEEDS = "import mlx.core as mx\ndef reseed():\n    mx.random.state[0] = mx.random.key(1)"
 SLOTS = """
@@ -121,16 +122,14 @@ def test_a_fork_is_where_the_project_starts(tmp_path):
     blocker, gone = causes(report)[:2]
     assert blocker == ("resolver", "the project needs mlx==0.32.0", ["pyproject.toml:7"])
     assert (gone[0], gone[2]) == ("ran", ["shop/a.py:1"]) and "ONLY_HERE" in gone[1]
-    assert [(each["patch"], each["advice"]) for each in report.document["advice"]] == [
-        ("slots", "drop")
-    ]
+    assert [(each["patch"], each["advice"]) for each in report.document["advice"]] == [(ID, "drop")]
     assert (shop / "pyproject.toml").read_text() == needs(*pins)
 
     assert start_stopgap(shop, "init").wait() == 0 and load_project(shop).targets == ()
     report = Report.of(start_stopgap(shop, "run", "--json"))
     assert [each["id"] for each in report.document["targets"]] == [fork.commits["Start"], NEW]
     assert report.document["advice"][0]["advice"] == "drop"
-    assert report.document["targets"][1]["upstream"]["slots"]["since"] == fork.commits["Start"]
+    assert report.document["targets"][1]["upstream"][ID]["since"] == fork.commits["Start"]
 
 
 def test_the_projects_python_runs_it_and_reads_it(tmp_path):

@@ -134,6 +134,6 @@ def test_of_several_causes_each_effect_gets_the_likeliest_and_says_so():
     found += [Difference("reply", (), "it gets another reply"), Difference("tokens", (), "anew")]
     assert {each.cause: each.effect for each in items_of(found, "your server")} == {
         "an error": "it is raised in your server, and caught",
-        "early": "most likely that is why it gets another reply",
-        "late": "most likely that is why anew",
+        "early": "it gets another reply, most likely for this reason",
+        "late": "anew, most likely for this reason",
     }

@@ -28,7 +28,7 @@ def items_of(found: Sequence[Difference], what: str, where: str = "") -> Iterato
     effects: dict[Difference | None, list[str]] = {each: [] for each in raised}
     for each in (*by_kind["reply"][:1], *by_kind["tokens"][:1]):
         causes = _likeliest_first(each, raised, checks)
-        effect = "most likely that is why " * (len(causes) > 1) + each.words + where
+        effect = each.words + where + ", most likely for this reason" * (len(causes) > 1)
         effects.setdefault(causes[0] if causes else None, []).append(effect)
     for each in checks if by_kind["reply"] or by_kind["tokens"] else ():
         near = [e.words for e in uncalled if e.key[0] == each.key[0]]

@@ -110,9 +110,7 @@ def _have_one_cause(one: Item, other: Item) -> bool:
 def _with_more(item: Item, other: Item) -> Item:
     """The same on another model says nothing new, and nor does an error that fails nothing."""
     effects = [each for each in (item.effect, other.effect) if not each.endswith(HARMLESS)]
-    is_alike = (
-        len({re.sub(r"[\d,]+| on .*|most likely that is why ", "", each) for each in effects}) < 2
-    )
+    is_alike = len({re.sub(r" on .*|, most likely.*|[\d,]+", "", each) for each in effects}) < 2
     effect = (effects or [item.effect])[0] if is_alike else "; ".join(effects)
     return replace(item, effect=effect, places=_once(*item.places, *other.places))
 
