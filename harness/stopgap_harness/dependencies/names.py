@@ -16,7 +16,7 @@ from stopgap_harness.dependencies.statements import MLX_LM
 from stopgap_harness.errors import NoAnswer, UsageError
 from stopgap_harness.records.runs import Target
 from stopgap_harness.targets import declared, locks, sources
-from stopgap_harness.targets.environments import Environment, Locked, Testable
+from stopgap_harness.targets.environments import Environment, Locked, OnPackages, Testable
 from stopgap_harness.targets.index import latest_release
 from stopgap_harness.targets.names import Names
 from stopgap_harness.targets.releases import (
@@ -31,7 +31,7 @@ from stopgap_harness.wire.jobs import Setup
 
 
 @dataclass(frozen=True)
-class InProject(Testable):
+class InProject(OnPackages):
     """A release or a source tree, among the project's packages."""
 
     mlx_lm: Environment | Tree
@@ -40,14 +40,6 @@ class InProject(Testable):
     @property
     def id(self) -> str:
         return self.mlx_lm.id
-
-    @property
-    def python(self) -> Path:
-        return self.packages.python
-
-    @property
-    def is_ready(self) -> bool:
-        return self.packages.is_ready
 
     @property
     def environment(self) -> Locked:
@@ -62,9 +54,6 @@ class InProject(Testable):
     @property
     def blockers(self) -> Sequence[Blocker]:
         return self.packages.solved.blockers
-
-    def ensure(self) -> Path:
-        return self.packages.ensure()
 
     def remarks(self) -> list[str]:
         blockers = [each.against(self.id) for each in self.blockers]

@@ -47,7 +47,10 @@ class Catalog:
 
     def own(self) -> "Catalog":
         """A project's patches and scenarios, and those of our scenarios that its patches name."""
-        patches = tuple(each for each in self.patches if each.is_own)
+        return self.for_patches(tuple(each for each in self.patches if each.is_own))
+
+    def for_patches(self, patches: tuple[PatchInfo, ...]) -> "Catalog":
+        """These, with the scenarios that they name and a project's own."""
         named = {id for patch in patches for id in patch.scenarios}
         return Catalog(patches, tuple(s for s in self.scenarios if s.own or s.id in named))
 

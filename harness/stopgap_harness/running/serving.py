@@ -93,6 +93,12 @@ class Seen:
         raised = re.findall(r"(?m)^[\w.]*(?:Error|Exception): .*", self.log)
         return [self.trouble or "", *self.log.splitlines(), *raised][-1]
 
+    def has_run_in_place_of(self, name: str) -> bool:
+        """Whether a function that the project has put under this name of mlx-lm ran."""
+        return any(
+            (each.file, each.function) in self.called for each in self.replaced.get(name, ())
+        )
+
     def exchanges(self, session: str) -> list[Exchange]:
         result = self.results.get(session, {"requests": [], "answer": []})
         pairs = zip(result["requests"], result["answer"], strict=True)

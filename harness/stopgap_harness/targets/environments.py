@@ -77,6 +77,25 @@ class Testable(ABC):
         return {}
 
 
+class OnPackages(Testable):
+    """Code that runs in an environment which it does not define itself."""
+
+    @property
+    @abstractmethod
+    def environment(self) -> "Locked": ...
+
+    @property
+    def python(self) -> Path:
+        return self.environment.python
+
+    @property
+    def is_ready(self) -> bool:
+        return self.environment.is_ready
+
+    def ensure(self) -> Path:
+        return self.environment.ensure()
+
+
 class Locked(ABC):
     """An environment of ours."""
 

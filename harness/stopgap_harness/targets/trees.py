@@ -11,7 +11,7 @@ from stopgap_harness.records.runs import Target, TargetKind
 from stopgap_harness.system.machine import platform_name
 from stopgap_harness.targets import declared, locks, sources
 from stopgap_harness.targets.companions import companions_for
-from stopgap_harness.targets.environments import Locked, Testable
+from stopgap_harness.targets.environments import Locked, OnPackages, Testable
 from stopgap_harness.targets.git import UPSTREAM, Repository
 from stopgap_harness.wire.jobs import Setup
 
@@ -20,7 +20,7 @@ OwnRequirements = Callable[[str | None], Sequence[str]]
 
 
 @dataclass(frozen=True)
-class Tree(Testable):
+class Tree(OnPackages):
     name: str
     kind: TargetKind
     source: Path
@@ -73,19 +73,8 @@ class Tree(Testable):
         return self.name
 
     @property
-    def python(self) -> Path:
-        return self.companions.python
-
-    @property
-    def is_ready(self) -> bool:
-        return self.companions.is_ready
-
-    @property
     def environment(self) -> Locked:
         return self.companions
-
-    def ensure(self) -> Path:
-        return self.companions.ensure()
 
     def setup(self) -> Setup:
         return Setup(source=str(self.source))

@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 from stopgap_harness.audit.accepting import with_accepted
@@ -63,7 +63,7 @@ def read(project: Project, sides: Sides) -> Audit:
 
 
 async def check(pool: Pool, sides: Sides, run: Run, found: Audit) -> Checked:
-    project, earlier = pool.plan.project, pool.under(replace(pool.plan, project=sides.old_project))
+    project, earlier = pool.plan.project, sides.as_it_was(pool)
     packages = _packages_at_risk(sides)
     modules = [*dict.fromkeys(_modules_of(project, ["mlx", *packages]))]
     imports = await asyncio.gather(

@@ -43,7 +43,7 @@ def coverage_of(
         place = f"{each.file}:{each.line}"
         # To install a patch shows nothing of it, and a `def` line runs as its module is imported.
         is_tried = place in ran and each.use in ("attribute", "import")
-        is_tried |= each.use == "patch" and any(_has_run(each.symbol, seen) for seen in runs)
+        is_tried |= each.use == "patch" and any(e.has_run_in_place_of(each.symbol) for e in runs)
         if place not in differing and any(span.holds(each.file, each.line) for span in dead):
             coverage.in_dead_patches.append(each)
         elif is_tried and place not in differing:
@@ -53,8 +53,3 @@ def coverage_of(
             if coverage.not_reached is not None:
                 coverage.not_reached += place not in ran
     return coverage
-
-
-def _has_run(name: str, seen: Seen) -> bool:
-    """Of the project's replacement."""
-    return any((each.file, each.function) in seen.called for each in seen.replaced.get(name, ()))

@@ -15,7 +15,6 @@ from stopgap_harness.adoption.reading import (
 from stopgap_harness.audit.api import Api
 from stopgap_harness.compare.subjects import Subject, every_architecture
 from stopgap_harness.dependencies.statements import OURS
-from stopgap_harness.project.catalog import Catalog
 from stopgap_harness.project.config import Project
 from stopgap_harness.project.sources import Source, read_sources
 from stopgap_harness.project.table import Table
@@ -94,11 +93,6 @@ def plan_for(
     """In a project, our scenarios run only for the patches that are judged."""
     is_plain = bool(project.stated) and not (with_all or options.scenarios or options.patches)
     judged = Plan.of(replace(options, only_own=is_plain and not with_ours), project)
-    selection = _of_patches(judged.selection) if is_plain else judged.selection
+    chosen = judged.selection
+    selection = chosen.for_patches(chosen.patches) if is_plain else chosen
     return replace(judged, names=plan.names, weights=plan.weights, selection=selection)
-
-
-def _of_patches(selection: Catalog) -> Catalog:
-    named = {id for patch in selection.patches for id in patch.scenarios}
-    scenarios = tuple(each for each in selection.scenarios if each.own or each.id in named)
-    return replace(selection, scenarios=scenarios)

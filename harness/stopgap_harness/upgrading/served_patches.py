@@ -69,8 +69,8 @@ def unguessed(patch: PatchInfo) -> PatchInfo:
 
 def _ran(patch: PatchInfo, seen: Seen) -> bool:
     """A setting has no code to follow, so it may have had its effect."""
-    places = [seen.replaced[name] for name in patch.replaced_names if name in seen.replaced]
-    return any(not by or any((p.file, p.function) in seen.called for p in by) for by in places)
+    names = (name for name in patch.replaced_names if name in seen.replaced)
+    return any(not seen.replaced[name] or seen.has_run_in_place_of(name) for name in names)
 
 
 def bypassed(

@@ -92,7 +92,7 @@ class Servers:
         return Served(launch, old, new, [each for each in found if each not in mended])
 
     async def _both(self, launch: Launch, sessions: Sequence[str] = SESSIONS) -> Sequence[Seen]:
-        earlier = self.pool.under(replace(self.pool.plan, project=self.sides.old_project))
+        earlier = self.sides.as_it_was(self.pool)
 
         async def run(pool: Pool, target: Testable) -> Seen:
             return await run_server(pool, target, work_for(pool, launch, self.lines), sessions)

@@ -15,6 +15,7 @@ from stopgap_harness.errors import NoAnswer, UsageError
 from stopgap_harness.project.config import Project, stated_in
 from stopgap_harness.records.runs import Target
 from stopgap_harness.running.plan import Plan
+from stopgap_harness.running.pool import Pool
 from stopgap_harness.system.credentials import without_credentials
 from stopgap_harness.targets.environments import Locked, Testable
 from stopgap_harness.targets.git import Repository
@@ -67,6 +68,10 @@ class Sides:
 
     def __iter__(self) -> Iterator[Testable]:
         return iter((self.old, self.new))
+
+    def as_it_was(self, pool: Pool) -> Pool:
+        """The same workers, on FROM's source."""
+        return pool.under(replace(pool.plan, project=self.old_project))
 
     @property
     def names(self) -> dict[str, str]:

@@ -19,7 +19,7 @@ async def watch_tests(
     pool: Pool, sides: Sides, lines: Lines, passing: Sequence[str]
 ) -> tuple[Seen, list[Difference]]:
     """Takes those that pass on both sides. Returns what was seen on TO, too."""
-    earlier = pool.under(replace(pool.plan, project=sides.old_project))
+    earlier = sides.as_it_was(pool)
 
     async def run(pool: Pool, target: Testable) -> Seen:
         work = testing(pool, pool.plan.project.tests)

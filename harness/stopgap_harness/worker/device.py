@@ -27,9 +27,13 @@ def use_device(device: str) -> dict[str, object]:
     }
 
 
+def memory_bytes() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
 def answer_as_a_mac(mx: Any) -> None:
     """A server asks for the GPU and its memory as it starts. On the CPU, it gets these answers."""
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    memory = memory_bytes()
     facts = {
         "device_name": "cpu",
         "architecture": "cpu",

@@ -27,7 +27,7 @@ class ServerProcess:
     """Ends itself when its generation thread dies, so that no request waits for it."""
 
     def __init__(self, model: Path, settings: ServerSettings, options: Sequence[str] = ()) -> None:
-        port = _free_port()
+        port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         self.log: deque[str] = deque(maxlen=60)
         self._death: str | None = None
@@ -129,6 +129,6 @@ def _launch(
     )
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])

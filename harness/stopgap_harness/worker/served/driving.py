@@ -10,9 +10,10 @@ from pathlib import Path
 
 from stopgap_harness.kit.http.client import CHAT, Client
 from stopgap_harness.kit.http.failures import Dropped, NoReply, NotUnderstood, Refused
+from stopgap_harness.kit.http.process import free_port
 from stopgap_harness.kit.http.sessions import Visitor
 from stopgap_harness.wire.serving import Watching
-from stopgap_harness.worker.served.launching import free_port, launch
+from stopgap_harness.worker.served.launching import launch
 from stopgap_harness.worker.session import Session
 
 _REFUSALS_BORNE = 20

@@ -2,13 +2,13 @@
 
 import os
 import shlex
-import socket
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from stopgap_harness.wire.serving import Watching
+from stopgap_harness.worker.device import memory_bytes
 
 _STARTUP = "stopgap_harness.worker.served.startup"
 _HOOK = f"from {_STARTUP} import start\nstart(__file__)\n"
@@ -31,11 +31,6 @@ case "$*" in
 esac
 """
 _OFFLINE = ("TRANSFORMERS_OFFLINE", "PIP_NO_INDEX", "UV_OFFLINE", "DO_NOT_TRACK", "NO_COLOR")
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
 
 
 def launch(
@@ -69,7 +64,7 @@ def _write_programs(folder: Path, scripts: Mapping[str, str], marks_scripts: boo
         script.write_text(_SCRIPT.format(entry=entry.partition("[")[0].replace(" ", "")))
         texts[Path(name).name] = f'exec {python} {shlex.quote(str(script))} "$@"\n'
     if sys.platform == "linux":
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        memory = memory_bytes()
         texts["sysctl"] = _SYSCTL.format(memory=memory)
         texts["system_profiler"] = _PROFILE.format(size=f"{memory // 2**30} GB")
         texts["vm_stat"] = f"echo 'Pages free: {memory // 2 // 16384}.'\n"
