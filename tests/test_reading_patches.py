@@ -7,6 +7,8 @@ import pytest
 from stopgap_harness.audit.api import Api
 from stopgap_harness.cli import main
 from stopgap_harness.project.config import load_project
+from stopgap_harness.project.sources import read_sources
+from stopgap_harness.running.features import reads_as_a_feature
 from stopgap_harness.targets import sources
 
 OLD, NEW = "0.31.3", "0.32.2"
@@ -163,3 +165,58 @@ def test_init_lists_a_patch_that_it_cannot_follow(tmp_path, capsys):
     assert main(["init", "--config", str(config)]) == 0
     said = capsys.readouterr().out
     assert "hooks.py:4" in said and "no patch" not in said
+
+
+AROUND_THE_SERVER = """
+import logging
+import mlx.core as mx
+import mlx_lm.server as server
+from settings import CONFIG
+
+log = logging.getLogger()
+
+def main():
+    before = server.ResponseGenerator._serve_single
+
+    def mine({taken}):
+        {body}
+
+    server.ResponseGenerator._serve_single = mine
+"""
+OPEN, PASSES_ON = "self, request, *rest", "return before(self, request, *rest)"
+
+
+@pytest.mark.parametrize(
+    ("taken", "body", "is_a_feature"),
+    [
+        (OPEN, f"CONFIG.note(request); {PASSES_ON}", True),
+        (OPEN, "pass", True),
+        (OPEN, f"log.info(len(request)); mx.synchronize(); {PASSES_ON}", False),  # As a fix does.
+        (OPEN, "return CONFIG.serve(request)", False),  # It hides upstream's change.
+        ("self, request", "CONFIG.note(request); return before(self, request)", False),
+    ],
+)
+def test_a_wrapper_that_adds_the_projects_own_things_and_still_fits_reads_as_a_feature(
+    tmp_path, taken, body, is_a_feature
+):
+    (tmp_path / "settings.py").write_text("CONFIG = None\n")
+    (tmp_path / "serve.py").write_text(AROUND_THE_SERVER.format(taken=taken, body=body))
+    old, new = (Api(sources.of_release(each)) for each in (OLD, NEW))
+    name, own = "mlx_lm.server:ResponseGenerator._serve_single", read_sources(tmp_path, [], [])
+    assert reads_as_a_feature(name, old, new, own) is is_a_feature
+
+
+def test_such_a_wrapper_is_kept_and_upstreams_change_is_still_an_item(
+    tmp_path, monkeypatch, capsys
+):
+    project_with(tmp_path, f'[project]\ndependencies = ["mlx-lm=={OLD}"]\n')
+    (tmp_path / "settings.py").write_text("CONFIG = None\n")
+    body = f"CONFIG.note(request); {PASSES_ON}"
+    (tmp_path / "serve.py").write_text(AROUND_THE_SERVER.format(taken=OPEN, body=body))
+    monkeypatch.chdir(tmp_path)
+
+    main(["upgrade", NEW, "--json"])
+
+    answer = json.loads(capsys.readouterr().out)
+    assert [row["advice"] for row in answer["advice"]] == ["keep"]
+    assert ["_serve_single" in item["cause"] for item in answer["todo"]] == [True]

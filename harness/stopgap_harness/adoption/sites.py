@@ -6,14 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from stopgap_harness.adoption import objects
 from stopgap_harness.adoption.patches import written
 from stopgap_harness.audit.api import Api
 from stopgap_harness.audit.project import Project
 from stopgap_harness.audit.values import KEEPS_AN_ORIGINAL, Use
-from stopgap_harness.project.sources import Source, last_name
+from stopgap_harness.project.sources import Source, Store, last_name, stores_of
 from stopgap_harness.records.runs import ANY_MODEL
 from stopgap_harness.system.python_files import Function
 
@@ -31,12 +30,6 @@ class Site:
     is_new: bool = False  # Upstream lacks the name.
 
 
-class _Store(NamedTuple):
-    owner: ast.expr
-    attribute: str
-    value: ast.expr
-
-
 def find_sites(sources: Sequence[Source], api: Api, unread: list[str]) -> list[Site]:
     uses = _patching_uses(sources, api, unread)
     sites = []
@@ -50,7 +43,7 @@ def find_sites(sources: Sequence[Source], api: Api, unread: list[str]) -> list[S
             here = [use for line in lines for use in uses.get(source.file, {}).get(line, ())]
             for name in _patched_by(statement, here, source, function, api):
                 is_new = api.find(name.replace(":", "."), is_module=":" not in name) is None
-                nodes = (statement, *_definitions_in(statement, source, function))
+                nodes = (statement, *source.definitions_named_in(statement, function))
                 is_new &= name.startswith("mlx_lm")
                 sites.append(Site(source, function, name, statement.lineno, nodes, is_new))
     return sites
@@ -63,7 +56,7 @@ def lines_that_may_patch(source: Source) -> Iterator[int]:
     for statement, function in source.statements:
         if function and _UNDOES.search(function.name):
             continue
-        for store in _stores(statement):
+        for store in stores_of(statement):
             first = _dotted(store.owner).partition(".")[0]
             is_known = first in ("self", *source.imported, *source.definitions)
             is_a_class = re.search(r"cls|class|^type\(|module$|mod$", ast.unparse(store.owner))
@@ -72,15 +65,6 @@ def lines_that_may_patch(source: Source) -> Iterator[int]:
             )
             if is_code and not is_known and not KEEPS_AN_ORIGINAL.search(last_name(store.value)):
                 yield statement.lineno
-
-
-def _definitions_in(
-    statement: ast.stmt, source: Source, function: Function | None
-) -> Iterator[ast.stmt]:
-    """Those within the same installer, if it has one of that name."""
-    for node in (each for each in ast.walk(statement) if isinstance(each, ast.Name)):
-        found = source.definitions.get(node.id, [])
-        yield from [e for e in found if function and e in ast.walk(function)] or found[:1]
 
 
 def _patching_uses(
@@ -106,7 +90,7 @@ def _top_of(source: Source) -> Path:
 def _patched_by(
     statement: ast.stmt, uses: list[Use], source: Source, function: Function | None, api: Api
 ) -> list[str]:
-    stores = [*_stores(statement)]
+    stores = [*stores_of(statement)]
     if any(KEEPS_AN_ORIGINAL.search(last_name(each.value)) for each in stores):
         return []  # It keeps upstream's version, or puts it back.
     names = [name for use in uses if (name := _name_of(use, stores, source, api))]
@@ -115,17 +99,7 @@ def _patched_by(
     ]
 
 
-def _stores(statement: ast.stmt) -> Iterator[_Store]:
-    match statement:
-        case ast.Assign(targets, value):
-            yield from (_Store(t.value, t.attr, value) for t in targets if type(t) is ast.Attribute)
-        case ast.AnnAssign(ast.Attribute(owner, name), _, ast.expr() as value):
-            yield _Store(owner, name, value)
-        case ast.Expr(ast.Call(ast.Name("setattr"), [owner, ast.Constant(str(name)), value])):
-            yield _Store(owner, name, value)
-
-
-def _name_of(use: Use, stores: list[_Store], source: Source, api: Api) -> str | None:
+def _name_of(use: Use, stores: list[Store], source: Source, api: Api) -> str | None:
     dotted = use.ref.dotted
     owner, _, attribute = dotted.rpartition(".")
     if not re.fullmatch(r"mlx_lm(\.\w+)+", dotted) or attribute in ("__class__", "__doc__"):
@@ -153,14 +127,14 @@ def _name_of(use: Use, stores: list[_Store], source: Source, api: Api) -> str | 
     return written(dotted, api.root) if is_patch else None
 
 
-def _is_a_mark(store: _Store) -> bool:
+def _is_a_mark(store: Store) -> bool:
     is_flag = isinstance(store.value, ast.Constant)
     is_private = store.attribute.startswith("_") or "patched" in store.attribute.lower()
     return (is_flag and is_private) or bool(KEEPS_AN_ORIGINAL.search(store.attribute))
 
 
 def _beyond_the_audit(
-    store: _Store, source: Source, function: Function | None, api: Api
+    store: Store, source: Source, function: Function | None, api: Api
 ) -> str | None:
     """The audit follows neither mlx, nor an object that is known only by its name."""
     first, *rest = _dotted(objects.unaliased(store.owner, function)).split(".")

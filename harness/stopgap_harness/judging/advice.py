@@ -124,6 +124,8 @@ def _steps_that_fit(
         yield "keep", "it changes an object that you pass in, and no name of mlx-lm"
     if patch.is_guessed and _is_opt_in(run, patch):
         yield "keep", "it looks like a feature: it runs, and leaves mlx-lm's own inputs as they are"
+    if patch.id in target.features and not (has_acted or last.fault_gone or target.trouble):
+        yield "keep", "it looks like a feature: it adds to upstream's code, or switches it off"
     if change and not last.fault_gone and _is_untried(run, patch, target):
         yield "check", _BY_SOURCE[change.state].format(names)
     yield "check", last.kept_because or last.reason

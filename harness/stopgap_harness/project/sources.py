@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from stopgap_harness.limits import PastLimit
 from stopgap_harness.system.python_files import Function, parse, python_files, read
@@ -105,6 +106,14 @@ class Source:
             found.setdefault(node.name, []).append(node)
         return found
 
+    def definitions_named_in(
+        self, part: ast.AST, function: Function | None
+    ) -> Iterator[Function | ast.ClassDef]:
+        """Those within the function that `part` is in, if it has one of that name."""
+        for node in (each for each in ast.walk(part) if isinstance(each, ast.Name)):
+            found = self.definitions.get(node.id, [])
+            yield from [e for e in found if function and e in ast.walk(function)] or found[:1]
+
     def bound_by(self, node: ast.stmt) -> Iterator[tuple[str, str]]:
         if isinstance(node, ast.Import):
             for alias in node.names:
@@ -158,6 +167,22 @@ class Uses:
             for dotted in source.imports_named.get(word, ()):
                 found[dotted].add(source)
         return found
+
+
+class Store(NamedTuple):
+    owner: ast.expr
+    attribute: str
+    value: ast.expr
+
+
+def stores_of(statement: ast.AST) -> Iterator[Store]:
+    match statement:
+        case ast.Assign(targets, value):
+            yield from (Store(t.value, t.attr, value) for t in targets if type(t) is ast.Attribute)
+        case ast.AnnAssign(ast.Attribute(owner, name), _, ast.expr() as value):
+            yield Store(owner, name, value)
+        case ast.Expr(ast.Call(ast.Name("setattr"), [owner, ast.Constant(str(name)), value])):
+            yield Store(owner, name, value)
 
 
 def last_name(node: ast.AST | None) -> str:

@@ -217,6 +217,8 @@ class Target:
     unread: tuple[str, ...] = ()
     # By patch, why it cannot be installed here, going by its source.
     idle: dict[str, str] = field(default_factory=dict, hash=False)
+    # A project's patches with no entry whose source reads as that of a feature.
+    features: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.kind == "release":

@@ -166,8 +166,12 @@ def _joined(id: str, runs: Sequence[Run]) -> Target:
     errors = {p.id: target.install_errors.get(p.id) for target, run in seen for p in run.patches}
     upstream = {p.id: target.upstream.get(p.id) for target, run in seen for p in run.patches}
     unread = {p.id: p.id in target.unread for target, run in seen for p in run.patches}
+    idle = {p.id: target.idle.get(p.id) for target, run in seen for p in run.patches}
+    features = {p.id: p.id in target.features for target, run in seen for p in run.patches}
     return replace(
         built[-1][0],
+        idle={patch: why for patch, why in idle.items() if why},
+        features=tuple(patch for patch, is_one in features.items() if is_one),
         unread=tuple(patch for patch, is_unread in unread.items() if is_unread),
         upstream={patch: change for patch, change in upstream.items() if change},
         gates_on=tuple(patch for patch, is_on in gates.items() if is_on),

@@ -13,6 +13,7 @@ from stopgap_harness.project.config import Project
 from stopgap_harness.project.sources import Source, read_sources
 from stopgap_harness.records.runs import PatchInfo, Run, Target
 from stopgap_harness.records.upstream import UpstreamChange, UpstreamState
+from stopgap_harness.running.features import reads_as_a_feature
 from stopgap_harness.running.readers import is_unread, wraps_nothing
 from stopgap_harness.running.related_code import Code, called_by, is_variable, locate, readers_of
 from stopgap_harness.running.steps import place_of
@@ -43,6 +44,14 @@ def with_upstream(run: Run, targets: Sequence[Testable], project: Project) -> Ru
         )
         return replace(change, hidden_by=copy and place_of(*copy, project.root))
 
+    def is_a_feature(patch: PatchInfo, target: Target, change: UpstreamChange | None) -> bool:
+        """Going by the names that upstream has changed, or may have."""
+        names = change.names if change else run.names_of(patch)
+        if not (patch.is_guessed and names):
+            return False
+        old, new, near = apis[oldest.id], apis[target.id], _sources_of(patch, sources, project)
+        return all(reads_as_a_feature(name, old, new, near) for name in names)
+
     def as_read(target: Target) -> Target:
         if target not in ordered:
             return target
@@ -51,7 +60,10 @@ def with_upstream(run: Run, targets: Sequence[Testable], project: Project) -> Ru
         upstream = {id: change for id, change in changes.items() if change}
         lacking = {p.id: wraps_nothing(run.names_of(p), apis[target.id], sources) for p in own}
         idle = {id: f"it wraps {name}, which no target has" for id, name in lacking.items() if name}
-        return replace(target, upstream=upstream, unread=tuple(unread), idle=idle)
+        features = [p.id for p in own if is_a_feature(p, target, changes.get(p.id))]
+        return replace(
+            target, upstream=upstream, unread=tuple(unread), idle=idle, features=tuple(features)
+        )
 
     return replace(run, targets=tuple(map(as_read, run.targets)))
 
