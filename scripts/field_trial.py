@@ -55,7 +55,13 @@ def download(name: str, project: dict[str, Any], folder: Path) -> Path:
 def from_its_wheel(wanted: Path, root: Path) -> Path:
     run_uv("pip", "install", "-r", wanted, *ANY_PYTHON, "--target", root, "--link-mode", "copy")
     record = PathDistribution(next(root.glob("*.dist-info")))
-    table = {"name": record.name, "version": record.version, "dependencies": record.requires or []}
+    scripts = record.entry_points.select(group="console_scripts")
+    table = {
+        "name": record.name,
+        "version": record.version,
+        "dependencies": record.requires or [],
+        "scripts": {each.name: each.value for each in scripts},
+    }
     (root / "pyproject.toml").write_text(tomlkit.dumps({"project": table}))
     return root
 

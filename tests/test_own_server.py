@@ -56,6 +56,24 @@ def test_a_server_that_does_not_start_gives_no_answer_and_its_log(tmp_path):
     assert report.status == 3 and "no licence on" in report.document["unchecked"][0]
 
 
+CANNOT_LOAD = """
+import http.server, sys
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        is_known = b"tiny-" in self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_error(500 if is_known else 404)
+
+http.server.HTTPServer(("127.0.0.1", int(sys.argv[2])), Handler).serve_forever()
+"""
+
+
+def test_a_first_request_fails_by_the_name_that_the_server_knows(tmp_path):
+    (tmp_path / "broken.py").write_text(CANNOT_LOAD)
+    report = upgrade(tmp_path, None, "python broken.py {model} {port}")
+    assert "a first request failed: HTTP 500" in report.document["unchecked"][0]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="it ties a socket to a device")
 def test_a_server_that_listens_beyond_loopback_is_ended(tmp_path):
     listens = "import os, socket, time\nprint(os.getpid(), file=open('pids', 'a'), flush=True)\n"

@@ -8,7 +8,7 @@ from stopgap_harness.audit.api import Api
 from stopgap_harness.cli import main
 from stopgap_harness.project.config import load_project
 from stopgap_harness.project.sources import read_sources
-from stopgap_harness.running.features import reads_as_a_feature
+from stopgap_harness.running.replacements import parameters_lacked, reads_as_a_feature
 from stopgap_harness.targets import sources
 
 OLD, NEW = "0.31.3", "0.32.2"
@@ -220,3 +220,65 @@ def test_such_a_wrapper_is_kept_and_upstreams_change_is_still_an_item(
     answer = json.loads(capsys.readouterr().out)
     assert [row["advice"] for row in answer["advice"]] == ["keep"]
     assert ["_serve_single" in item["cause"] for item in answer["todo"]] == [True]
+
+
+LOADER = """
+import mlx_lm.chat, mlx_lm.utils
+
+def wrap(inner, store):
+    def load_model(model_path, lazy=False, strict=True, model_config=None, {more}):
+        return store.get(model_path) or inner(model_path, lazy, strict, model_config)
+    return load_model
+
+def main(store):
+    mlx_lm.utils.load_model = wrap(mlx_lm.utils.load_model, store)
+    mlx_lm.chat.input = store.read_line
+"""
+
+
+@pytest.mark.parametrize(
+    ("more", "lacked"), [("get_model_classes=None", ["trust_remote_code"]), ("**more", [])]
+)
+def test_a_replacement_must_take_the_parameters_that_upstream_adds(tmp_path, more, lacked):
+    (tmp_path / "loader.py").write_text(LOADER.format(more=more))
+    old, new = (Api(sources.of_release(each)) for each in (OLD, NEW))
+    name, own = "mlx_lm.utils:load_model", read_sources(tmp_path, [], [])
+    assert parameters_lacked(name, old, new, own) == lacked
+    assert reads_as_a_feature(name, old, new, own) is (not lacked)
+
+
+def test_one_that_does_not_is_to_be_updated_and_a_shadowed_builtin_is_no_item(
+    tmp_path, monkeypatch, capsys
+):
+    project_with(tmp_path, f'[project]\ndependencies = ["mlx-lm=={OLD}"]\n')
+    (tmp_path / "loader.py").write_text(LOADER.format(more="get_model_classes=None"))
+    monkeypatch.chdir(tmp_path)
+
+    main(["upgrade", NEW, "--json"])
+
+    answer = json.loads(capsys.readouterr().out)
+    (row,) = answer["advice"]
+    assert row["advice"] == "update" and "trust_remote_code" in row["because"]
+    assert [item["cause"] for item in answer["todo"]] == [
+        "mlx_lm.utils.load_model has a new signature"
+    ]
+
+
+NOT_MLX_LMS = """
+from mlx_lm.server import ModelProvider, ThreadingHTTPServer
+
+class SearchResult:
+    common_prefix: int
+
+def serve(family, found):
+    ThreadingHTTPServer.address_family = family
+    return found.common_prefix
+"""
+
+
+def test_what_is_not_mlx_lms_own_is_neither_a_patch_nor_a_finding(tmp_path, capsys):
+    config = project_with(tmp_path, f'[project]\ndependencies = ["mlx-lm=={OLD}"]\n')
+    (tmp_path / "serve.py").write_text(NOT_MLX_LMS)
+    assert main(["init", "--config", str(config)]) == 0
+    assert "no patch" in capsys.readouterr().out
+    assert main(["audit", str(tmp_path), "0.30.7", NEW]) == 0

@@ -82,6 +82,15 @@ def one_more_weight(model):
     model.spare = mx.zeros(1)
 
 
+def for_llama_alone(model):
+    if model.model_type != "llama":
+        raise NotImplementedError("it supports only llama")
+
+
+def for_the_old_release(model):
+    from mlx_lm.generate import SequenceStateMachine
+
+
 def never_adopted():
     original = llama.MLP.__call__
     llama.MLP.__call__ = lambda self, x: original(self, x) * 0.5
@@ -187,6 +196,8 @@ ENTRIES = {
     "routing": 'install = "mine:routing"',
     "slot-guard": 'install = "mine:slot_guard"',
     "one-more-weight": 'install = "mine:one_more_weight"\ntakes = "model"',
+    "for-llama-alone": 'install = "mine:for_llama_alone"\ntakes = "model"',
+    "for-the-old-release": 'install = "mine:for_the_old_release"\ntakes = "model"',
     "never-adopted": 'install = "mine:never_adopted"',
     "covering": 'install = "mine:twice"\nreplaces = "mlx_lm.generate:GenerationBatch.extend"',
     "padding-mask": 'install = "mine:padding_mask"',
@@ -267,6 +278,14 @@ def test_what_keeps_a_patch_from_being_tried_is_no_harm(report, patch, cause):
     assert [(row["verdict"], cause in row["reason"]) for row in rows] == [
         ("inconclusive", True)
     ] * 2
+
+
+@pytest.mark.parametrize(
+    ("patch", "later"), [("for-llama-alone", "inconclusive"), ("for-the-old-release", "harmful")]
+)
+def test_to_refuse_a_model_is_harm_only_if_an_earlier_target_took_it(report, patch, later):
+    rows = [row for row in report.document["verdicts"] if row["patch"] == patch]
+    assert [row["verdict"] for row in rows] == ["inconclusive", later]
 
 
 def test_a_patch_is_needed_though_another_of_its_installer_covers_for_it(report):

@@ -107,6 +107,8 @@ def _name_of(use: Use, stores: list[Store], source: Source, api: Api) -> str | N
     if use.kind == "inject" or (owner == ANY_MODEL and attribute.islower()):
         return dotted
     found, home = api.find(dotted), api.find(owner)
+    if home and home.foreign and not home.foreign.startswith("mlx."):
+        return None  # Such as a class of the standard library, which mlx-lm only imports.
     node = found.node if found else None
     if use.is_mutation:
         is_patch = bool(found and found.is_mutable)

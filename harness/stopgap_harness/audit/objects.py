@@ -51,8 +51,12 @@ class Objects:
         parents = {n: up for up in ast.walk(reader.tree) for n in ast.iter_child_nodes(up)}
         named = self._named_by(reader)
         modules = {symbol.module for symbol in named}
+        # A file that has its own copy of a class handles objects of that.
+        classes = (each for each in parents if isinstance(each, ast.ClassDef))
+        copied = {each.name for each in classes if not each.bases}
         for node, name, owners in dict.fromkeys(accesses):
-            likeliest = sorted(self.changed[name], key=lambda c: self._classes[c] not in named)
+            theirs = [each for each in self.changed[name] if each.rpartition(".")[2] not in copied]
+            likeliest = sorted(theirs, key=lambda each: self._classes[each] not in named)
             for dotted in owners or likeliest:
                 cls = self._classes.get(dotted)
                 ref = Ref(dotted, is_instance=True).child(name)

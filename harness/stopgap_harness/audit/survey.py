@@ -1,6 +1,7 @@
 """Says which of a project's uses of mlx-lm have changed, and how much that matters."""
 
 import ast
+import builtins
 import difflib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -156,6 +157,8 @@ def _is_dead(use: Use, reader: Reader, project: Project, new: Api) -> bool:
         return False  # A base from another package, such as nn.Module, may have it.
     if use.line in _lines_that_set_data(reader) or KEEPS_AN_ORIGINAL.search(name):
         return False
+    if owner.node is None and hasattr(builtins, name):
+        return False  # The module's own `print` or `input` then stands for the project's.
     # As when a method is put on the generator, and it is the batch that has it.
     siblings = (new.member(cls, name) for _, cls in new.classes(owner.module))
     is_misplaced = name.startswith("_") and any(map(is_plain_method, siblings))

@@ -113,6 +113,9 @@ def _steps_that_fit(
     if change and change.hidden_by:
         copy = f"{change.hidden_by} is a copy of the code of {change.since}"
         yield "update", f"{copy}, and so hides what upstream has changed in it"
+    for name, lacked in change.lacked.items() if change else ():
+        gains = f"upstream's {name.rpartition(':')[2]} now takes {some(lacked)}"
+        yield "update", f"{gains}, and a call with that raises in your replacement"
     if last.verdict in ("needed", "feature"):
         yield "keep", last.reason
     names = some([*{name.rpartition(":")[2]: None for name in change.names}], 2) if change else ""

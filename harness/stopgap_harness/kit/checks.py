@@ -16,6 +16,10 @@ class ControlFailed(Exception):
     """The baseline is already wrong, so the scenario can prove nothing."""
 
 
+class NotTaken(ControlFailed):
+    """A project's installer raises on the model that it is given."""
+
+
 class NotApplicable(pytest.skip.Exception):  # type: ignore[name-defined, misc]
     """The release is older than the API under test."""
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from textwrap import shorten
 from typing import Any, Literal
 
-from stopgap_harness.wire.observations import Drawn, Observation, refusal_of
+from stopgap_harness.wire.observations import NOT_TAKEN, Drawn, Observation, refusal_of
 
 Kind = Literal["mended", "harmed", "undecided", "unchecked", "unmended"]
 
@@ -39,7 +39,7 @@ class Difference:
         others = ", with our other patches on both sides" if self.among_ours else ""
         others += ", with the rest of its installer off" if self.without_siblings else ""
         what = _MEANINGS[self.kind].format(f"{self.count} of {inputs} generated inputs")
-        sides = [f"Unpatched: {self.stock}", f"Patched: {self.patched}"]
+        sides = [f"Unpatched: {self.stock.rstrip('.')}", f"Patched: {self.patched.rstrip('.')}"]
         if self.stock == self.patched:  # They differ in numbers, which would say nothing.
             sides = []
         elif self.kind == "harmed":  # What goes wrong comes first.
@@ -95,6 +95,8 @@ class Pair:
     @property
     def applies(self) -> bool:
         sides = [self.stock, self.patched or self.stock]
+        if sides[1].answer == NOT_TAKEN:
+            return False
         return any(each.kind != "not_applicable" for each in sides) or not agree(
             *(each.answer for each in sides)
         )
@@ -106,6 +108,8 @@ class Pair:
     def kind(self, refuses: Collection[str]) -> Kind | Literal["spoiled"] | None:
         """`refuses` are the fields whose wrong values the patch sets out to refuse."""
         stock, patched = self.stock, self.patched or self.stock
+        if patched.answer == NOT_TAKEN:
+            return None
         if "error" in (stock.kind, patched.kind):
             return "unchecked"
         if self.is_this_fault:

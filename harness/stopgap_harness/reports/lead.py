@@ -43,7 +43,8 @@ def what_moves(mlx_lm: str, moved: Mapping[str, Sequence[str]]) -> str:
 
 
 def to_do(items: Sequence[Item], is_whole: bool) -> Iterator[Section]:
-    shown = items if is_whole else items[:_MOST_ITEMS]
+    # To say that there is one more takes as much room as to show it.
+    shown = items if is_whole or len(items) <= _MOST_ITEMS + 1 else items[:_MOST_ITEMS]
     lines = (_item(each, is_whole) for each in shown)
     yield Section("", listing("", lines).items, is_numbered=True)
     if rest := items[len(shown) :]:

@@ -13,9 +13,9 @@ from stopgap_harness.project.config import Project
 from stopgap_harness.project.sources import Source, read_sources
 from stopgap_harness.records.runs import PatchInfo, Run, Target
 from stopgap_harness.records.upstream import UpstreamChange, UpstreamState
-from stopgap_harness.running.features import reads_as_a_feature
 from stopgap_harness.running.readers import is_unread, wraps_nothing
 from stopgap_harness.running.related_code import Code, called_by, is_variable, locate, readers_of
+from stopgap_harness.running.replacements import parameters_lacked, reads_as_a_feature
 from stopgap_harness.running.steps import place_of
 from stopgap_harness.running.upstreams_code import outdated_copy
 from stopgap_harness.targets.environments import Testable
@@ -39,10 +39,14 @@ def with_upstream(run: Run, targets: Sequence[Testable], project: Project) -> Ru
         change = _change(run.names_of(patch), oldest, target, apis)
         if change is None or change.state != "changed":
             return change
-        copy = outdated_copy(
-            change.names, apis[oldest.id], apis[target.id], _sources_of(patch, sources, project)
+        old, new, near = apis[oldest.id], apis[target.id], _sources_of(patch, sources, project)
+        copy = outdated_copy(change.names, old, new, near)
+        lacked = {name: parameters_lacked(name, old, new, near) for name in change.names}
+        return replace(
+            change,
+            hidden_by=copy and place_of(*copy, project.root),
+            lacked={name: each for name, each in lacked.items() if each},
         )
-        return replace(change, hidden_by=copy and place_of(*copy, project.root))
 
     def is_a_feature(patch: PatchInfo, target: Target, change: UpstreamChange | None) -> bool:
         """Going by the names that upstream has changed, or may have."""

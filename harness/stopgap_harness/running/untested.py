@@ -2,13 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import count, starmap
 from operator import or_
 
-from stopgap_harness.records.comparisons import InputComparison, Pair, agree
+from stopgap_harness.records.comparisons import Difference, InputComparison, Pair, agree
 from stopgap_harness.records.runs import PatchInfo
 from stopgap_harness.running.comparing import Comparison
 from stopgap_harness.running.following import following_of
@@ -22,7 +22,7 @@ from stopgap_harness.running.starts import starts_for
 from stopgap_harness.running.steps import Reached, unreached_in
 from stopgap_harness.running.upstreams_code import statements_under
 from stopgap_harness.targets.environments import Testable
-from stopgap_harness.wire.observations import Observation
+from stopgap_harness.wire.observations import NOT_TAKEN, Observation
 
 _FEW_PATCHES = 4  # Up to so many, there is time to search each thoroughly at once.
 
@@ -34,8 +34,8 @@ class Tried:
     comparison: Comparison
     record: InputComparison
     names: Sequence[str]
+    on: Observed
     differing: list[Pair] = field(default_factory=list)
-    reached: Reached = field(default_factory=Reached)
 
     @property
     def target(self) -> Testable:
@@ -78,7 +78,7 @@ async def _try_on_and_off(
         )
         if on.reached.functions and not on.reached.marks and not on.failure:
             record = comparison.record([], (), began, None)
-            return Tried(comparison, record, names, reached=on.reached)
+            return Tried(comparison, record, names, on)
     comparison.task = replace(comparison.task, configs=on.configs)
     off = await observe(pool, comparison.side(False), comparison.task, on.inputs, is_shared=True)
     pairs = [Pair(*each, patch_has_no_test=True) for each in pairs_of(off, on)]
@@ -94,7 +94,7 @@ async def _try_on_and_off(
     differing = _preferring(differing, lambda p: p.patched and p.patched.kind != "not_applicable")
     # In a narrow type, another release may round otherwise for reasons of its own.
     differing = _preferring(differing, lambda p: not p.drawn.is_narrow or p.stock.broken)
-    return Tried(comparison, record, names, differing, on.reached)
+    return Tried(comparison, record, names, on, differing)
 
 
 def _preferring(pairs: list[Pair], is_preferred: Callable[[Pair], object]) -> list[Pair]:
@@ -139,19 +139,34 @@ async def across_targets(
 
 async def _with_earlier_targets(pool: Pool, tried: Sequence[Tried]) -> list[InputComparison]:
     # A line that mends a fault runs only where the fault is, so all targets count.
-    reached = reduce(or_, (each.reached for each in tried), Reached())
+    reached = reduce(or_, (each.on.reached for each in tried), Reached())
     names = [name for each in tried for name in each.names]
     theirs = statements_under(names, reached, [each.target for each in tried])
     unreached = unreached_in(reached, pool.plan.project.root, theirs)
 
     async def finished(at: int, now: Tried) -> InputComparison:
-        record = replace(now.record, unreached=unreached)
+        differences = (*_no_longer_taken(tried[:at], now), *now.record.differences)
+        record = replace(now.record, unreached=unreached, differences=differences)
         earlier = next((each for each in reversed(tried[:at]) if each.differing), None)
         if record.differences or record.error or not earlier:
             return record
         return await _against_earlier(pool, now, earlier, record)
 
     return await asyncio.gather(*(finished(at, each) for at, each in enumerate(tried)))
+
+
+def _no_longer_taken(earlier: Sequence[Tried], now: Tried) -> Iterator[Difference]:
+    """To refuse a model is harm only if the installer took it on an earlier target."""
+    taken = [
+        drawn
+        for each in earlier
+        for drawn, seen in zip(each.on.inputs, each.on.observations, strict=True)
+        if seen.kind == "right"
+    ]
+    found = zip(now.on.inputs, now.on.observations, strict=True)
+    lost = [(drawn, seen) for drawn, seen in found if seen.answer == NOT_TAKEN and drawn in taken]
+    for drawn, seen in lost[:1]:
+        yield Difference("harmed", len(lost), drawn.workload, drawn.input, "it loads", seen.detail)
 
 
 async def _against_earlier(

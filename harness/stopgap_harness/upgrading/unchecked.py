@@ -32,7 +32,7 @@ def of_the_source(
     left_out = _left_out(sides)
 
     def in_short(cause: str) -> str:
-        missing = re.search(r"No module named '(\w+)'", cause)
+        missing = re.search(r"No module named '([\w.]+)'", cause)
         if missing and (name := canonicalize_name(missing[1])) in left_out:
             return f"needs {name}, which {left_out[name]}"
         return (

@@ -10,6 +10,8 @@ Input = dict[str, Any]  # By dimension.
 IMPORTED_ELSEWHERE = "main, with MLX imported on another"
 # The values of the dimension `dtype`. A cast shows only in the narrow ones.
 DTYPES = ["float32", "float16", "bfloat16"]
+# The answer where a patch's installer raises on the input's model. It may be meant for others.
+NOT_TAKEN = "the installer does not take this model"
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from stopgap_harness.wire.events import Events
+from stopgap_harness.wire.observations import NOT_TAKEN
 from stopgap_harness.worker.reach import Reach
 
 _MAKERS_OF_MODELS = (
@@ -66,14 +67,14 @@ def _for_each_generator(call: Callable[[object], None]) -> None:
 def _for_each_model(call: Callable[[object], None]) -> None:
     """Before anything has imported these functions by name."""
     # The kit needs pytest, which a user's interpreter gets only after this module is imported.
-    from stopgap_harness.kit.checks import ControlFailed
+    from stopgap_harness.kit.checks import NotTaken
 
     def make_and_call(make: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         made = make(*args, **kwargs)
         try:
             call(made[0] if isinstance(made, tuple) else getattr(made, "module", made))
         except Exception as error:
-            raise ControlFailed(f"the installer does not take this model: {error!r}") from error
+            raise NotTaken(f"{NOT_TAKEN}: {cause_of(error)}") from error
         return made
 
     for path in _MAKERS_OF_MODELS:

@@ -279,6 +279,8 @@ def _loading(given: Given) -> oracles.Pairs:
         built = build(arch, config)
         load = partial(loaded_to_serve, config, built, given.adapter, given.is_lazy)
         right = decode(load(), _tokens(4), 2)
+    except ControlFailed:
+        raise
     except (Exception, SystemExit) as error:  # A model's module may exit when it is imported.
         raise NotApplicable(f"{arch} does not load so: {error}") from error
     if given.trial == "respelled":

@@ -8,9 +8,9 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Generic, TypeGuard, TypeVar
 
-from stopgap_harness.kit.checks import NotApplicable, Violation
+from stopgap_harness.kit.checks import NotApplicable, NotTaken, Violation
 from stopgap_harness.kit.workloads.threads import on_thread
-from stopgap_harness.wire.observations import Input, Observation
+from stopgap_harness.wire.observations import NOT_TAKEN, Input, Observation
 
 Session = TypeVar("Session")
 Dimensions = Mapping[str, Sequence[Any]]  # The values of each, the simplest first.
@@ -64,6 +64,10 @@ class Workload(Generic[Session]):
             # A model that mlx-lm lacks ends otherwise than one that we cannot make small.
             answer = "no such module" if _is_missing_from_mlx_lm(cause) else None
             return Observation("not_applicable", answer, str(absence))
+        except NotTaken as refusal:
+            if _lacks_a_package(cause := refusal.__cause__):
+                raise cause from None
+            return Observation("not_applicable", NOT_TAKEN, str(refusal))
         except Exception as error:
             if _lacks_a_package(error) or not any(map(_is_of_mlx_lm, _files_of(error))):
                 raise

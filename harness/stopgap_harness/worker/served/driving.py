@@ -6,6 +6,7 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from http import HTTPStatus
 from pathlib import Path
 
 from stopgap_harness.kit.http.client import CHAT, Client
@@ -17,6 +18,7 @@ from stopgap_harness.worker.served.launching import launch
 from stopgap_harness.worker.session import Session
 
 _REFUSALS_BORNE = 20
+_NOT_LISTENING = "it does not listen on its {port}"
 
 
 class _DidNotStart(Exception):
@@ -51,7 +53,7 @@ def serve(session: Session) -> None:
 def _first_reply(session: Session, client: Client, server: subprocess.Popen[bytes]) -> str:
     """Returns the name under which it serves the model."""
     deadline, refusals = time.monotonic() + session.task["time_to_start"], 0
-    last = "it does not listen on its {port}"
+    last = _NOT_LISTENING
     while time.monotonic() < deadline and refusals < _REFUSALS_BORNE:
         if status := server.poll():  # With 0, it may have gone into the background.
             raise _DidNotStart(f"it exited with status {status}")
@@ -62,8 +64,11 @@ def _first_reply(session: Session, client: Client, server: subprocess.Popen[byte
             except Dropped:
                 break
             except (NoReply, NotUnderstood, Refused) as failure:
-                last = f"a first request failed: {failure}"
-                refusals += getattr(failure, "status", 0) != 503  # That says that it is loading.
+                status = getattr(failure, "status", 0)
+                # A name that it does not know says less than what became of one that it knows.
+                if status != HTTPStatus.NOT_FOUND or last == _NOT_LISTENING:
+                    last = f"a first request failed: {failure}"
+                refusals += status != HTTPStatus.SERVICE_UNAVAILABLE  # It is still loading.
             else:
                 return name
         if server.poll() == 0:
