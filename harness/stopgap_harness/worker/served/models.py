@@ -22,6 +22,8 @@ _TEMPLATE = (
 _IDS = {bytes([byte]): byte for byte in range(256)}
 _IDS |= {token.encode(): 256 + at for at, token in enumerate(_CONTROL)}
 _VOCABULARY = 320
+# Some servers load only a folder whose model card says that it is for MLX.
+_CARD = "---\nlibrary_name: mlx\npipeline_tag: text-generation\ntags:\n- mlx\n---\n"
 
 
 def write_models(session: Session) -> None:
@@ -46,6 +48,7 @@ def _write(folder: Path, arch: str, real: dict[str, Any] | None) -> None:
     documents = {"config.json": config} | tokenizer_files(_IDS, _CONTROL, _TEMPLATE)
     for name, document in documents.items():
         (folder / name).write_text(json.dumps(document))
+    (folder / "README.md").write_text(_CARD)
 
 
 def _tuned(name: str, weight: Any) -> Any:
