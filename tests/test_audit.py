@@ -328,6 +328,12 @@ ARRAYS = "mlx_lm.models.cache.ArraysCache.state", "review"
         ),
         ("0.31.1 0.31.2", NEXT + " rs = generator.next()", ("BatchGenerator.next", "review")),
         ("0.31.1 0.31.2", NEXT + " generator.next()", None),
+        ("0.31.1 0.31.2", NEXT + " BatchGenerator(m, stop_tokens=ids)", ("Generator", "review")),
+        ("0.31.1 0.31.2", NEXT + " BatchGenerator(m, stop_tokens=[eos])", ("Generator", "review")),
+        ("0.31.1 0.31.2", NEXT + " BatchGenerator(m, stop_tokens=[[t] for t in ids])", None),
+        ("0.31.1 0.31.2", NEXT + " BatchGenerator(m, stop_tokens=None, sampler=s)", None),
+        ("0.31.1 0.31.2", NEXT + " generator.insert(prompts, 5)", ("insert", "review")),
+        ("0.31.1 0.31.2", NEXT + " generator.insert(prompts, max_tokens=[5] * n)", None),
         (
             "0.20.4 0.21.0",
             "import mlx_lm\nmlx_lm.generate(m, t, p, temp=0.5)",

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 
 from stopgap_harness.audit.api import is_mlx_lm
 from stopgap_harness.audit.ledger import Ledger
+from stopgap_harness.audit.nesting import least_depth
 from stopgap_harness.audit.values import (
     NOTHING,
     Arguments,
@@ -241,7 +242,7 @@ def written(node: ast.expr) -> str:
 
 def arguments_of(call: ast.Call) -> Arguments:
     plain = [each for each in call.args if not isinstance(each, ast.Starred)]
-    keywords = tuple(each.arg for each in call.keywords if each.arg)
-    return Arguments(
-        len(plain), keywords, len(plain) + len(keywords) < len(call.args + call.keywords)
-    )
+    named = {each.arg: each.value for each in call.keywords if each.arg}
+    is_open = len(plain) + len(named) < len(call.args + call.keywords)
+    depths = tuple(map(least_depth, [*plain, *named.values()]))
+    return Arguments(len(plain), tuple(named), is_open, depths)

@@ -6,6 +6,7 @@ from typing import Literal
 
 from stopgap_harness.audit.api import Api, Symbol
 from stopgap_harness.audit.changes import Change
+from stopgap_harness.audit.nesting import renested
 from stopgap_harness.audit.values import Arguments, Use
 from stopgap_harness.system.python_files import Function
 
@@ -26,6 +27,10 @@ def severity_of(use: Use, change: Change, old: Api, new: Api) -> tuple[Severity,
         is_unsure = use.unpacked not in _lengths_returned(new, now)
         if is_unsure if use.unpacked else use.is_relied_on:
             return "review", f"it returned {_shape(old, was)}, and now returns {_shape(new, now)}"
+    if was and now and use.arguments:
+        (before, bound), (after, _) = _called(old, was, use), _called(new, now, use)
+        if why := renested(before.node, after.node, use.arguments, bound):
+            return "review", why
     return "review" if use.kind in ("patch", "inject", "subclass") else "compatible", None
 
 
@@ -83,25 +88,29 @@ def _counted(lengths: set[int | None]) -> str:
 
 
 def _shape(api: Api, symbol: Symbol) -> str:
+    if "contextmanager" in "".join(map(ast.unparse, getattr(symbol.node, "decorator_list", ()))):
+        return "a context manager"
     lengths = _lengths_returned(api, symbol)
     tuples = f"{_counted(lengths)} values" if any(lengths) else ""
     return " or ".join(filter(None, [tuples, "one object" * (None in lengths)])) or "nothing"
 
 
+def _called(api: Api, symbol: Symbol, use: Use) -> tuple[Symbol, int]:
+    """What a call runs, and how many of its parameters are already bound."""
+    if isinstance(symbol.node, ast.ClassDef):
+        constructor = api.member(symbol, "__init__")
+        return (constructor, 1) if constructor else (symbol, 0)
+    kinds = {*map(ast.unparse, getattr(symbol.node, "decorator_list", ()))}
+    is_bound = "classmethod" in kinds or (use.ref.via_instance and "staticmethod" not in kinds)
+    return symbol, int(is_bound)
+
+
 def _misfit(api: Api, symbol: Symbol, use: Use) -> str | None:
     assert use.arguments
+    symbol, bound = _called(api, symbol, use)
     if isinstance(symbol.node, ast.ClassDef):
-        if not (constructor := api.member(symbol, "__init__")):
-            return _misfit_to(_fields_of(api, symbol), use.arguments, 0)
-        symbol, bound = constructor, 1
-    else:
-        kinds = {*map(ast.unparse, getattr(symbol.node, "decorator_list", ()))}
-        bound = int(
-            "classmethod" in kinds or (use.ref.via_instance and "staticmethod" not in kinds)
-        )
-        if "property" in kinds:
-            return None
-    if not isinstance(symbol.node, Function):
+        return _misfit_to(_fields_of(api, symbol), use.arguments, bound)
+    if not isinstance(symbol.node, Function) or is_property(symbol):
         return None
     unknown = [name for name in use.arguments.keywords if not _takes(api, symbol, name)]
     misfit = _misfit_to(symbol.node.args, use.arguments, bound)

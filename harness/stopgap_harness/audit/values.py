@@ -39,6 +39,7 @@ class Arguments:
     positional: int
     keywords: tuple[str, ...]
     is_open: bool  # With * or **, more may come.
+    depths: tuple[float, ...]  # Of each, how many lists are written out around its values.
 
 
 @dataclass(frozen=True)

@@ -104,7 +104,8 @@ def _steps_that_fit(
     if last.can_go:
         yield "drop", last.reason
     if last.verdict == "harmful":
-        yield "update", last.reason
+        is_old = len(verdicts) > 1 and verdicts[0].verdict == "harmful"
+        yield "update", f"as on {targets[0].id}, " * is_old + last.reason
     if last.unaccounted:
         yield "trim", trimming(last.unaccounted)
     fitting = [t.id for t in targets if patch.id in t.changes and patch.id not in t.install_errors]
