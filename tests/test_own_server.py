@@ -56,6 +56,11 @@ def test_a_server_that_does_not_start_gives_no_answer_and_its_log(tmp_path):
     assert report.status == 3 and "no licence on" in report.document["unchecked"][0]
 
 
+def test_a_server_with_no_model_in_its_command_is_asked_for_ours_by_name(tmp_path):
+    report = upgrade(tmp_path, None, "python -m mlx_lm.server --port {port}")
+    assert (report.status, report.document["unchecked"]) == (0, [])
+
+
 CANNOT_LOAD = """
 import http.server, sys
 

@@ -84,6 +84,12 @@ class Project:
             patches[patch.id] = patch
         return replace(self, catalog=replace(self.catalog, patches=tuple(patches.values())))
 
+    @property
+    def scripts(self) -> dict[str, str]:
+        """Its commands, each with the `module:function` that it calls."""
+        packages = self.stated.own.values() if self.stated else ()
+        return {name: entry for each in packages for name, entry in each.scripts.items()}
+
     @cached_property
     def classes_wanted(self) -> dict[str, str]:
         """By patch, the class that its installer asks for, where that is none of mlx-lm's."""

@@ -41,6 +41,7 @@ class Seen:
     """Of one run. Keys hold no line numbers, since the source may differ between the sides."""
 
     trouble: str | None = None  # Why the server gave no first reply.
+    refuses: bool = False  # It listened, and answered that request with an error.
     log: str = ""
     results: dict[str, dict[str, Any]] = field(default_factory=dict)  # By session or test.
     fed: Counter[str] = field(default_factory=Counter)  # Tokens, by request or test.
@@ -118,12 +119,11 @@ def work_for(
     kept_off: Sequence[str] = (),
 ) -> Work:
     project = pool.plan.project
-    packages = project.stated.own.values() if project.stated else ()
     task = {
         "command": launch.command,
         "model": launch.folder,
         "root": str(project.root),
-        "scripts": {name: entry for each in packages for name, entry in each.scripts.items()},
+        "scripts": project.scripts,
         "lines": lines or {},
         "kept_off": kept_off,
         "bytecode": str(pool.workspace.served / "bytecode"),
@@ -140,6 +140,7 @@ async def run_server(
     seen, worker = Seen.of(ran, pool.plan.project.root), ran.workers[-1]
     if not ran.results:
         seen.trouble = worker.latest.get("ended") or worker.account()
+        seen.refuses = bool(worker.latest.get("refuses"))
         lines = [line.strip() for line in worker.log().splitlines() if re.search(r"\w", line)]
         seen.log = "\n".join(lines[-_LOG_LINES:])
     return seen

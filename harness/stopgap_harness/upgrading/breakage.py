@@ -145,10 +145,13 @@ def _modules_of(project: Project, packages: Sequence[str]) -> Iterator[str]:
     """The installers, and what uses mlx-lm or these packages. A loose script may run on import."""
     yield from (p.install.partition(":")[0] for p in project.catalog.patches if p.install)
     uses = re.compile(rb"mlx_lm|(?m:^\s*(?:import|from) +(?:%b)\b)" % "|".join(packages).encode())
+    # These are made to be imported, though they may have no __init__.py.
+    declared = {name.replace("-", "_") for name in (project.stated.own if project.stated else ())}
+    declared |= {entry.partition(":")[0] for entry in project.scripts.values()}
     for folder in project.pythonpath:
         for file in filter(lambda each: each.is_file(), python_files(folder, [])):
             parts = file.relative_to(folder).with_suffix("").parts
-            is_in_package = (folder / parts[0] / "__init__.py").is_file()
+            is_in_package = parts[0] in declared or (folder / parts[0] / "__init__.py").is_file()
             is_left_out = is_test_file(file) or {"tests", "__main__"} & {*parts}
             if is_in_package and not is_left_out and uses.search(file.read_bytes()):
                 yield ".".join(parts).removesuffix(".__init__")

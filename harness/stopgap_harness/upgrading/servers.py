@@ -42,13 +42,23 @@ class Servers:
 
     async def compare_all(self, named: Sequence[Subject]) -> list[Served]:
         folders = await self._folders(named or [*map(of_type, _TINY)], are_ours=not named)
+        if any(each.weights for each in named):  # One copy in memory at a time.
+            self.pool = self.pool.one_at_a_time()
         launches = [
             Launch(command, model, folder)
             for command in self.pool.plan.project.serve
             for model, folder in (folders if "{model}" in shlex.join(command) else {"": ""}).items()
         ]
-        if any(each.weights for each in named):  # One copy in memory at a time.
-            self.pool = self.pool.one_at_a_time()
+        served = await self._compare_each(launches)
+        # With no model in its command, a server may load the one that a request names.
+        refusing = [each for each in served if each.old.refuses and not each.launch.folder]
+        by_request = [
+            Launch(each.launch.command, *pair) for each in refusing for pair in folders.items()
+        ]
+        kept = [each for each in served if each not in refusing or not by_request]
+        return kept + await self._compare_each(by_request)
+
+    async def _compare_each(self, launches: Sequence[Launch]) -> list[Served]:
         pace, done = self.pool.progress.pace("running your server"), list[Launch]()
 
         async def compare(launch: Launch) -> Served:

@@ -65,6 +65,7 @@ def _first_reply(session: Session, client: Client, server: subprocess.Popen[byte
                 break
             except (NoReply, NotUnderstood, Refused) as failure:
                 status = getattr(failure, "status", 0)
+                session.events.send(refuses=bool(status))
                 # A name that it does not know says less than what became of one that it knows.
                 if status != HTTPStatus.NOT_FOUND or last == _NOT_LISTENING:
                     last = f"a first request failed: {failure}"

@@ -39,8 +39,9 @@ def launch(
     """It shares the worker's log and its process group."""
     folder = Path(watching.events)
     home, programs, hooks = (folder / name for name in ("home", "bin", "hooks"))
-    for each in (home, programs, hooks):
-        each.mkdir()
+    # To list the models in the hub's cache raises if that folder is missing.
+    for each in (home / ".cache/huggingface/hub", programs, hooks):
+        each.mkdir(parents=True)
     (hooks / "sitecustomize.py").write_text(_HOOK)
     _write_programs(programs, scripts, marks_scripts=bool(watching.following))
     variables = {k: v for k, v in os.environ.items() if not k.startswith(("STOPGAP_", "XDG_"))}
