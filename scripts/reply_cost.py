@@ -1,4 +1,9 @@
-"""Runs inside a release: what long replies cost the real server, stock and patched."""
+"""Runs inside a release: what long replies cost the real server, stock and patched.
+
+Each reply is sent whole and streamed. The handler's time has no step of the model in it. The whole
+process includes the steps and the client, and its memory the imports. The last column is the
+growth of the patched handler's time from one size to the next: 10 is in proportion.
+"""
 
 import importlib
 import json

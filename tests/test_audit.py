@@ -6,8 +6,10 @@ from textwrap import dedent
 import pytest
 
 from helpers import Report, start_stopgap
+from stopgap_harness.audit.accepting import by_cause
 from stopgap_harness.audit.api import Api
 from stopgap_harness.audit.survey import audit
+from stopgap_harness.audit.wording import cause_of
 from stopgap_harness.targets import sources
 
 pytestmark = pytest.mark.xdist_group("audit")  # One process, so that its fixtures are made once.
@@ -363,3 +365,12 @@ def test_what_is_passed_on_held_in_a_list_or_in_neither_release(tmp_path, ends, 
     said = [(each.symbol, each.severity) for each in findings if each.severity != "compatible"]
     assert len(said) == bool(expected)
     assert all(name.endswith(expected[0]) and how == expected[1] for name, how in said)
+
+
+def test_one_name_that_two_modules_offer_is_one_cause(tmp_path):
+    code = "".join(
+        f"from mlx_lm.{module} import SequenceStateMachine\n" for module in ("server", "generate")
+    )
+    apis = (Api(sources.of_release(release)) for release in ("0.31.3", "0.32.2"))
+    (group,) = by_cause(audit(write(tmp_path, {"a.py": code}), *apis, False).findings).values()
+    assert [each.line for each in group] == [1, 2] and cause_of(group).endswith("is gone")

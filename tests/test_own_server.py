@@ -61,6 +61,27 @@ def test_a_server_with_no_model_in_its_command_is_asked_for_ours_by_name(tmp_pat
     assert (report.status, report.document["unchecked"]) == (0, [])
 
 
+GUARDED = """
+from mlx_lm import server
+
+def do_POST(self, original=server.APIHandler.do_POST):
+    return self.send_error(401) if {refuses} else original(self)
+
+if __name__ == "__main__":
+    server.APIHandler.do_POST = do_POST
+    server.main()
+"""
+
+
+@pytest.mark.parametrize("refuses", ["'Authorization' in self.headers", True])
+def test_a_server_gets_no_made_up_key_and_one_that_never_serves_blames_no_patch(tmp_path, refuses):
+    (tmp_path / "guarded.py").write_text(GUARDED.format(refuses=refuses))
+    report = upgrade(tmp_path, None, "python guarded.py --model {model} --port {port}")
+    assert [each for each in report.document["todo"] if each["seen"] == "ran"] == []
+    assert "update" not in [row["advice"] for row in report.document["advice"]]
+    assert bool(report.document["unchecked"]) is (refuses is True)
+
+
 CANNOT_LOAD = """
 import http.server, sys
 

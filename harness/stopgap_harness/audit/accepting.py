@@ -51,11 +51,13 @@ def by_cause(findings: Sequence[ChangedUse]) -> dict[str, list[ChangedUse]]:
 
 
 def _what_changed(each: ChangedUse) -> str:
+    if each.gone_with:
+        return each.origin
+    if each.use == "subclass" and each.origin.split(".")[-2].lstrip("_")[:1].isupper():
+        return each.origin.rpartition(".")[0]  # An override goes with its class.
     # Upstream changes a member of all its caches at once.
-    member = re.fullmatch(r"mlx_lm\.models\.cache\._*[A-Z]\w*\.(\w+)", each.symbol)
-    if each.use == "subclass" and each.symbol.split(".")[-2].lstrip("_")[:1].isupper():
-        return each.gone_with or each.symbol.rpartition(".")[0]  # An override goes with its class.
-    return each.gone_with or (member[1] if member else each.symbol)
+    member = re.fullmatch(r"mlx_lm\.models\.cache\._*[A-Z]\w*\.(\w+)", each.origin)
+    return member[1] if member else each.origin
 
 
 def _urgency(each: ChangedUse) -> tuple[bool, bool, int]:

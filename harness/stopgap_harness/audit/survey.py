@@ -45,6 +45,7 @@ class ChangedUse:
     id: str = ""  # What a project lists under `accept`.
     gone_with: str | None = None  # The module or class around it, if that is gone too.
     new_parameters: tuple[str, ...] = ()
+    origin: str = ""  # `gone_with` or `symbol`, named by the module that defines it.
 
     @property
     def is_a_caught_import(self) -> bool:
@@ -103,6 +104,7 @@ def audit(top: Path, old: Api, new: Api, with_diffs: bool) -> Audit:
                 finding = ChangedUse(name, use.line, *what, severity, why, members)
                 finding = replace(finding, new_parameters=_new_parameters(use.ref, old, new))
                 around = _outermost_gone(use.ref.dotted, new) if change == "removed" else None
+                finding = replace(finding, origin=_origin(around or use.ref.dotted, old))
                 found.append(
                     replace(finding, is_guessed=use.is_guessed, digest=digest, gone_with=around)
                 )
@@ -138,6 +140,16 @@ def _new_parameters(ref: Ref, old: Api, new: Api) -> tuple[str, ...]:
 
     before = names(old)
     return tuple(name for name in names(new) if before and name not in before)
+
+
+def _origin(dotted: str, api: Api) -> str:
+    parts = dotted.split(".")
+    for count in range(2, len(parts) + 1):
+        start = ".".join(parts[:count])
+        if not api.file(start) and (found := api.find(start)) and found.node:
+            name = getattr(found.node, "name", parts[count - 1])
+            return ".".join([found.module, name, *parts[count:]])
+    return dotted
 
 
 def _outermost_gone(dotted: str, new: Api) -> str | None:

@@ -35,8 +35,8 @@ def cause_of(findings: Sequence[ChangedUse]) -> str:
     if gone := findings[0].gone_with:
         return f"{gone} is gone"
     others = len(
-        {each.symbol for each in findings if each.use != "subclass" and not each.gone_with}
-        - {findings[0].symbol}
+        {each.origin for each in findings if each.use != "subclass" and not each.gone_with}
+        - {findings[0].origin}
     )
     more = f", as in {others} more class{'es' * (others > 1)}" if others else ""
     return f"{findings[0].symbol} {_CHANGES[findings[0].change][1]}{more}"

@@ -11,7 +11,7 @@ from stopgap_harness.system.text import printable
 
 _TITLES = {
     "breaks": "Breaks: these lines will raise",
-    "review": "Review: what these patch, override, take apart or guard against has changed",
+    "review": "Review: these lines rely on something that has changed",
     "compatible": "Compatible",
 }
 

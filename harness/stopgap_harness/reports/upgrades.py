@@ -142,7 +142,7 @@ def _extent(answer: Answer, assessment: Assessment) -> Section:
             "Your own code was not checked: run this in a project that requires mlx-lm."
         )
     device, coverage = assessment.run.targets[1].device, answer.coverage
-    served = sum(not each.old.trouble for each in answer.served)
+    served = len(answer.started)
     ran = f"imported {own.modules} of your modules, ran {own.tests} of your tests"
     ran += f" and your server on {served} model{'s' * (served > 1)}" * bool(served)
     accepted = own.accepted + len(answer.items) - len(answer.todo)

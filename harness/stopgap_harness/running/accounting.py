@@ -40,7 +40,7 @@ async def account_for(
     pool: Pool, run: Run, patch: PatchInfo, targets: Sequence[Testable]
 ) -> Account:
     """A step counts wherever it runs and matters, so it takes the targets that need it too."""
-    pool.progress.doing(f"checking each step of {patch.id}, since it may go")
+    pool.progress.begin_slow(f"checking each step of {patch.id}, since it may go")
     names = [name.replace(":", ".") for name in run.names_of(patch)]
     books = _Books(pool, patch, names, targets)
     await books.go_through(is_thorough=False)

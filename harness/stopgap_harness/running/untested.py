@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import count, starmap
@@ -132,7 +132,7 @@ async def across_targets(
     if not may_go or all(each.comparison.wanted.depth == "thorough" for each in tried):
         return records
     patch = tried[0].comparison.wanted.patch
-    pool.progress.doing(f"a wider search, since {patch.id} may go")
+    pool.progress.begin_slow(f"a wider search, since {patch.id} may go")
     again = (_try_on_and_off(pool, each.target, patch, "thorough") for each in tried)
     return await _with_earlier_targets(pool, [*filter(None, await asyncio.gather(*again))])
 
@@ -145,8 +145,10 @@ async def _with_earlier_targets(pool: Pool, tried: Sequence[Tried]) -> list[Inpu
     unreached = unreached_in(reached, pool.plan.project.root, theirs)
 
     async def finished(at: int, now: Tried) -> InputComparison:
-        differences = (*_no_longer_taken(tried[:at], now), *now.record.differences)
-        record = replace(now.record, unreached=unreached, differences=differences)
+        record = replace(now.record, unreached=unreached)
+        if lost := _no_longer_taken(tried[:at], now):
+            differences = (lost, *record.differences)
+            return replace(record, inputs=record.inputs + lost.count, differences=differences)
         earlier = next((each for each in reversed(tried[:at]) if each.differing), None)
         if record.differences or record.error or not earlier:
             return record
@@ -155,7 +157,7 @@ async def _with_earlier_targets(pool: Pool, tried: Sequence[Tried]) -> list[Inpu
     return await asyncio.gather(*(finished(at, each) for at, each in enumerate(tried)))
 
 
-def _no_longer_taken(earlier: Sequence[Tried], now: Tried) -> Iterator[Difference]:
+def _no_longer_taken(earlier: Sequence[Tried], now: Tried) -> Difference | None:
     """To refuse a model is harm only if the installer took it on an earlier target."""
     taken = [
         drawn
@@ -165,8 +167,10 @@ def _no_longer_taken(earlier: Sequence[Tried], now: Tried) -> Iterator[Differenc
     ]
     found = zip(now.on.inputs, now.on.observations, strict=True)
     lost = [(drawn, seen) for drawn, seen in found if seen.answer == NOT_TAKEN and drawn in taken]
-    for drawn, seen in lost[:1]:
-        yield Difference("harmed", len(lost), drawn.workload, drawn.input, "it loads", seen.detail)
+    if not lost:
+        return None
+    drawn, seen = lost[0]
+    return Difference("harmed", len(lost), drawn.workload, drawn.input, "it loads", seen.detail)
 
 
 async def _against_earlier(

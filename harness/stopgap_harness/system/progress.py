@@ -23,6 +23,11 @@ class Progress:
         """Shown beside a spinner, on a terminal only."""
         self._status.update(Text(printable(short(activity))))
 
+    def begin_slow(self, activity: str) -> None:
+        """A log gets it too, or would be silent for minutes."""
+        self.doing(activity)
+        self.milestone(activity)
+
     def bar(self, done: int, total: int, activity: str) -> None:
         row = Table.grid(padding=(0, 1))
         words = Text(printable(short(f"{done}/{total} {activity}")))

@@ -48,9 +48,14 @@ class Answer:
         return [e for e in found if self.is_whole or not (e in about_stock and e.subject in ours)]
 
     @property
+    def started(self) -> list[Served]:
+        """The servers that served on FROM. Any other shows nothing, of its patches either."""
+        return [each for each in self.served if not each.old.trouble]
+
+    @property
     def servers_not_run(self) -> list[Served]:
         """For each command that started on none of its models, the first attempt."""
-        started = {each.launch.command for each in self.served if not each.old.trouble}
+        started = {each.launch.command for each in self.started}
         failed = (each for each in reversed(self.served) if each.launch.command not in started)
         return [*{each.launch.command: each for each in failed}.values()]
 

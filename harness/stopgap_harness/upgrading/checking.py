@@ -68,7 +68,7 @@ class Check:
             await self._serve(answer, unbuilt)
             self._select(answer)
         pool = self.pool
-        served = await served_patches.judge_all(pool, sides, answer.served)
+        served = await served_patches.judge_all(pool, sides, answer.started)
         run = await run_matrix(pool, [*sides], unbuilt, served=served)
         answer.moved |= _moved_as_workers_saw(run)
         answer.assessment = assess(replace(run, bypassed=self._bypassed, moved=answer.moved))
@@ -82,12 +82,10 @@ class Check:
     def _select(self, answer: Answer) -> None:
         pool, code = self.pool, self.sides.old.code
         project = self.reading.add_to(pool.plan.project)
-        if answer.served:
-            patches = served_patches.with_those_served(
-                project.catalog.patches, answer.served, code()
-            )
+        if started := answer.started:
+            patches = served_patches.with_those_served(project.catalog.patches, started, code())
             unused = self.reading.unused(patches)
-            self._bypassed = served_patches.bypassed(patches, answer.served, unused)
+            self._bypassed = served_patches.bypassed(patches, started, unused)
             patches = [
                 served_patches.unguessed(p) if p.id in self._bypassed else p for p in patches
             ]
@@ -103,7 +101,7 @@ class Check:
         servers = Servers(pool, self.sides, lines_to_watch(self._findings, pool.plan.project.root))
         answer.served = await servers.compare_all(self.models)
         answer.unchecked += servers.unchecked + unchecked.of_servers(answer.served)
-        for each in (each for each in answer.served if not each.old.trouble):
+        for each in answer.started:
             where = f", on {each.launch.model}" if each.launch.model else ""
             self._take_in(each.new, each.differences, "your server", where)
         self._say("By running your server", todo.joined(self._running, []))

@@ -39,6 +39,8 @@ class Client:
         """`patience` is how many seconds of silence a short request may take."""
         self._base, self._patience = f"{url}/v1/", patience
         self._authorization = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        # A server that needs no key may refuse the made-up one that the library insists on.
+        self._key: Json = {"Authorization": openai.Omit(), **self._authorization}
         # No proxy and no redirect: the key goes to the address that was named, and nowhere else.
         self._http = httpx2.Client(
             trust_env=False,
@@ -60,6 +62,7 @@ class Client:
         options |= route.body(prompt) | {
             "extra_body": fields,
             "timeout": self._patience + max_tokens / 20,
+            "extra_headers": self._key,
         }
         with _plain_failures(midway=route.stream):
             if route.endpoint == "responses":
@@ -95,7 +98,9 @@ class Client:
 
     def models(self) -> list[str]:
         with _plain_failures():
-            listing = self._openai.models.with_raw_response.list(timeout=self._patience)
+            listing = self._openai.models.with_raw_response.list(
+                timeout=self._patience, extra_headers=self._key
+            )
             return [model["id"] for model in json.loads(listing.text)["data"]]
 
 

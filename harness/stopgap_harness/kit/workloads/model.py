@@ -12,7 +12,7 @@ import mlx.core as mx
 from hypothesis import strategies as st
 from mlx_lm import models
 
-from stopgap_harness.kit.checks import ControlFailed, NotApplicable, expect, require
+from stopgap_harness.kit.checks import NotApplicable, expect, require
 from stopgap_harness.kit.greedy import decode
 from stopgap_harness.kit.greedy_batches import has_checkpoints
 from stopgap_harness.kit.models.config_values import VOCABULARY
@@ -204,8 +204,6 @@ def _model(
             model = build_to_run(arch, config, 0, blur)
         _narrow(model, dtype)
         mx.eval(model(mx.array([[1]])))
-    except ControlFailed:
-        raise
     except Exception as error:
         raise NotApplicable(f"{arch} does not build so: {error}") from error
     return model
@@ -279,8 +277,6 @@ def _loading(given: Given) -> oracles.Pairs:
         built = build(arch, config)
         load = partial(loaded_to_serve, config, built, given.adapter, given.is_lazy)
         right = decode(load(), _tokens(4), 2)
-    except ControlFailed:
-        raise
     except (Exception, SystemExit) as error:  # A model's module may exit when it is imported.
         raise NotApplicable(f"{arch} does not load so: {error}") from error
     if given.trial == "respelled":

@@ -2,7 +2,7 @@
 
 import importlib
 import traceback
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
@@ -58,21 +58,8 @@ class Workload(Generic[Session]):
         given = self.given(input)
         try:
             session = on_thread(getattr(given, "thread", "main"), lambda: self.run(given))
-        except NotApplicable as absence:
-            if _lacks_a_package(cause := absence.__cause__):
-                raise cause from None
-            # A model that mlx-lm lacks ends otherwise than one that we cannot make small.
-            answer = "no such module" if _is_missing_from_mlx_lm(cause) else None
-            return Observation("not_applicable", answer, str(absence))
-        except NotTaken as refusal:
-            if _lacks_a_package(cause := refusal.__cause__):
-                raise cause from None
-            return Observation("not_applicable", NOT_TAKEN, str(refusal))
-        except Exception as error:
-            if _lacks_a_package(error) or not any(map(_is_of_mlx_lm, _files_of(error))):
-                raise
-            how = f"{type(error).__name__}: {error}"
-            return Observation("wrong", broken=dict.fromkeys(self.rules or ["runs"], how))
+        except (NotApplicable, Exception) as error:
+            return self._stopped_by(error)
         broken = {}
         for name, check in self.rules.items():
             try:
@@ -84,12 +71,33 @@ class Workload(Generic[Session]):
             "wrong" if broken else "right", answer, "", delivered, broken, self.is_close(session)
         )
 
+    def _stopped_by(self, error: BaseException) -> Observation:
+        causes = [*_with_its_causes(error)]
+        if missing := next(filter(_lacks_a_package, causes), None):
+            raise missing from None
+        if refusal := next((each for each in causes if isinstance(each, NotTaken)), None):
+            return Observation("not_applicable", NOT_TAKEN, str(refusal))
+        if isinstance(error, NotApplicable):
+            # A model that mlx-lm lacks ends otherwise than one that we cannot make small.
+            answer = "no such module" if _is_missing_from_mlx_lm(error.__cause__) else None
+            return Observation("not_applicable", answer, str(error))
+        if not any(map(_is_of_mlx_lm, _files_of(error))):
+            raise error
+        how = f"{type(error).__name__}: {error}"
+        return Observation("wrong", broken=dict.fromkeys(self.rules or ["runs"], how))
+
 
 def workload(name: str) -> Workload[Any]:
     """One of ours, or one that a project's scenario file has made."""
     if name not in _BY_NAME:
         importlib.import_module(f"{__package__}.{name}")
     return _BY_NAME[name]
+
+
+def _with_its_causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__
 
 
 def _is_missing_from_mlx_lm(error: BaseException | None) -> bool:
