@@ -20,7 +20,7 @@ Heading = Literal["drop", "look", "keep", "other"]
 _BY_SOURCE = {
     "changed": "upstream has changed {} or what it calls, and no run shows that it still fits",
     "gone": "{} is gone, so the patch may no longer act",
-    "shipped": "upstream now has {} too: compare the two",
+    "shipped": "upstream has {} too: compare the two",
 }
 _UNFIT = ("harmful", "ineffective")
 
@@ -131,7 +131,8 @@ def _steps_that_fit(
     if patch.id in target.features and not (has_acted or last.fault_gone or target.trouble):
         yield "keep", "it looks like a feature: it adds to upstream's code, or switches it off"
     if change and not last.fault_gone and _is_untried(run, patch, target):
-        yield "check", _BY_SOURCE[change.state].format(names)
+        is_a_module = change.state == "changed" and not any(":" in each for each in change.names)
+        yield "check", _BY_SOURCE["shipped" if is_a_module else change.state].format(names)
     yield "check", last.kept_because or last.reason
 
 

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -107,7 +108,8 @@ class Reciter:
                 time.sleep(0.005)
                 connections.append(server.send(route.endpoint, body))
             time.sleep(0.01)
-        server.receive(first)
+        with suppress(NoReply, Refused):  # If it fails, the others must still come to an end.
+            server.receive(first)
         answers: list[Answer | Exception] = []
         for connection in connections:
             try:
