@@ -79,6 +79,7 @@ class _Books:
         for trial in trials:
             self.reached |= trial.reached
         # An earlier trial gets the steps whose arms have only now all run.
-        for trial in self.trials:
+        # A server is slow to start, so it gets only the steps that the others leave open.
+        for trial in sorted(self.trials, key=lambda each: each.work.kind == "serving"):
             steps = [each for each in self.open_steps() if each.has_run_whole(self.reached)]
             self._mattering |= await trial.mattering_among({each.mark for each in steps})
