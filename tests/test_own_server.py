@@ -67,9 +67,11 @@ from mlx_lm import server
 def do_POST(self, original=server.APIHandler.do_POST):
     return self.send_error(401) if {refuses} else original(self)
 
-if __name__ == "__main__":
+def main():
     server.APIHandler.do_POST = do_POST
     server.main()
+
+main()
 """
 
 
