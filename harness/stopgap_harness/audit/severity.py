@@ -55,11 +55,15 @@ def is_reshaped(old: Api, was: Symbol, new: Api, now: Symbol) -> bool:
 
 
 def is_property(symbol: Symbol) -> bool:
-    return "property" in map(ast.unparse, getattr(symbol.node, "decorator_list", ()))
+    return "property" in _decorators(symbol)
 
 
 def is_plain_method(symbol: Symbol | None) -> bool:
     return bool(symbol and isinstance(symbol.node, Function) and not is_property(symbol))
+
+
+def _decorators(symbol: Symbol) -> list[str]:
+    return [*map(ast.unparse, getattr(symbol.node, "decorator_list", ()))]
 
 
 def _lengths_returned(api: Api, symbol: Symbol | None, depth: int = 0) -> set[int | None]:
@@ -88,7 +92,7 @@ def _counted(lengths: set[int | None]) -> str:
 
 
 def _shape(api: Api, symbol: Symbol) -> str:
-    if "contextmanager" in "".join(map(ast.unparse, getattr(symbol.node, "decorator_list", ()))):
+    if "contextmanager" in "".join(_decorators(symbol)):
         return "a context manager"
     lengths = _lengths_returned(api, symbol)
     tuples = f"{_counted(lengths)} values" if any(lengths) else ""
@@ -100,7 +104,7 @@ def _called(api: Api, symbol: Symbol, use: Use) -> tuple[Symbol, int]:
     if isinstance(symbol.node, ast.ClassDef):
         constructor = api.member(symbol, "__init__")
         return (constructor, 1) if constructor else (symbol, 0)
-    kinds = {*map(ast.unparse, getattr(symbol.node, "decorator_list", ()))}
+    kinds = _decorators(symbol)
     is_bound = "classmethod" in kinds or (use.ref.via_instance and "staticmethod" not in kinds)
     return symbol, int(is_bound)
 
@@ -139,7 +143,7 @@ def _takes(api: Api, symbol: Symbol | None, keyword: str, depth: int = 0) -> boo
 
 def _fields_of(api: Api, cls: Symbol) -> ast.arguments | None:
     """What a dataclass takes."""
-    if "dataclass" not in "".join(map(ast.unparse, getattr(cls.node, "decorator_list", ()))):
+    if "dataclass" not in "".join(_decorators(cls)):
         return None
     bodies = [getattr(each.node, "body", ()) for each in reversed(api.ancestry(cls))]
     fields = {

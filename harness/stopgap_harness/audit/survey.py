@@ -98,15 +98,25 @@ def audit(top: Path, old: Api, new: Api, with_diffs: bool) -> Audit:
                 if change in ("body", "signature") and not why and is_test_file(file):
                     severity = "compatible"  # A test's stand-in hides no fix from a user.
                 diff, members = details(use.ref)
-                what = use.ref.dotted, use.kind, change, diff
                 said = repr((change, severity, why, source(use.ref)))
-                digest = short_digest(said)
-                finding = ChangedUse(name, use.line, *what, severity, why, members)
-                finding = replace(finding, new_parameters=_new_parameters(use.ref, old, new))
                 around = _outermost_gone(use.ref.dotted, new) if change == "removed" else None
-                finding = replace(finding, origin=_origin(around or use.ref.dotted, old))
                 found.append(
-                    replace(finding, is_guessed=use.is_guessed, digest=digest, gone_with=around)
+                    ChangedUse(
+                        name,
+                        use.line,
+                        use.ref.dotted,
+                        use.kind,
+                        change,
+                        diff,
+                        severity,
+                        why,
+                        members,
+                        is_guessed=use.is_guessed,
+                        digest=short_digest(said),
+                        gone_with=around,
+                        new_parameters=_new_parameters(use.ref, old, new),
+                        origin=_origin(around or use.ref.dotted, old),
+                    )
                 )
             elif not (is_known or use.is_optional or use.ref.via_instance or use.kind == "inject"):
                 why = f"{use.ref.dotted} is in the source of neither target"
