@@ -8,6 +8,7 @@ from hypothesis import settings
 
 from helpers import PACKAGES, ROOT, SHORTCUTS, Project
 from histories import History
+from stopgap_harness.wire.ports import reserved_port
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -71,3 +72,9 @@ def project(tmp_path):
 @pytest.fixture(scope="session")
 def history(tmp_path_factory):
     return History(tmp_path_factory.mktemp("a fork"))
+
+
+@pytest.fixture
+def port():
+    with reserved_port() as number:
+        yield number

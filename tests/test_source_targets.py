@@ -7,7 +7,7 @@ import sys
 import pytest
 from uv import find_uv_bin
 
-from helpers import Report, free_port, start_stopgap, wait_until
+from helpers import Report, start_stopgap, wait_until
 from histories import Repository, tree_of
 from stopgap_harness.targets import declared, git, locks
 from stopgap_harness.targets.companions import Companions, companions_for
@@ -143,8 +143,8 @@ def test_commits_share_an_environment_where_their_requirements_allow():
         (__file__, 2, "not named like a Python"),
     ],
 )
-def test_a_wrong_target_gets_one_line(history, tmp_path, target, status, cause):
-    target = target.replace("PORT", str(free_port()))
+def test_a_wrong_target_gets_one_line(history, tmp_path, port, target, status, cause):
+    target = target.replace("PORT", str(port))
     process = start_stopgap(tmp_path, "run", "--repo", history.folder.as_uri(), "-t", target)
     _, stderr = process.communicate()
     assert (process.returncode, len(stderr.splitlines())) == (status, 1)

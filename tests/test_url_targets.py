@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from helpers import Report, free_port, start_stopgap, wait_until
+from helpers import Report, start_stopgap, wait_until
 from stopgap_harness.targets.environments import Environment
 from stopgap_harness.targets.servers import parse_url
 from toy_server import toy_server
@@ -27,8 +27,8 @@ def listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def test_a_real_server_that_the_user_started(tmp_path):
-    model, port = tmp_path / "the café", free_port()
+def test_a_real_server_that_the_user_started(tmp_path, port):
+    model = tmp_path / "the café"
     assert start_stopgap(tmp_path, "model", model).wait() == 0
     command = [Environment("0.32.2").ensure(), "-m", "mlx_lm.server", "--model", model]
     server = subprocess.Popen([*command, "--port", str(port)], stderr=subprocess.DEVNULL)
@@ -107,8 +107,8 @@ def test_a_bad_reply_is_an_error_and_never_a_violation(tmp_path, flaw, cause):
     assert all(cause in row["detail"] for row in report.document["results"])
 
 
-def test_an_unreachable_server(tmp_path):
-    report = run(tmp_path, f"http://127.0.0.1:{free_port()}", "--may-crash")
+def test_an_unreachable_server(tmp_path, port):
+    report = run(tmp_path, f"http://127.0.0.1:{port}", "--may-crash")
     assert (report.status, set(outcomes(report).values())) == (3, {"error"})
     assert "unreachable" in report.result(BUDGET)["detail"]
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import socket
 import subprocess
 import sys
 import threading
@@ -13,6 +12,7 @@ from pathlib import Path
 from stopgap_harness.kit.http.failures import ServerDown
 from stopgap_harness.wire import forking
 from stopgap_harness.wire.forking import Forked
+from stopgap_harness.wire.ports import reserved_port
 from stopgap_harness.wire.settings import ServerSettings
 
 _LAUNCHER = "stopgap_harness.worker.server"
@@ -26,8 +26,9 @@ _DEATH_NOTICES = ("generation thread died:", "(_generate):")
 class ServerProcess:
     """Ends itself when its generation thread dies, so that no request waits for it."""
 
-    def __init__(self, model: Path, settings: ServerSettings, options: Sequence[str] = ()) -> None:
-        port = free_port()
+    def __init__(
+        self, model: Path, port: int, settings: ServerSettings, options: Sequence[str]
+    ) -> None:
         self.url = f"http://127.0.0.1:{port}"
         self.log: deque[str] = deque(maxlen=60)
         self._death: str | None = None
@@ -49,19 +50,18 @@ class ServerProcess:
     def start(
         cls, model: Path, settings: ServerSettings, options: Sequence[str] = ()
     ) -> "ServerProcess":
-        """Wait until its log says that it listens. Another server could have taken the port."""
-        while True:
-            server = cls(model, settings, options)
+        """Wait until its log says that it listens."""
+        with reserved_port() as port:
+            server = cls(model, port, settings, options)
             try:
                 server._settled.wait()
             finally:
                 if not server._listening:
                     server.stop()
-            if server._listening:
-                return server
+        if not server._listening:
             last_words = server.log[-1] if server.log else "it said nothing"
-            if _PORT_TAKEN not in last_words:
-                raise RuntimeError(f"the server did not start: {last_words}")
+            raise RuntimeError(f"the server did not start: {last_words}")
+        return server
 
     def check_alive(self, wait: float = 0) -> None:
         self._reader.join(wait)
@@ -83,7 +83,7 @@ class ServerProcess:
             if _LISTENING in line:
                 self._listening = True
                 self._settled.set()
-            elif _PORT_TAKEN in line:
+            elif _PORT_TAKEN in line:  # Its generation thread would keep it from exiting.
                 break
             elif any(notice in line for notice in _DEATH_NOTICES):
                 dying = True
@@ -127,8 +127,3 @@ def _launch(
     return subprocess.Popen(
         command, cwd=folder, env=variables, stdin=subprocess.DEVNULL, stdout=output, stderr=output
     )
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])

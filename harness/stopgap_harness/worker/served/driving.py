@@ -11,8 +11,8 @@ from pathlib import Path
 
 from stopgap_harness.kit.http.client import CHAT, Client
 from stopgap_harness.kit.http.failures import Dropped, NoReply, NotUnderstood, Refused
-from stopgap_harness.kit.http.process import free_port
 from stopgap_harness.kit.http.sessions import Visitor
+from stopgap_harness.wire.ports import reserved_port
 from stopgap_harness.wire.serving import Watching
 from stopgap_harness.worker.served.launching import launch
 from stopgap_harness.worker.session import Session
@@ -26,7 +26,12 @@ class _DidNotStart(Exception):
 
 
 def serve(session: Session) -> None:
-    task, events, port = session.task, session.events, free_port()
+    with reserved_port() as port:
+        _serve_on(port, session)
+
+
+def _serve_on(port: int, session: Session) -> None:
+    task, events = session.task, session.events
     words = [
         each.replace("{port}", str(port)).replace("{model}", task["model"])
         for each in task["command"]
