@@ -8,7 +8,7 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from stopgap_harness.records.runs import Arm
+from stopgap_harness.records.catalog import Arm
 from stopgap_harness.running.arms import run_arm
 from stopgap_harness.running.options import Options
 from stopgap_harness.running.plan import Plan

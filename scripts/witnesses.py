@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from scripts.branches import NO_PROBE, NO_WITNESS, untaken
-from stopgap_harness.records.runs import PatchInfo
+from stopgap_harness.records.catalog import PatchInfo
 from stopgap_harness.running.comparing import Comparison
 from stopgap_harness.running.following import following_of
 from stopgap_harness.running.observing import observe, pairs_of

@@ -7,9 +7,11 @@ draws must not change.
 import random
 
 from stopgap_harness.judging.assessment import assess
+from stopgap_harness.records.catalog import PatchInfo, ScenarioInfo
 from stopgap_harness.records.comparisons import Difference, InputComparison
 from stopgap_harness.records.own_tests import Attempt, OwnTest
-from stopgap_harness.records.runs import PatchInfo, Result, Run, ScenarioInfo, Target
+from stopgap_harness.records.runs import Result, Run
+from stopgap_harness.records.targets import Target
 from stopgap_harness.reports import answers, document
 from stopgap_harness.upgrading import patches as upgrade
 

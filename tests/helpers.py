@@ -7,7 +7,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from stopgap_harness.records.runs import PatchInfo, Result, Run, ScenarioInfo, Target
+from stopgap_harness.records.catalog import PatchInfo, ScenarioInfo
+from stopgap_harness.records.runs import Result, Run
+from stopgap_harness.records.targets import Target
 from stopgap_harness.targets.uv import run_uv
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -315,6 +315,7 @@ def test_a_class_names_its_changed_members_and_compatible_uses_are_only_counted(
 
 
 NEXT = "from mlx_lm.generate import BatchGenerator\ndef step(generator: BatchGenerator):\n"
+FLAG = "from mlx_lm import server\ndef install(given: {}):\n server._mine = {}"
 STATES = "from mlx_lm.models.cache import ArraysCache, KVCache\ndef f(caches: list[ArraysCache]):\n"
 QUANTIZED = "from mlx_lm.models.cache import QuantizedKVCache\nc = QuantizedKVCache()\n"
 ARRAYS = "mlx_lm.models.cache.ArraysCache.state", "review"
@@ -349,6 +350,10 @@ ARRAYS = "mlx_lm.models.cache.ArraysCache.state", "review"
         ("0.31.3 0.32.2", "from mlx_lm.models.nowhere import Model", ("nowhere.Model", "breaks")),
         ("0.31.3 0.32.2", "try: import a\nexcept ImportError: import mlx_lm.nowhere", None),
         ("0.31.3 0.32.2", "from mlx_lm import utils\nutils._my_orig_load = utils.load", None),
+        ("0.31.3 0.32.2", FLAG.format("str | None", "given"), None),
+        ("0.31.3 0.32.2", FLAG.format("object", "given > 0"), None),
+        ("0.31.3 0.32.2", FLAG.format("object", "int(given)"), None),
+        ("0.31.3 0.32.2", FLAG.format("Callable[[int], str]", "given"), ("_mine", "review")),
         ("0.31.3 0.32.2", "hook('mlx_lm.models.a')\nimport mlx_lm.models.a", None),
         ("0.31.3 0.32.2", QUANTIZED + "k = c.update_and_fetch(k, v)", None),
         ("0.31.3 0.32.2", "try: import mlx_lm.models.nowhere\nexcept ImportError: pass", None),

@@ -9,7 +9,8 @@ from helpers import ROOT, made_up_run
 from stopgap_harness.judging.assessment import assess
 from stopgap_harness.project.catalog import load_catalog
 from stopgap_harness.records.benchmarks import Throughput, ThroughputComparison
-from stopgap_harness.records.runs import PatchInfo, Result
+from stopgap_harness.records.catalog import PatchInfo
+from stopgap_harness.records.runs import Result
 from stopgap_harness.reports import document, sentences, store, terminal
 from stopgap_harness.reports.junit import to_junit
 from stopgap_harness.reports.markdown import to_markdown

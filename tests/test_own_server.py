@@ -30,8 +30,8 @@ def test_a_cache_that_switches_itself_off_and_an_error_that_is_caught(tmp_path):
     assert lost["cause"] == "mlx_lm.models.cache.KVCache.meta_state is gone"
     assert lost["effect"].startswith("a repeated prompt is processed anew: 6")
     assert (lost["places"][0], caught["places"][0]) == (
-        "little_server.py:17",
-        "little_server.py:23",
+        "little_server.py:18",
+        "little_server.py:24",
     )
     assert caught["cause"].startswith("TypeError") and caught["effect"].endswith("and caught")
     assert report.status == 1
@@ -137,7 +137,7 @@ def test_a_test_that_still_passes_is_watched(tmp_path):
     files_in(tmp_path, {"test_it.py": f"{test}    describe([layer])"})
     report = upgrade(tmp_path, "little_server.py", None, settings='tests = "test_it.py"')
     caught = report.document["todo"][0]
-    assert (caught["seen"], caught["places"][0]) == ("ran", "little_server.py:23")
+    assert (caught["seen"], caught["places"][0]) == ("ran", "little_server.py:24")
 
 
 def seen(reply="a", fed=10, raised=False):

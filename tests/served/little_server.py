@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import mlx.core as mx
 from mlx_lm import load, stream_generate
@@ -64,5 +65,6 @@ if __name__ == "__main__":
     parser.add_argument("port", type=int)
     arguments = parser.parse_args()
     assert mx.device_info()["max_recommended_working_set_size"]
+    assert "library_name: mlx" in Path(arguments.model, "README.md").read_text()
     model, tokenizer = load(arguments.model)
     HTTPServer(("127.0.0.1", arguments.port), Handler).serve_forever()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stopgap_harness.adoption.patches import Entry
-from stopgap_harness.records.runs import Arm
+from stopgap_harness.records.catalog import Arm
 from stopgap_harness.running.arms import run_arm
 from stopgap_harness.running.own_tests import run_tests
 from stopgap_harness.running.pool import Pool

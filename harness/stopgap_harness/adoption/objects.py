@@ -2,10 +2,9 @@
 
 import ast
 import re
-from functools import lru_cache
 
 from stopgap_harness.project.annotations import classes_of, other_class
-from stopgap_harness.project.sources import Source, last_name
+from stopgap_harness.project.sources import Source, last_name, origins_in
 from stopgap_harness.system.python_files import Function
 
 MODEL, GENERATOR = "Model", "BatchGenerator"
@@ -32,7 +31,7 @@ def kind_of(node: ast.expr, function: Function, source: Source, depth: int = 0) 
     """The name of its class. Any part of a model counts as a model."""
     name = last_name(node)
     if isinstance(node, ast.Name):
-        origins = _origins(function).get(name, []) if depth < 4 else []
+        origins = origins_in(function).get(name, []) if depth < 4 else []
         kinds = (
             kind_of_parameter(each, source)
             if isinstance(each, ast.arg)
@@ -58,7 +57,9 @@ def kind_of(node: ast.expr, function: Function, source: Source, depth: int = 0) 
 
 def unaliased(node: ast.expr, function: Function | None) -> ast.expr:
     """`nn.Linear` for `linear`, in a function that has only `linear = nn.Linear`."""
-    origins = _origins(function).get(node.id, []) if function and isinstance(node, ast.Name) else []
+    origins = (
+        origins_in(function).get(node.id, []) if function and isinstance(node, ast.Name) else []
+    )
     return origins[0] if len(origins) == 1 and isinstance(origins[0], ast.Attribute) else node
 
 
@@ -88,18 +89,3 @@ def _returns_a_function(maker: Function | ast.ClassDef) -> bool:
 
 def _named(node: ast.expr, source: Source) -> list[Function | ast.ClassDef]:
     return source.definitions.get(node.id, []) if isinstance(node, ast.Name) else []
-
-
-@lru_cache(maxsize=8)
-def _origins(function: Function) -> dict[str, list[ast.arg | ast.expr]]:
-    """What each local name is taken from."""
-    origins: dict[str, list[ast.arg | ast.expr]] = {}
-    for node in ast.walk(function):
-        match node:
-            case ast.arg(name):
-                origins.setdefault(name, []).append(node)
-            case ast.Assign([target], value) | ast.For(target, value):
-                for each in getattr(target, "elts", [target]):
-                    if isinstance(each, ast.Name):
-                        origins.setdefault(each.id, []).append(value)
-    return origins

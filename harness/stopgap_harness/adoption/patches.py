@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from stopgap_harness.errors import NoAnswer
-from stopgap_harness.records.runs import Arm, PatchInfo
+from stopgap_harness.records.catalog import Arm, PatchInfo
 from stopgap_harness.running.own_tests import can_install
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.runner import run_once

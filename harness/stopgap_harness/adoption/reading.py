@@ -15,7 +15,7 @@ from stopgap_harness.adoption.sites import Site, find_sites, lines_that_may_patc
 from stopgap_harness.audit.api import Api
 from stopgap_harness.project.config import Project
 from stopgap_harness.project.sources import Source, Uses
-from stopgap_harness.records.runs import ANY_MODEL, PatchInfo
+from stopgap_harness.records.catalog import ANY_MODEL, PatchInfo
 from stopgap_harness.system.python_files import Function
 
 _SAYS_NOTHING = {"", "all", "compat", "fix", "fixes", "hooks", "lm", "mlx", "monkey", "patches"}

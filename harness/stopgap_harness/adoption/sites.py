@@ -13,7 +13,7 @@ from stopgap_harness.audit.api import Api
 from stopgap_harness.audit.project import Project
 from stopgap_harness.audit.values import KEEPS_AN_ORIGINAL, Use
 from stopgap_harness.project.sources import Source, Store, last_name, stores_of
-from stopgap_harness.records.runs import ANY_MODEL
+from stopgap_harness.records.catalog import ANY_MODEL
 from stopgap_harness.system.python_files import Function
 
 _OTHER_MODELS = re.compile(rb"(from|import) mlx_(audio|vlm|whisper|embeddings)\b")

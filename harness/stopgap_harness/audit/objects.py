@@ -89,14 +89,14 @@ class Objects:
         if use.arguments:
             is_telling = is_named or "_" in name or use.arguments.keywords
             is_relied_on = is_named and handling in ("taken apart", "kept")
-            if is_relied_on and is_reshaped(self._old, was, self._new, now):
+            if is_relied_on and is_reshaped(use.ref.dotted, self._old, self._new):
                 return True
             return bool(is_telling and stops_fitting(use, self._old, self._new))
         if use.unpacked:
             return stops_fitting(use, self._old, self._new) is not None
         if is_property(was):
             is_relied_on = handling == "taken apart" or (handling == "kept" and is_near)
-            return is_relied_on and is_reshaped(self._old, was, self._new, now)
+            return is_relied_on and is_reshaped(use.ref.dotted, self._old, self._new)
         return use.kind == "patch" and is_near and "_" in name and is_plain_method(was)
 
     def _is_distinctive(self, name: str) -> bool:
@@ -108,14 +108,14 @@ class Objects:
         if not (was and now):
             return False
         is_signature = change_between(self._old, was, self._new, now) == "signature"
-        return is_signature or is_reshaped(self._old, was, self._new, now)
+        return is_signature or is_reshaped(dotted, self._old, self._new)
 
     def _has_changed(self, dotted: str) -> bool:
         was, now = self._old.find(dotted), self._new.find(dotted)
         if not (was and now):
             return bool(was)
-        pair = self._old, was, self._new, now
-        return bool(change_between(*pair) or is_reshaped(*pair))
+        change = change_between(self._old, was, self._new, now)
+        return bool(change or is_reshaped(dotted, self._old, self._new))
 
     def _named_by(self, reader: Reader) -> set[Symbol]:
         return {symbol for use in reader.found.uses if (symbol := self._find(use.ref))}

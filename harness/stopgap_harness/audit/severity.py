@@ -23,7 +23,7 @@ def severity_of(use: Use, change: Change, old: Api, new: Api) -> tuple[Severity,
     if why := stops_fitting(use, old, new):
         return raises, why
     was, now = old.find(use.ref.dotted), new.find(use.ref.dotted)
-    if use.kind == "attribute" and was and now and is_reshaped(old, was, new, now):
+    if use.kind == "attribute" and was and now and is_reshaped(use.ref.dotted, old, new):
         is_unsure = use.unpacked not in _lengths_returned(new, now)
         if is_unsure if use.unpacked else use.is_relied_on:
             return "review", f"it returned {_shape(old, was)}, and now returns {_shape(new, now)}"
@@ -43,13 +43,13 @@ def stops_fitting(use: Use, old: Api, new: Api) -> str | None:
         return _misfit(new, now, use)
     counts, before = _lengths_returned(new, now), _lengths_returned(old, was)
     if use.unpacked in before and counts and counts.isdisjoint({None, use.unpacked}):
-        return f"this line unpacks {use.unpacked} values, and it now returns {_counted(counts)}"
+        return f"this line expects {use.unpacked} values, and it now has {_counted(counts)}"
     return None
 
 
-def is_reshaped(old: Api, was: Symbol, new: Api, now: Symbol) -> bool:
+def is_reshaped(dotted: str, old: Api, new: Api) -> bool:
     """Where both may return what reading cannot follow, only tuples of other lengths count."""
-    before, after = _lengths_returned(old, was), _lengths_returned(new, now)
+    before, after = (_lengths_returned(api, api.find(dotted)) for api in (old, new))
     is_unknown = None in before & after and {None} in (before, after)
     return before != after and not is_unknown
 

@@ -1,7 +1,5 @@
 """Says which of a project's uses of mlx-lm have changed, and how much that matters."""
 
-import ast
-import builtins
 import difflib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -11,6 +9,7 @@ from typing import get_args
 
 from stopgap_harness.audit.api import Api
 from stopgap_harness.audit.changes import Change, change_between, changed_members
+from stopgap_harness.audit.dead_patches import is_dead
 from stopgap_harness.audit.objects import Objects
 from stopgap_harness.audit.project import Project
 from stopgap_harness.audit.reader import Reader
@@ -21,7 +20,7 @@ from stopgap_harness.audit.severity import (
     severity_of,
     stops_fitting,
 )
-from stopgap_harness.audit.values import KEEPS_AN_ORIGINAL, Ref, Unresolved, Use, UseKind
+from stopgap_harness.audit.values import Ref, Unresolved, Use, UseKind
 from stopgap_harness.system.text import short_digest
 from stopgap_harness.wire.sources import is_test_file
 
@@ -88,7 +87,7 @@ def audit(top: Path, old: Api, new: Api, with_diffs: bool) -> Audit:
         result.unresolved += [Unresolved(name, *each) for each in reader.found.unresolved()]
         for use in [*_uses_in(reader, old), *objects.uses_in(reader, is_test_file(file))]:
             change, is_known = judge(use.ref)
-            is_idle = use.kind == "patch" and not is_known and _is_dead(use, reader, project, new)
+            is_idle = use.kind == "patch" and not is_known and is_dead(use, reader, project, new)
             if is_idle or (not is_known and _must_fail(use, supplied)):
                 change = "absent"
             elif not change and stops_fitting(use, old, new):  # In what it passes its call on to.
@@ -168,43 +167,13 @@ def _outermost_gone(dotted: str, new: Api) -> str | None:
     return next((each for each in outer if not (new.file(each) or new.find(each))), None)
 
 
-def _is_dead(use: Use, reader: Reader, project: Project, new: Api) -> bool:
-    """Whether a name that neither target has was meant to replace one, rather than to add one."""
-    dotted, _, name = use.ref.dotted.rpartition(".")
-    owner = new.find(dotted, is_module=True) or new.find(dotted)
-    if owner is None or owner.is_opaque or use.is_mutation or name.startswith("__"):
-        return False
-    lineage = new.ancestry(owner)
-    if sum(len(getattr(each.node, "bases", ())) for each in lineage) >= len(lineage):
-        return False  # A base from another package, such as nn.Module, may have it.
-    if use.line in _lines_that_set_data(reader) or KEEPS_AN_ORIGINAL.search(name):
-        return False
-    if owner.node is None and hasattr(builtins, name):
-        return False  # The module's own `print` or `input` then stands for the project's.
-    # As when a method is put on the generator, and it is the batch that has it.
-    siblings = (new.member(cls, name) for _, cls in new.classes(owner.module))
-    is_misplaced = name.startswith("_") and any(map(is_plain_method, siblings))
-    return is_misplaced or not project.reads(name)
-
-
-def _lines_that_set_data(reader: Reader) -> Iterator[int]:
-    """Those that plainly set no function, or set something on a subclass's own object."""
-    for node in ast.walk(reader.tree):
-        match node:
-            case ast.Assign(value=ast.Constant(value)) if value is not ...:
-                yield node.lineno
-            case ast.Assign(value=ast.List() | ast.Dict() | ast.Tuple()) | ast.Delete():
-                yield node.lineno
-            case ast.Attribute(value=ast.Name("self"), ctx=ast.Store()):
-                yield node.lineno
-
-
 def _judge(ref: Ref, old: Api, new: Api) -> tuple[Change | None, bool]:
     """The change, and whether either target has the name."""
     was, now = (api.find(ref.dotted, ref.is_module) for api in (old, new))
     if was and now:
         change = change_between(old, was, new, now)
-        return change or ("body" if is_reshaped(old, was, new, now) else None), True
+        has_new_shape = not ref.is_module and is_reshaped(ref.dotted, old, new)
+        return change or ("body" if has_new_shape else None), True
     return ("removed" if was else "added" if now else None), bool(was or now)
 
 

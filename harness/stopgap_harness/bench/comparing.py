@@ -7,7 +7,9 @@ from stopgap_harness.bench.summary import Samples, summarise
 from stopgap_harness.bench.timing import time_sides
 from stopgap_harness.errors import OutsideTrouble
 from stopgap_harness.records import benchmarks
-from stopgap_harness.records.runs import GATED, Run, Target
+from stopgap_harness.records.catalog import GATED
+from stopgap_harness.records.runs import Run
+from stopgap_harness.records.targets import Target
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.sides import Side
 from stopgap_harness.targets.environments import Testable

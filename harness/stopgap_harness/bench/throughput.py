@@ -7,8 +7,9 @@ from dataclasses import replace
 from stopgap_harness.bench.summary import Rounds, ratios, run_interval
 from stopgap_harness.bench.timing import Timing, time_sides
 from stopgap_harness.records.benchmarks import SpeedStep, Throughput, ThroughputComparison
+from stopgap_harness.records.catalog import GATED, gated_installers_on
 from stopgap_harness.records.intervals import finding
-from stopgap_harness.records.runs import GATED, Run
+from stopgap_harness.records.runs import Run
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.sides import Side
 from stopgap_harness.targets.environments import Testable
@@ -38,7 +39,7 @@ async def with_throughput(pool: Pool, targets: Sequence[Testable], run: Run) -> 
         return run
     sides = []
     for target in timed:
-        own = pool.describe(target).gated_installers(pool.plan.selection.patches)
+        own = gated_installers_on(pool.describe(target), pool.plan.selection.patches)
         sides += [Side(target), Side(target, GATED, own)]
     least = ON_REAL_WEIGHTS if pool.plan.weights else ON_THE_TINY_MODEL
     most = replace(

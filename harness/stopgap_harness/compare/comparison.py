@@ -12,7 +12,7 @@ from stopgap_harness.compare.replies import compare_replies
 from stopgap_harness.compare.speed import Stopwatch
 from stopgap_harness.compare.subjects import Subject
 from stopgap_harness.errors import NoAnswer
-from stopgap_harness.records.runs import Target
+from stopgap_harness.records.targets import Target
 from stopgap_harness.running.options import option_words
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.slots import PLACE

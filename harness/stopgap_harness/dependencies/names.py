@@ -14,7 +14,7 @@ from stopgap_harness.dependencies.reading import FILES, path_at
 from stopgap_harness.dependencies.resolving import Resolver
 from stopgap_harness.dependencies.statements import MLX_LM
 from stopgap_harness.errors import NoAnswer, UsageError
-from stopgap_harness.records.runs import Target
+from stopgap_harness.records.targets import Target
 from stopgap_harness.targets import declared, locks, sources
 from stopgap_harness.targets.environments import Environment, Locked, OnPackages, Testable
 from stopgap_harness.targets.index import latest_release

@@ -10,8 +10,10 @@ from typing import Any
 from stopgap_harness.errors import NoAnswer
 from stopgap_harness.hunt import known, scripts
 from stopgap_harness.hunt.tally import Tally
+from stopgap_harness.records.catalog import GATED, installers_on
 from stopgap_harness.records.hunts import INTERRUPTED, Finding, Hunt, Origin, Skip
-from stopgap_harness.records.runs import GATED, Run, Target
+from stopgap_harness.records.runs import Run
+from stopgap_harness.records.targets import Target
 from stopgap_harness.running.arms import run_arm
 from stopgap_harness.running.own_tests import can_install
 from stopgap_harness.running.pool import Pool
@@ -120,7 +122,7 @@ async def _try_own_patches(pool: Pool, target: Testable) -> None:
 
 def _installers(pool: Pool, target: Testable) -> dict[str, str]:
     """None, unless they have been tried."""
-    return pool.describe(target).installers(pool.plan.project.catalog.patches)
+    return installers_on(pool.describe(target), pool.plan.project.catalog.patches)
 
 
 def _side(pool: Pool, target: Testable, is_patched: bool) -> Side:

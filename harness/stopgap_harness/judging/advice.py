@@ -9,7 +9,9 @@ from packaging.version import Version
 
 from stopgap_harness.judging.lines import in_words
 from stopgap_harness.judging.verdicts import Verdict, evidence_on, is_unproven
-from stopgap_harness.records.runs import ANY_MODEL, PatchInfo, Run, Target
+from stopgap_harness.records.catalog import ANY_MODEL, PatchInfo
+from stopgap_harness.records.runs import Run
+from stopgap_harness.records.targets import Target
 from stopgap_harness.system.text import some
 
 # On the last target.

@@ -16,8 +16,10 @@ from stopgap_harness.judging.verdicts import (
     verdicts_on,
 )
 from stopgap_harness.records.benchmarks import Comparison
+from stopgap_harness.records.catalog import GATED, STOCK, ScenarioInfo
 from stopgap_harness.records.hunts import Hunt
-from stopgap_harness.records.runs import GATED, STOCK, Run, ScenarioInfo, Target
+from stopgap_harness.records.runs import Run
+from stopgap_harness.records.targets import Target
 
 NOT_AFFECTED = "not affected"
 

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 from stopgap_harness.judging.evidence import Evidence, Fault
+from stopgap_harness.records.catalog import PatchInfo
 from stopgap_harness.records.own_tests import OwnTest
-from stopgap_harness.records.runs import PatchInfo, Run, Target
+from stopgap_harness.records.runs import Run
+from stopgap_harness.records.targets import Target
 
 
 def from_tests(run: Run, patch: PatchInfo, target: Target) -> Iterator[Evidence]:

@@ -6,16 +6,9 @@ from dataclasses import dataclass
 from stopgap_harness.judging import inputs
 from stopgap_harness.judging.evidence import Evidence, Fault
 from stopgap_harness.judging.rules import Shows
-from stopgap_harness.records.runs import (
-    STOCK,
-    Arm,
-    Outcome,
-    PatchInfo,
-    Result,
-    Run,
-    ScenarioInfo,
-    Target,
-)
+from stopgap_harness.records.catalog import STOCK, Arm, PatchInfo, ScenarioInfo
+from stopgap_harness.records.runs import Outcome, Result, Run
+from stopgap_harness.records.targets import Target
 from stopgap_harness.targets.releases import PINNED
 
 _FAILURES = ("violated", "error")

@@ -13,7 +13,9 @@ from stopgap_harness.judging.notes import never_violated
 from stopgap_harness.judging.own_tests import from_tests
 from stopgap_harness.judging.rules import RULES, VerdictName
 from stopgap_harness.judging.scenarios import from_scenarios
-from stopgap_harness.records.runs import Arm, PatchInfo, Run, ScenarioInfo, Target
+from stopgap_harness.records.catalog import Arm, PatchInfo, ScenarioInfo
+from stopgap_harness.records.runs import Run
+from stopgap_harness.records.targets import Target
 from stopgap_harness.records.upstream import UpstreamState
 from stopgap_harness.targets.releases import PINNED
 

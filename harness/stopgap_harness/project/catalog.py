@@ -12,7 +12,7 @@ import stopgap_scenarios
 from mlx_stopgap._core.catalog import PATCHES
 from mlx_stopgap._core.names import unknown_name
 from stopgap_harness.errors import UsageError
-from stopgap_harness.records.runs import PatchInfo, ScenarioInfo
+from stopgap_harness.records.catalog import PatchInfo, ScenarioInfo
 from stopgap_harness.system.python_files import parse, read
 
 _BUILT_IN = Path(stopgap_scenarios.__file__).parent

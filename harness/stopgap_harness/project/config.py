@@ -28,7 +28,7 @@ from stopgap_harness.project.catalog import Catalog, load_catalog, read_scenario
 from stopgap_harness.project.entries import ID, KEYS, read_patch, read_tests
 from stopgap_harness.project.sources import read_sources
 from stopgap_harness.project.table import Table
-from stopgap_harness.records.runs import ScenarioInfo
+from stopgap_harness.records.catalog import ScenarioInfo
 from stopgap_harness.system import newer_syntax
 from stopgap_harness.system.python_files import python_files
 from stopgap_harness.targets.names import Names, is_git

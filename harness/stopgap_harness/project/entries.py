@@ -15,7 +15,7 @@ from mlx_stopgap._core.names import unknown_name
 from stopgap_harness.project.catalog import Catalog
 from stopgap_harness.project.installers import trouble_with
 from stopgap_harness.project.table import Table
-from stopgap_harness.records.runs import PatchInfo, split_gate
+from stopgap_harness.records.catalog import PatchInfo, split_gate
 from stopgap_harness.targets import locks
 
 ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")

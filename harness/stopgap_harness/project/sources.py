@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -183,6 +183,21 @@ def stores_of(statement: ast.AST) -> Iterator[Store]:
             yield Store(owner, name, value)
         case ast.Expr(ast.Call(ast.Name("setattr"), [owner, ast.Constant(str(name)), value])):
             yield Store(owner, name, value)
+
+
+@lru_cache(maxsize=8)
+def origins_in(function: Function) -> dict[str, list[ast.arg | ast.expr]]:
+    """What each local name is taken from."""
+    origins: dict[str, list[ast.arg | ast.expr]] = {}
+    for node in ast.walk(function):
+        match node:
+            case ast.arg(name):
+                origins.setdefault(name, []).append(node)
+            case ast.Assign([target], value) | ast.For(target, value):
+                for each in getattr(target, "elts", [target]):
+                    if isinstance(each, ast.Name):
+                        origins.setdefault(each.id, []).append(value)
+    return origins
 
 
 def last_name(node: ast.AST | None) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from stopgap_harness.judging.assessment import NOT_AFFECTED, Assessment
-from stopgap_harness.records.runs import PatchInfo
+from stopgap_harness.records.catalog import PatchInfo
 from stopgap_harness.reports.sentences import grouped, listed, stretches
 from stopgap_harness.system.text import short
 

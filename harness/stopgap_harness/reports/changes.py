@@ -2,7 +2,7 @@
 
 from stopgap_harness.compare.findings import Findings
 from stopgap_harness.judging.assessment import Assessment
-from stopgap_harness.records.runs import Target
+from stopgap_harness.records.targets import Target
 from stopgap_harness.reports import models, sentences
 from stopgap_harness.reports.outline import Section, code, joined, listing, paragraph
 from stopgap_harness.system.text import printable, short

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from stopgap_harness.records.benchmarks import Bench, Measurement
-from stopgap_harness.records.runs import STOCK, Arm, Run
+from stopgap_harness.records.catalog import STOCK, Arm
+from stopgap_harness.records.runs import Run
 from stopgap_harness.reports import grids, releases, speeds
 from stopgap_harness.system.text import short
 

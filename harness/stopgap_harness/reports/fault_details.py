@@ -5,7 +5,8 @@ import re
 import textwrap
 
 from stopgap_harness.judging.assessment import Assessment
-from stopgap_harness.records.runs import STOCK, Target
+from stopgap_harness.records.catalog import STOCK
+from stopgap_harness.records.targets import Target
 from stopgap_harness.records.tracks import Track
 from stopgap_harness.reports import advice, sentences, tracks
 from stopgap_harness.reports.markdown import escape

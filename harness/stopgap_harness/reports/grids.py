@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from stopgap_harness.judging.assessment import Assessment
-from stopgap_harness.records.runs import GATED, STOCK, Arm, Result, Run, Target
+from stopgap_harness.records.catalog import GATED, STOCK, Arm
+from stopgap_harness.records.runs import Result, Run
+from stopgap_harness.records.targets import Target
 from stopgap_harness.reports.sentences import moment
 from stopgap_harness.system.text import short
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from mlx_stopgap._core.patch import KINDS
-from stopgap_harness.records.runs import PatchInfo
+from stopgap_harness.records.catalog import PatchInfo
 
 # By kind, and then by who needs them. The key is "" for patches that do not say.
 Groups = dict[str, dict[str, list[PatchInfo]]]

@@ -3,7 +3,9 @@
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from stopgap_harness.judging.assessment import Assessment
-from stopgap_harness.records.runs import STOCK, Arm, Run, Target
+from stopgap_harness.records.catalog import STOCK, Arm
+from stopgap_harness.records.runs import Run
+from stopgap_harness.records.targets import Target
 from stopgap_harness.reports import releases
 from stopgap_harness.reports.hunts import summary
 from stopgap_harness.system.text import printable

@@ -6,7 +6,7 @@ from textwrap import shorten
 
 from stopgap_harness.judging.advice import Step
 from stopgap_harness.judging.assessment import Assessment
-from stopgap_harness.records.runs import PatchInfo
+from stopgap_harness.records.catalog import PatchInfo
 from stopgap_harness.records.todo import Item
 from stopgap_harness.reports.outline import Marked, Section, code, joined, listing, paragraph
 from stopgap_harness.system.text import short, some

@@ -8,9 +8,11 @@ from typing import TypeVar
 from stopgap_harness.errors import UsageError
 from stopgap_harness.judging.verdicts import verdict_on
 from stopgap_harness.records.benchmarks import Bench
+from stopgap_harness.records.catalog import PatchInfo
 from stopgap_harness.records.hunts import Hunt
 from stopgap_harness.records.own_tests import OwnTest
-from stopgap_harness.records.runs import PatchInfo, Result, Run, Target
+from stopgap_harness.records.runs import Result, Run
+from stopgap_harness.records.targets import Target
 from stopgap_harness.reports.sentences import conditions
 
 Item = TypeVar("Item")

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from stopgap_harness.judging.assessment import Assessment
-from stopgap_harness.records.runs import PatchInfo, Run
+from stopgap_harness.records.catalog import PatchInfo
+from stopgap_harness.records.runs import Run
 from stopgap_harness.reports import sentences
 from stopgap_harness.reports.advice import to_do
 from stopgap_harness.reports.grids import Grid

@@ -8,7 +8,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from stopgap_harness.judging.assessment import Assessment
 from stopgap_harness.judging.verdicts import Verdict
-from stopgap_harness.records.runs import Arm, PatchInfo, Result
+from stopgap_harness.records.catalog import Arm, PatchInfo
+from stopgap_harness.records.runs import Result
 from stopgap_harness.reports import answers, lead, sentences
 from stopgap_harness.reports.sections import sections_of
 from stopgap_harness.system.text import printable, short

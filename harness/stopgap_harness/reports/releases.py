@@ -2,7 +2,8 @@
 
 from stopgap_harness.records.benchmarks import SpeedStep
 from stopgap_harness.records.intervals import RUN_CONFIDENCE
-from stopgap_harness.records.runs import Run, Target
+from stopgap_harness.records.runs import Run
+from stopgap_harness.records.targets import Target
 from stopgap_harness.reports import grids, speeds
 from stopgap_harness.reports.grids import HEADLINE, Grid
 from stopgap_harness.system.text import short

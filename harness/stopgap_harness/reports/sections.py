@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from stopgap_harness.judging.assessment import Assessment
+from stopgap_harness.records.catalog import Arm
 from stopgap_harness.records.hunts import Hunt
-from stopgap_harness.records.runs import Arm, Run
+from stopgap_harness.records.runs import Run
 from stopgap_harness.reports import (
     charts,
     grids,

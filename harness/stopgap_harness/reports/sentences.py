@@ -8,7 +8,9 @@ from typing import TypeVar
 
 from stopgap_harness.judging.assessment import Assessment
 from stopgap_harness.judging.notes import notes_on
-from stopgap_harness.records.runs import STOCK, Arm, Run, Target
+from stopgap_harness.records.catalog import STOCK, Arm
+from stopgap_harness.records.runs import Run
+from stopgap_harness.records.targets import Target
 from stopgap_harness.running.options import option_words
 from stopgap_harness.system.text import short
 

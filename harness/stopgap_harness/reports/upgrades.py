@@ -8,7 +8,7 @@ from itertools import chain
 from stopgap_harness.audit.wording import describe_finding
 from stopgap_harness.errors import Exit
 from stopgap_harness.judging.assessment import Assessment
-from stopgap_harness.records.runs import GATED, STOCK
+from stopgap_harness.records.catalog import GATED, STOCK
 from stopgap_harness.reports import groups, lead, models
 from stopgap_harness.reports.changes import closing
 from stopgap_harness.reports.outline import Section, code, joined, listing, paragraph, strong

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from stopgap_harness.judging.verdicts import verdicts_on
 from stopgap_harness.records.accounts import Account
-from stopgap_harness.records.runs import PatchInfo, Run
+from stopgap_harness.records.catalog import PatchInfo
+from stopgap_harness.records.runs import Run
 from stopgap_harness.running.leaving_out import Trial, trials_of
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.steps import Reached, Step, places_of, steps_in

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from stopgap_harness.records.runs import STOCK, Changes, Result, ScenarioInfo
+from stopgap_harness.records.catalog import STOCK, ScenarioInfo
+from stopgap_harness.records.runs import Result
+from stopgap_harness.records.targets import Changes
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.remembered import NO_ENTRY, Entry
 from stopgap_harness.running.runner import Ran, run_cases

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 
 from packaging.version import InvalidVersion, Version
 
+from stopgap_harness.records.catalog import GATED, PatchInfo
 from stopgap_harness.records.comparisons import Difference, InputComparison, Kind, Pair
-from stopgap_harness.records.runs import GATED, PatchInfo, Target
+from stopgap_harness.records.targets import Target
 from stopgap_harness.running.following import following_of
 from stopgap_harness.running.observing import Observed, observe, pairs_of
 from stopgap_harness.running.own_tests import replaced_by

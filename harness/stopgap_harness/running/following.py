@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from stopgap_harness.records.runs import PatchInfo
+from stopgap_harness.records.catalog import PatchInfo
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.wire.sources import package_of
 from stopgap_harness.wire.steps import Following

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from stopgap_harness.records.catalog import PatchInfo
 from stopgap_harness.records.comparisons import agree
-from stopgap_harness.records.runs import PatchInfo
 from stopgap_harness.running import serving
 from stopgap_harness.running.arms import work_of
 from stopgap_harness.running.following import following_of

@@ -6,19 +6,18 @@ from dataclasses import dataclass, replace
 from itertools import starmap
 
 from stopgap_harness.project.catalog import Catalog
-from stopgap_harness.records.comparisons import InputComparison
-from stopgap_harness.records.own_tests import OwnTest
-from stopgap_harness.records.runs import (
+from stopgap_harness.records.catalog import (
     GATED,
     STOCK,
     Arm,
-    Outcome,
     PatchInfo,
-    Result,
-    Run,
     ScenarioInfo,
-    Target,
+    gated_installers_on,
 )
+from stopgap_harness.records.comparisons import InputComparison
+from stopgap_harness.records.own_tests import OwnTest
+from stopgap_harness.records.runs import Outcome, Result, Run
+from stopgap_harness.records.targets import Target
 from stopgap_harness.running.accounting import with_accounts
 from stopgap_harness.running.arms import run_arm
 from stopgap_harness.running.comparing import compare_patches, with_starts
@@ -253,7 +252,7 @@ async def _run_arms(pool: Pool, target: Testable, selection: Catalog) -> list[Re
 
     async def run_gated() -> list[Result]:
         await asyncio.gather(*(forced[patch.id] for patch in selection.patches if patch.is_own))
-        installers = pool.describe(target).gated_installers(pool.plan.selection.patches)
+        installers = gated_installers_on(pool.describe(target), pool.plan.selection.patches)
         return await run_arm(pool, Side(target, GATED, installers), scenarios)
 
     stock = asyncio.create_task(run_arm(pool, Side(target), scenarios))

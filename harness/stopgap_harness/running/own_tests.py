@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from stopgap_harness.records.catalog import Arm, PatchInfo
 from stopgap_harness.records.own_tests import Attempt, OwnTest
-from stopgap_harness.records.runs import Arm, PatchInfo
 from stopgap_harness.running.arms import note_installation
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.runner import Ran, run_cases, run_cases_once, run_once

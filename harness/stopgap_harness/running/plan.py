@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from stopgap_harness.errors import UsageError
 from stopgap_harness.project.catalog import Catalog
 from stopgap_harness.project.config import Project, load_project
-from stopgap_harness.records.runs import ScenarioInfo
+from stopgap_harness.records.catalog import ScenarioInfo
 from stopgap_harness.running.options import Options
 from stopgap_harness.running.weights import local_folder
 from stopgap_harness.system.machine import choose_device, free_memory_bytes, platform_name

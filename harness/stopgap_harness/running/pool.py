@@ -12,7 +12,9 @@ from typing import Any
 
 from stopgap_harness.errors import NoAnswer, OutsideTrouble
 from stopgap_harness.project.catalog import Catalog
-from stopgap_harness.records.runs import Run, ScenarioInfo, Target
+from stopgap_harness.records.catalog import ScenarioInfo
+from stopgap_harness.records.runs import Run
+from stopgap_harness.records.targets import Target
 from stopgap_harness.running.plan import Plan
 from stopgap_harness.running.remembered import Store
 from stopgap_harness.running.sides import Side

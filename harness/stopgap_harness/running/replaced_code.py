@@ -11,7 +11,9 @@ from stopgap_harness.audit.changes import change_between
 from stopgap_harness.errors import NoAnswer
 from stopgap_harness.project.config import Project
 from stopgap_harness.project.sources import Source, read_sources
-from stopgap_harness.records.runs import PatchInfo, Run, Target
+from stopgap_harness.records.catalog import PatchInfo
+from stopgap_harness.records.runs import Run
+from stopgap_harness.records.targets import Target
 from stopgap_harness.records.upstream import UpstreamChange, UpstreamState
 from stopgap_harness.running.readers import is_unread, wraps_nothing
 from stopgap_harness.running.related_code import Code, called_by, is_variable, locate, readers_of
@@ -34,42 +36,45 @@ def with_upstream(run: Run, targets: Sequence[Testable], project: Project) -> Ru
     if not (ordered := [each for each in run.targets_by_release() if each.id in apis]):
         return run
     oldest, sources = ordered[0], read_sources(project.root, project.pythonpath, [])
-
-    def change_of(patch: PatchInfo, target: Target) -> UpstreamChange | None:
-        change = _change(run.names_of(patch), oldest, target, apis)
-        if change is None or change.state != "changed":
-            return change
-        old, new, near = apis[oldest.id], apis[target.id], _sources_of(patch, sources, project)
-        copy = outdated_copy(change.names, old, new, near)
-        lacked = {name: parameters_lacked(name, old, new, near) for name in change.names}
-        return replace(
-            change,
-            hidden_by=copy and place_of(*copy, project.root),
-            lacked={name: each for name, each in lacked.items() if each},
-        )
-
-    def is_a_feature(patch: PatchInfo, target: Target, change: UpstreamChange | None) -> bool:
-        """Going by the names that upstream has changed, or may have."""
-        names = change.names if change else run.names_of(patch)
-        if not (patch.is_guessed and names):
-            return False
-        old, new, near = apis[oldest.id], apis[target.id], _sources_of(patch, sources, project)
-        return all(reads_as_a_feature(name, old, new, near) for name in names)
+    near = {each.id: _sources_of(each, sources, project) for each in own}
 
     def as_read(target: Target) -> Target:
         if target not in ordered:
             return target
-        unread = [p.id for p in own if is_unread(run.names_of(p), apis[target.id], sources)]
-        changes = {p.id: change_of(p, target) for p in own if target is not oldest}
-        upstream = {id: change for id, change in changes.items() if change}
-        lacking = {p.id: wraps_nothing(run.names_of(p), apis[target.id], sources) for p in own}
-        idle = {id: f"it wraps {name}, which no target has" for id, name in lacking.items() if name}
-        features = [p.id for p in own if is_a_feature(p, target, changes.get(p.id))]
+        old, new = apis[oldest.id], apis[target.id]
+        upstream, idle, unread, features = {}, {}, [], []
+        for patch in own:
+            names = run.names_of(patch)
+            if is_unread(names, new, sources):
+                unread.append(patch.id)
+            if missing := wraps_nothing(names, new, sources):
+                idle[patch.id] = f"it wraps {missing}, which no target has"
+            if target is not oldest and (change := _change(names, oldest, target, apis)):
+                upstream[patch.id] = _with_its_misfits(change, old, new, near[patch.id], project)
+                names = [*change.names]  # Only these can have stopped fitting.
+            is_feature = (reads_as_a_feature(name, old, new, near[patch.id]) for name in names)
+            if patch.is_guessed and names and all(is_feature):
+                features.append(patch.id)
         return replace(
             target, upstream=upstream, unread=tuple(unread), idle=idle, features=tuple(features)
         )
 
     return replace(run, targets=tuple(map(as_read, run.targets)))
+
+
+def _with_its_misfits(
+    change: UpstreamChange, old: Api, new: Api, sources: Sequence[Source], project: Project
+) -> UpstreamChange:
+    """Where the patch hides the change, or does not take what upstream now gives."""
+    if change.state != "changed":
+        return change
+    copy = outdated_copy(change.names, old, new, sources)
+    lacked = {name: parameters_lacked(name, old, new, sources) for name in change.names}
+    return replace(
+        change,
+        hidden_by=copy and place_of(*copy, project.root),
+        lacked={name: each for name, each in lacked.items() if each},
+    )
 
 
 def _sources_of(patch: PatchInfo, sources: Sequence[Source], project: Project) -> Sequence[Source]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from stopgap_harness.audit.api import Api, is_mlx_lm
 from stopgap_harness.audit.severity import is_reshaped
 from stopgap_harness.audit.values import KEEPS_AN_ORIGINAL
-from stopgap_harness.project.sources import Source, last_name, stores_of
+from stopgap_harness.project.sources import Source, last_name, origins_in, stores_of
 from stopgap_harness.running.steps import statements_of
 from stopgap_harness.system.python_files import Function
 
@@ -25,8 +25,11 @@ class _Replacement:
 
 def parameters_lacked(name: str, old: Api, new: Api, sources: Sequence[Source]) -> list[str]:
     """Those that upstream has added, and that no function which is put in its place takes."""
+    was, now = (_function_named(name, api) for api in (old, new))
+    if not (was and now):
+        return []
     found = [each.definition for each in _replacements(name, sources)]
-    lacked = [_lacked(each, name, old, new) if isinstance(each, Function) else [] for each in found]
+    lacked = [_lacked(each, was, now) if isinstance(each, Function) else [] for each in found]
     return min(lacked, key=len, default=[])  # A project may have one for each release.
 
 
@@ -59,31 +62,32 @@ def _put_in_place_of(word: str, owner: str, source: Source) -> Iterator[_Replace
         if isinstance(statement, ast.Assign) and last_name(statement.value) == word
         for target in statement.targets
     )
+    for value, installer in _values_stored(word, owner, source):
+        called = value.func if isinstance(value, ast.Call) else value
+        for definition in source.definitions_named_in(called, installer):
+            if not isinstance(value, ast.Call):
+                yield _Replacement(source, definition, kept)
+            elif made := _made_by(definition):
+                given = _given_one_of({word, *kept}, value, definition)
+                yield _Replacement(source, made, kept | given)
+
+
+def _values_stored(
+    word: str, owner: str, source: Source
+) -> Iterator[tuple[ast.expr, Function | None]]:
+    """Each with the function that stores it."""
     for statement, installer in source.statements:
         for store in stores_of(statement):
             if store.attribute != word or _is_another_class(store.owner, owner, source):
                 continue
             # As in `wrapped = wrap(original)`, which is then stored.
-            for value in (store.value, *_assigned_to(last_name(store.value), installer)):
-                called = value.func if isinstance(value, ast.Call) else value
-                for definition in source.definitions_named_in(called, installer):
-                    if not isinstance(value, ast.Call):
-                        yield _Replacement(source, definition, kept)
-                    elif made := _made_by(definition):
-                        given = _given_one_of({word, *kept}, value, definition)
-                        yield _Replacement(source, made, kept | given)
+            origins = origins_in(installer).get(last_name(store.value), []) if installer else []
+            yield from ((e, installer) for e in (store.value, *origins) if isinstance(e, ast.expr))
 
 
 def _is_another_class(node: ast.expr, owner: str, source: Source) -> bool:
     name = source.imported.get(last_name(node), last_name(node)).rpartition(".")[2]
     return name != owner and bool(re.match(r"_*[A-Z][a-z]", name))
-
-
-def _assigned_to(name: str, function: Function | None) -> Iterator[ast.expr]:
-    for node in ast.walk(function) if function else ():
-        match node:
-            case ast.Assign([ast.Name(target)], value) if target == name:
-                yield value
 
 
 def _made_by(factory: Function | ast.ClassDef) -> Function | None:
@@ -127,20 +131,21 @@ def _is_own(name: str, source: Source) -> bool:
 
 def _still_fits(function: Function, name: str, old: Api, new: Api) -> bool:
     """Whether it takes what upstream's callers now give, and gets back the same shape."""
-    was, now = old.find(_dotted(name)), new.find(_dotted(name))
-    if not (was and now and isinstance(was.node, Function) and isinstance(now.node, Function)):
+    was, now = (_function_named(name, api) for api in (old, new))
+    if not (was and now):
         return False
-    shared = min(len(function.args.args), len(was.node.args.args))
-    is_in_order = _parameters(was.node)[:shared] == _parameters(now.node)[:shared]
-    is_unfit = _lacked(function, name, old, new) or is_reshaped(old, was, new, now)
+    shared = min(len(function.args.args), len(was.args.args))
+    is_in_order = _parameters(was)[:shared] == _parameters(now)[:shared]
+    is_unfit = _lacked(function, was, now) or is_reshaped(_dotted(name), old, new)
     return is_in_order and not is_unfit
 
 
-def _lacked(function: Function, name: str, old: Api, new: Api) -> list[str]:
-    found = (api.find(_dotted(name)) if is_mlx_lm(_dotted(name)) else None for api in (old, new))
-    was, now = (getattr(each, "node", None) for each in found)
-    if not (isinstance(was, Function) and isinstance(now, Function)):
-        return []
+def _function_named(name: str, api: Api) -> Function | None:
+    found = api.find(_dotted(name)) if is_mlx_lm(_dotted(name)) else None
+    return found.node if found and isinstance(found.node, Function) else None
+
+
+def _lacked(function: Function, was: Function, now: Function) -> list[str]:
     before, after, ours = map(_parameters, (was, now, function))
     required = after[: len(now.args.args) - len(now.args.defaults)]
     # One that is passed by position may have any name.

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from stopgap_harness.project.catalog import Catalog
-from stopgap_harness.records.runs import Outcome, PatchInfo, Target
+from stopgap_harness.records.catalog import PatchInfo
+from stopgap_harness.records.runs import Outcome
+from stopgap_harness.records.targets import Target
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.witnesses import witnesses_of
 from stopgap_harness.targets.releases import PINNED

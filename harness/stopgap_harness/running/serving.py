@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from stopgap_harness.records.runs import Launch
+from stopgap_harness.records.catalog import Launch
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.runner import Ran, run_cases
 from stopgap_harness.running.sides import Side

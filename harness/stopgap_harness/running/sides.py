@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from stopgap_harness.records.runs import STOCK, Arm, PatchInfo
+from stopgap_harness.records.catalog import STOCK, Arm, PatchInfo
 from stopgap_harness.targets.environments import Testable
 
 

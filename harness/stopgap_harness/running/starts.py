@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from stopgap_harness.records.runs import PatchInfo
+from stopgap_harness.records.catalog import PatchInfo
 from stopgap_harness.wire.observations import Drawn, Input
 
 # A dimension that an input mentions is tried at every value, so some stand at their first.

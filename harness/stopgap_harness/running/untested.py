@@ -8,8 +8,8 @@ from functools import reduce
 from itertools import count, starmap
 from operator import or_
 
+from stopgap_harness.records.catalog import PatchInfo
 from stopgap_harness.records.comparisons import Difference, InputComparison, Pair, agree
-from stopgap_harness.records.runs import PatchInfo
 from stopgap_harness.running.comparing import Comparison
 from stopgap_harness.running.following import following_of
 from stopgap_harness.running.observing import Observed, observe, pairs_of

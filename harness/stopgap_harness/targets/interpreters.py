@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from stopgap_harness.errors import UsageError
 from stopgap_harness.files import cache_folder, write_whole
-from stopgap_harness.records.runs import Target
+from stopgap_harness.records.targets import Target
 from stopgap_harness.system.credentials import harmless_variables
 from stopgap_harness.system.machine import platform_name
 from stopgap_harness.targets import declared, locks

@@ -6,7 +6,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from stopgap_harness.errors import UsageError
-from stopgap_harness.records.runs import Result, Target
+from stopgap_harness.records.runs import Result
+from stopgap_harness.records.targets import Target
 from stopgap_harness.targets import locks
 from stopgap_harness.targets.environments import Locked, Testable, folder_for
 from stopgap_harness.wire.settings import API_KEY, ServerSettings

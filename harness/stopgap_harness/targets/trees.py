@@ -7,7 +7,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from stopgap_harness.errors import UsageError
-from stopgap_harness.records.runs import Target, TargetKind
+from stopgap_harness.records.targets import Target, TargetKind
 from stopgap_harness.system.machine import platform_name
 from stopgap_harness.targets import declared, locks, sources
 from stopgap_harness.targets.companions import companions_for

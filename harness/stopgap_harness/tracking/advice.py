@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from stopgap_harness.project.config import Project
-from stopgap_harness.records.runs import PatchInfo, Run
+from stopgap_harness.records.catalog import PatchInfo
+from stopgap_harness.records.runs import Run
 from stopgap_harness.records.tracks import Milestone, Track
 from stopgap_harness.system.text import short
 from stopgap_harness.tracking.fault_finder import Fault

@@ -6,7 +6,9 @@ from typing import Any
 
 from stopgap_harness.judging.verdicts import fault_on
 from stopgap_harness.project.catalog import source_of
-from stopgap_harness.records.runs import STOCK, Run, Target
+from stopgap_harness.records.catalog import STOCK
+from stopgap_harness.records.runs import Run
+from stopgap_harness.records.targets import Target
 from stopgap_harness.running.comparing import compare_patches
 from stopgap_harness.running.matrix import run_matrix
 from stopgap_harness.running.own_tests import replaced_by

@@ -7,7 +7,9 @@ from typing import Any, Literal
 from stopgap_harness.errors import StopgapError
 from stopgap_harness.judging.verdicts import fault_on, verdict_on
 from stopgap_harness.project.catalog import Catalog
-from stopgap_harness.records.runs import STOCK, PatchInfo, Run, ScenarioInfo, Target
+from stopgap_harness.records.catalog import STOCK, PatchInfo, ScenarioInfo
+from stopgap_harness.records.runs import Run
+from stopgap_harness.records.targets import Target
 from stopgap_harness.running.matrix import run_matrix
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.targets.environments import Testable

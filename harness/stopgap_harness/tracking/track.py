@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from stopgap_harness.errors import NoAnswer
 from stopgap_harness.judging.advice import trimming
 from stopgap_harness.judging.verdicts import declared_after, is_unproven
-from stopgap_harness.records.runs import PatchInfo, Run
+from stopgap_harness.records.catalog import PatchInfo
+from stopgap_harness.records.runs import Run
 from stopgap_harness.records.tracks import Candidate, Stage, Track
 from stopgap_harness.running.accounting import account_for
 from stopgap_harness.running.comparing import Comparison, with_starts

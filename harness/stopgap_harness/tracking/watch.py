@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from stopgap_harness.judging.assessment import Assessment, assess, newly_violated
 from stopgap_harness.judging.verdicts import is_unproven
-from stopgap_harness.records.runs import PatchInfo
+from stopgap_harness.records.catalog import PatchInfo
 from stopgap_harness.running.matrix import run_matrix
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.targets.releases import PINNED

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from stopgap_harness.compare.findings import Findings
 from stopgap_harness.errors import Exit, worst
 from stopgap_harness.judging.assessment import Action, Assessment
-from stopgap_harness.records.runs import GATED
+from stopgap_harness.records.catalog import GATED
 from stopgap_harness.records.todo import Item
 from stopgap_harness.running.plan import Plan
 from stopgap_harness.upgrading.breakage import Breakage, is_listed

@@ -18,7 +18,7 @@ from stopgap_harness.dependencies.statements import OURS
 from stopgap_harness.project.config import Project
 from stopgap_harness.project.sources import Source, read_sources
 from stopgap_harness.project.table import Table
-from stopgap_harness.records.runs import PatchInfo
+from stopgap_harness.records.catalog import PatchInfo
 from stopgap_harness.running.options import Options
 from stopgap_harness.running.plan import Plan
 from stopgap_harness.system.python_files import keeping_trees

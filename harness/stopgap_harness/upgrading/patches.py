@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from stopgap_harness.judging.advice import Row, advise
 from stopgap_harness.judging.assessment import Assessment, newly_violated
-from stopgap_harness.records.runs import Target
+from stopgap_harness.records.targets import Target
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from itertools import chain, count, starmap
 from pathlib import Path
 
 from stopgap_harness.adoption.patches import id_from, part_of, written
+from stopgap_harness.records.catalog import Launch, PatchInfo
 from stopgap_harness.records.comparisons import InputComparison, Pair
-from stopgap_harness.records.runs import Launch, PatchInfo
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.serving import Place, Seen, run_server, work_for
 from stopgap_harness.running.slots import PLACE

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from stopgap_harness.compare.subjects import Subject, of_type
-from stopgap_harness.records.runs import Launch
+from stopgap_harness.records.catalog import Launch
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.running.runner import run_cases
 from stopgap_harness.running.serving import Seen, run_server, work_for

@@ -13,7 +13,7 @@ from stopgap_harness.dependencies.reading import FILES
 from stopgap_harness.dependencies.statements import MLX_LM
 from stopgap_harness.errors import NoAnswer, UsageError
 from stopgap_harness.project.config import Project, stated_in
-from stopgap_harness.records.runs import Target
+from stopgap_harness.records.targets import Target
 from stopgap_harness.running.plan import Plan
 from stopgap_harness.running.pool import Pool
 from stopgap_harness.system.credentials import without_credentials
