@@ -233,6 +233,9 @@ def test_severity(tmp_path, releases, code, symbol, severity):
     [
         ("def f(c): return hasattr(c, 'meta_state')", ["meta_state"]),
         ("def f(c):\n for a in c.state: a.nbytes", ["state"]),
+        ("def f(c):\n held = c.state\n return held[0].shape", ["state"]),
+        ("def f(c):\n held = c.state\n if held:\n  k, v = held", ["state"]),
+        ("def f(job, key):\n held = job.state\n return held[key], held['a'], other[0]", []),
         ("def f(c): return getattr(c, 'state', ())[1]", ["state"]),
         ("def f(g): getattr(g, '_generation_batch', None).state_machines", ["state_machines"]),
         (

@@ -144,6 +144,8 @@ def _handling(node: ast.expr, parents: dict[ast.AST, ast.AST]) -> str:
     match parent := parents[node]:
         case ast.For() | ast.comprehension() | ast.Starred() | ast.Assign([ast.Tuple()]):
             return "taken apart"
+        case ast.Assign([ast.Name(name)]) if _is_read_by_position(name, parents[parent]):
+            return "taken apart"
         case ast.Subscript(slice=ast.Constant(str())):
             return "looked at"  # A dictionary, then.
         case ast.Subscript(value=value) if value is node:
@@ -158,3 +160,14 @@ def _handling(node: ast.expr, parents: dict[ast.AST, ast.AST]) -> str:
         case ast.Call(func=called) if written(called).endswith("eval"):
             return "evaluated"  # mx.eval takes any tree.
     return "kept"
+
+
+def _is_read_by_position(name: str, block: ast.AST) -> bool:
+    """As in `state[0]` or `keys, values = state`."""
+    for node in ast.walk(block):
+        match node:
+            case ast.Subscript(ast.Name(read), ast.Constant(int())) | ast.Assign(
+                [ast.Tuple()], ast.Name(read)
+            ) if read == name:
+                return True
+    return False
