@@ -8,6 +8,7 @@ from stopgap_harness.audit.api import Api
 from stopgap_harness.cli import main
 from stopgap_harness.project.config import load_project
 from stopgap_harness.project.sources import read_sources
+from stopgap_harness.running.readers import is_unread, wraps_nothing
 from stopgap_harness.running.replacements import parameters_lacked, reads_as_a_feature
 from stopgap_harness.targets import sources
 
@@ -156,6 +157,44 @@ def test_a_patch_that_wraps_what_no_target_has_is_dead_and_its_lines_are_only_co
     answer = json.loads(capsys.readouterr().out)
     assert [(row["patch"], row["advice"]) for row in answer["advice"]] == [("chunks", "dead")]
     assert answer["todo"] == [] and answer["project"]["breaks"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "is_dead"),
+    [
+        ("old = KVCache.spare; KVCache.spare = lambda self: old(self)", True),
+        ("KVCache.spare = lambda self: 0", True),
+        ("KVCache.spare = extras.spare", False),
+        ("mine = extras.spare; KVCache.spare = mine", False),
+        ("KVCache.spare = None\ndef undo(c): restore(c.spare); c.spare = None", False),
+        ("KVCache.spare = None\ndef undo(c): restore(c.spare); c.spare = snapshot(c)", False),
+    ],
+)
+def test_a_name_that_a_project_adds_for_its_own_use_is_not_dead(tmp_path, lines, is_dead):
+    (tmp_path / "mine.py").write_text(f"def snapshot(c): ...\ndef install(): {lines}")
+    found = ["mlx_lm.models.cache:KVCache.spare"], Api(sources.of_release(NEW))
+    own = read_sources(tmp_path, [], [])
+    assert bool(is_unread(*found, own) or wraps_nothing(*found, own)) is is_dead
+
+
+def test_patches_with_one_reason_share_a_line_where_room_is_short(tmp_path, monkeypatch, capsys):
+    project_with(tmp_path, f'[project]\ndependencies = ["mlx-lm=={OLD}"]\n')
+    for number in range(8):
+        (tmp_path / f"chunks{number}.py").write_text(WRAPS_WHAT_IS_GONE)
+    monkeypatch.chdir(tmp_path)
+
+    main(["upgrade", NEW])
+
+    said = " ".join(capsys.readouterr().out.split())
+    assert said.count("it wraps") == 1 and "and 7 like it: it wraps" in said
+
+
+def test_init_names_no_patch_by_a_word_that_could_mean_any(tmp_path):
+    config = project_with(tmp_path, f'[project]\ndependencies = ["mlx-lm=={OLD}"]\n')
+    patch = "from mlx_lm import utils\ndef apply_utils_patch():\n    utils.load_config = mine"
+    (tmp_path / "mine.py").write_text(f"def mine(path): ...\n{patch}")
+    assert main(["init", "--config", str(config)]) == 0
+    assert [each.id for each in load_project(config).catalog.own().patches] == ["load-config"]
 
 
 def test_init_lists_a_patch_that_it_cannot_follow(tmp_path, capsys):

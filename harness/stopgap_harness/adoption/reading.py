@@ -19,6 +19,7 @@ from stopgap_harness.records.catalog import ANY_MODEL, PatchInfo
 from stopgap_harness.system.python_files import Function
 
 _SAYS_NOTHING = {"", "all", "compat", "fix", "fixes", "hooks", "lm", "mlx", "monkey", "patches"}
+_SAYS_NOTHING |= {"generate", "load", "model", "server", "tokenizer", "utils"}
 
 
 class Span(NamedTuple):
@@ -86,11 +87,9 @@ def without_entries(found: list[Found], known: Sequence[PatchInfo]) -> list[Foun
         stem = id_from(re.sub(r"(/__init__)?\.py.*", "", each.place).rpartition("/")[2])
         at_its_line = f"{each.id}-line-{each.line.rpartition(':')[2]}"
         numbered = (f"{each.id}-{number}" for number in numbers[each.id])
-        each.id = next(
-            id
-            for id in chain([each.id, f"{stem}-{each.id}", at_its_line], numbered)
-            if id not in taken
-        )
+        in_its_file = each.id if stem == each.id else f"{stem}-{each.id}"
+        choices = chain([each.id, in_its_file, at_its_line], numbered)
+        each.id = next(id for id in choices if id not in taken)
         taken.add(each.id)
     return new
 

@@ -12,6 +12,7 @@ from stopgap_harness.adoption.patches import written
 from stopgap_harness.audit.api import Api
 from stopgap_harness.audit.project import Project
 from stopgap_harness.audit.values import KEEPS_AN_ORIGINAL, Use
+from stopgap_harness.project.callables import is_function, is_own_object
 from stopgap_harness.project.sources import Source, Store, last_name, stores_of
 from stopgap_harness.records.catalog import ANY_MODEL
 from stopgap_harness.system.python_files import Function
@@ -61,7 +62,7 @@ def lines_that_may_patch(source: Source) -> Iterator[int]:
             is_known = first in ("self", *source.imported, *source.definitions)
             is_a_class = re.search(r"cls|class|^type\(|module$|mod$", ast.unparse(store.owner))
             is_code = store.attribute in ("__call__", "__class__") or (
-                is_a_class and objects.is_function(store.value, source)
+                is_a_class and is_function(store.value, source)
             )
             if is_code and not is_known and not KEEPS_AN_ORIGINAL.search(last_name(store.value)):
                 yield statement.lineno
@@ -115,8 +116,7 @@ def _name_of(use: Use, stores: list[Store], source: Source, api: Api) -> str | N
     elif use.ref.via_instance or use.ref.is_instance:
         # Most stores on an object only keep its state.
         is_code = any(
-            objects.is_function(each.value, source) and last_name(each.owner) != "self"
-            for each in stores
+            is_function(each.value, source) and last_name(each.owner) != "self" for each in stores
         )
         is_method = isinstance(node, Function) and not node.decorator_list
         is_patch = is_method or (
@@ -144,13 +144,13 @@ def _beyond_the_audit(
     if owner.partition(".")[0] == "mlx":
         return None if _is_a_mark(store) else written(f"{owner}.{store.attribute}", api.root)
     kind = objects.kind_of(store.owner, function, source) if function else None
-    is_code = objects.is_function(store.value, source)
+    is_code = is_function(store.value, source)
     if function and is_code and store.attribute == "__call__" and first not in source.imported:
         # A class that is looked up at run time, for the model that is passed in.
         kinds = (objects.kind_of_parameter(each, source) for each in function.args.args)
         kind = kind or next(kinds, None)
     if kind == objects.MODEL:
-        is_swapped = store.attribute == "__class__" or objects.is_own_object(store.value, source)
+        is_swapped = store.attribute == "__class__" or is_own_object(store.value, source)
         # Models of mlx-audio and the like are patched in files that know only those.
         is_of_mlx_lm = b"mlx_lm" in source.content or not _OTHER_MODELS.search(source.content)
         is_patch = (is_code or is_swapped) and b"mlx" in source.content and is_of_mlx_lm

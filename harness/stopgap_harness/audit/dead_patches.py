@@ -28,12 +28,26 @@ def is_dead(use: Use, reader: Reader, project: Project, new: Api) -> bool:
         return False  # A base from another package, such as nn.Module, may have it.
     if use.line in _lines_that_set_data(reader.tree, set()) or KEEPS_AN_ORIGINAL.search(name):
         return False
+    if _is_only_shared(name, use.line, reader.tree):
+        return False
     if owner.node is None and hasattr(builtins, name):
         return False  # The module's own `print` or `input` then stands for the project's.
     # As when a method is put on the generator, and it is the batch that has it.
     siblings = (new.member(cls, name) for _, cls in new.classes(owner.module))
     is_misplaced = name.startswith("_") and any(map(is_plain_method, siblings))
     return is_misplaced or not project.reads(name)
+
+
+def _is_only_shared(name: str, line: int, tree: ast.AST) -> bool:
+    """As in `module.helper = helper`, where the file itself calls `helper`."""
+    is_set = is_called = False
+    for node in ast.walk(tree):
+        match node:
+            case ast.Assign(value=ast.Name(value)) if value == name and node.lineno == line:
+                is_set = True
+            case ast.Call(ast.Name(called)) if called == name:
+                is_called = True
+    return is_set and is_called
 
 
 def _lines_that_set_data(scope: ast.AST, settings: set[str]) -> Iterator[int]:
@@ -62,7 +76,13 @@ def _is_data(value: ast.expr, settings: set[str]) -> bool:
 
 
 def _settings_of(function: Function) -> Iterator[str]:
-    """Its parameters that hold data, going by their annotations."""
+    """Its parameters and local names that plainly hold data."""
+    for statement in function.body:
+        match statement:
+            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(
+                ast.Name(name), _, ast.expr() as value
+            ) if isinstance(value, _COLLECTIONS):
+                yield name
     for parameter in (*function.args.args, *function.args.kwonlyargs):
         words = set(re.findall(r"\w+", ast.unparse(parameter.annotation or ast.Constant(None))))
         if words & _DATA_TYPES and words <= {*_DATA_TYPES, "None", "Optional"}:

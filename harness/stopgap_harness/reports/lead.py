@@ -1,6 +1,7 @@
 """The answer that the screen, the job summary and the page all begin with."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from textwrap import shorten
 
@@ -69,21 +70,31 @@ def own_patches(assessment: Assessment, is_whole: bool) -> Iterator[Section]:
         for step, each in steps.items()
         if each
     ]
-    told = [(step, p) for step, each in steps.items() for p in each if is_whole or step != "keep"]
-    lines = [
-        joined(
-            f"{step} ",
-            _name(patch),
-            ": ",
-            _text(assessment.advice[patch.id].because, is_whole),
-            ".",
-        )
-        for step, patch in (told if is_whole else told[:_MOST_PATCHES])
-    ]
-    if len(lines) < len(told):
-        lines.append(joined(f"and {len(told) - len(lines)} more, which the report lists"))
+    told = [p for step, each in steps.items() for p in each if is_whole or step != "keep"]
+    rows = [[each] for each in told]
+    if not is_whole and len(rows) > _MOST_PATCHES:
+        rows = _by_advice(told, assessment)[:_MOST_PATCHES]
+    lines = [_advice_on(each, assessment, is_whole) for each in rows]
+    if left_out := len(told) - sum(map(len, rows)):
+        lines.append(joined(f"and {left_out} more, which the report lists"))
     title = f"Your patches: {'; '.join(counts)}."
     yield listing(title, lines, if_none=title)
+
+
+def _by_advice(patches: Sequence[PatchInfo], assessment: Assessment) -> list[list[PatchInfo]]:
+    """One import that fails may stop dozens of patches, which must not crowd out the rest."""
+    alike = defaultdict(list)
+    for patch in patches:
+        advice = assessment.advice[patch.id]
+        alike[advice.step, advice.because].append(patch)
+    return [*alike.values()]
+
+
+def _advice_on(alike: Sequence[PatchInfo], assessment: Assessment, is_whole: bool) -> str:
+    first, *others = alike
+    advice, more = assessment.advice[first.id], f" and {len(others)} like it" * bool(others)
+    reason = _text(advice.because, is_whole)
+    return joined(f"{advice.step} ", _name(first), f"{more}: ", reason, ".")
 
 
 def not_checked(lines: Sequence[str], is_whole: bool) -> Section:

@@ -6,7 +6,8 @@ from contextlib import suppress
 
 from stopgap_harness.audit.api import Api, is_mlx_lm
 from stopgap_harness.errors import NoAnswer
-from stopgap_harness.project.sources import Source
+from stopgap_harness.project.callables import is_function
+from stopgap_harness.project.sources import Source, Store, stores_of
 from stopgap_harness.running.related_code import locate
 from stopgap_harness.running.steps import functions_in
 from stopgap_harness.system.python_files import parse
@@ -25,7 +26,7 @@ def wraps_nothing(names: Sequence[str], api: Api, sources: Sequence[Source]) -> 
         for name in (each for each in names if ":" in each and _is_missing(each, api)):
             word = name.replace(":", ".").rpartition(".")[2]
             naming = (each for each in sources if word.encode() in each.content)
-            setting = [part for each in naming for part in each.tree.body if _sets(part, word)]
+            setting = [part for each in naming for part in each.tree.body if _stores(part, word)]
             if setting and all(_reads_first(part, word) for part in setting):
                 return name
     return None
@@ -41,11 +42,14 @@ def _is_missing(name: str, api: Api) -> bool:
 
 
 def _reads_first(part: ast.stmt, word: str) -> bool:
+    """From the owner on which it then sets it. Another's of that name may be the new value."""
+    owners = {ast.unparse(each.owner) for each in _stores(part, word)}
     for statement in getattr(part, "body", ()):
         match statement:
-            case ast.Assign(value=ast.Attribute(attr=name)) if name == word:
-                return True
-        if _sets(statement, word):
+            case ast.Assign(value=ast.Attribute(owner, name)) if name == word:
+                if ast.unparse(owner) in owners:
+                    return True
+        if _stores(statement, word):
             return False
     return False
 
@@ -65,9 +69,11 @@ def _is_unread(name: str, api: Api, sources: Sequence[Source]) -> bool:
     parts: list[ast.AST] = [
         part for tree in theirs for part in tree.body if not _defines(part, word, family)
     ]
-    ours = [part for each in sources if word.encode() in each.content for part in each.tree.body]
-    # An installer reads what it is about to replace.
-    parts += [each for part in ours for each in (_nested_in(part) if _sets(part, word) else [part])]
+    for source in (each for each in sources if word.encode() in each.content):
+        for part in source.tree.body:
+            # An installer reads what it is about to replace. Code that sets data uses that data.
+            is_installer = any(is_function(each.value, source) for each in _stores(part, word))
+            parts += _nested_in(part) if is_installer else [part]
     return not any(word in _read_in(part) for part in parts)
 
 
@@ -77,14 +83,9 @@ def _defines(node: ast.stmt, word: str, family: set[str | None]) -> bool:
     return any(getattr(each, "name", None) == word for each in node.body)
 
 
-def _sets(part: ast.stmt, word: str) -> bool:
-    for node in ast.walk(part):
-        match node:
-            case ast.Attribute(attr=name, ctx=ast.Store()) | ast.Call(
-                ast.Name("setattr"), [_, ast.Constant(name), _]
-            ) if name == word:
-                return not isinstance(part, ast.ClassDef)
-    return False
+def _stores(part: ast.stmt, word: str) -> list[Store]:
+    nodes = () if isinstance(part, ast.ClassDef) else ast.walk(part)
+    return [store for node in nodes for store in stores_of(node) if store.attribute == word]
 
 
 def _nested_in(part: ast.stmt) -> list[ast.AST]:
