@@ -6,6 +6,7 @@
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 import tarfile
@@ -13,6 +14,7 @@ import tempfile
 import time
 import tomllib
 import urllib.request
+from collections import defaultdict
 from collections.abc import Iterator
 from importlib.metadata import PathDistribution
 from pathlib import Path
@@ -30,6 +32,7 @@ TO = "0.32.2"  # What is listed as true is true of this release.
 MOST_LINES = 40
 ONLY_LOOPBACK = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$0" "$@"']
 ANY_PYTHON = ("--no-deps", "--python-version", locks.PYTHONS[1])
+_FOR_AN_EXTRA = re.compile(r"""\s*(?:;|\band)\s*extra *== *["']([\w.-]+)["']$""")
 
 
 def download(name: str, project: dict[str, Any], folder: Path) -> Path:
@@ -56,10 +59,15 @@ def from_its_wheel(wanted: Path, root: Path) -> Path:
     run_uv("pip", "install", "-r", wanted, *ANY_PYTHON, "--target", root, "--link-mode", "copy")
     record = PathDistribution(next(root.glob("*.dist-info")))
     scripts = record.entry_points.select(group="console_scripts")
+    needs = defaultdict(list)
+    for line in record.requires or []:
+        extra = _FOR_AN_EXTRA.search(line)
+        needs[extra[1] if extra else ""].append(_FOR_AN_EXTRA.sub("", line))
     table = {
         "name": record.name,
         "version": record.version,
-        "dependencies": record.requires or [],
+        "dependencies": needs.pop("", []),
+        "optional-dependencies": needs,
         "scripts": {each.name: each.value for each in scripts},
     }
     (root / "pyproject.toml").write_text(tomlkit.dumps({"project": table}))
@@ -67,7 +75,10 @@ def from_its_wheel(wanted: Path, root: Path) -> Path:
 
 
 def answer_for(root: Path, project: dict[str, Any], out: Path) -> tuple[str, dict[str, Any]]:
-    for side in open_project(root / "pyproject.toml").names(None).ends(project.get("from"), TO):
+    opened = open_project(
+        root / "pyproject.toml", purposes=["server"] if project.get("serve") else []
+    )
+    for side in opened.names(None).ends(project.get("from"), TO):
         side.ensure()
         side.code()
     ends = [*filter(None, [project.get("from"), TO])]

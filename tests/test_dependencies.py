@@ -228,3 +228,20 @@ def test_a_python_that_is_not_here_is_named(tmp_path, monkeypatch):
     )
     with pytest.raises(OutsideTrouble, match=f"needs Python {other}"):
         python_for(read_project(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("settings", "purposes", "more"),
+    [
+        ("", [], []),
+        ("", ["server"], ["uvicorn"]),
+        ('serve = "shop --port {port}"', [], ["uvicorn"]),
+        ("", ["tests", "server"], ["pytest", "uvicorn"]),
+    ],
+)
+def test_what_is_to_be_run_brings_its_extra(tmp_path, settings, purposes, more):
+    extras = '[project.optional-dependencies]\nllm = ["mlx-lm"]\nserve = ["uvicorn"]\n'
+    extras += 'dev = ["pytest"]\ndocs = ["sphinx"]\n'
+    files_in(tmp_path, {"pyproject.toml": f"{needs()}{extras}[tool.stopgap]\n{settings}"})
+    stated = open_project(tmp_path / "pyproject.toml", purposes=purposes).stated
+    assert sorted(each.name for each in stated.statements) == ["mlx-lm", *more]

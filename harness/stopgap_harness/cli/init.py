@@ -126,7 +126,7 @@ def _run(
     outcome: _Outcome,
 ) -> None:
     """On the first target that takes the installer. Its entries are written at once."""
-    project = open_project(config, with_tests="*" not in arguments.left_out)
+    project = open_project(config, purposes=[] if "*" in arguments.left_out else ["tests"])
     taken, failures = [each.id for each in project.catalog.patches], []
     for name in candidates:
         with steps.workers_for(arguments, project) as pool:

@@ -1,7 +1,6 @@
 """Say what an upgrade breaks, which patches can go, and whether your models change."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
 from dataclasses import replace
 
 from stopgap_harness.cli import options, output, steps
@@ -37,7 +36,7 @@ def main(arguments: Namespace) -> Exit:
     if arguments.base and arguments.old:
         raise UsageError("give either targets or --base")
     old, new = options.ends_in(arguments)
-    project = _with_servers(load_project(arguments.config, is_assumed=old is None), arguments.serve)
+    project = _project_of(arguments, is_assumed=old is None)
     # With no --model, the trust is meant for the project's models alone.
     trust = {"trust_remote_code": arguments.trust_remote_code and bool(arguments.model)}
     with (
@@ -56,13 +55,14 @@ def main(arguments: Namespace) -> Exit:
     return answer.exit_status
 
 
-def _with_servers(project: Project, commands: Sequence[str]) -> Project:
+def _project_of(arguments: Namespace, is_assumed: bool) -> Project:
     try:
-        words = tuple(map(words_of, commands))
+        words = tuple(map(words_of, arguments.serve))
     except ValueError as error:
         raise UsageError(f"--serve: {error}") from None
+    project = load_project(arguments.config, is_assumed, ["server"] if words else [])
     if words and not project.pythonpath:
-        project = open_project(project.root / "pyproject.toml")
+        project = open_project(project.root / "pyproject.toml", purposes=["server"])
     return replace(project, serve=words or project.serve)
 
 

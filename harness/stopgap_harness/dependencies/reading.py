@@ -1,7 +1,7 @@
 """A project's requirements: its own, its workspace's, and the extra that brings mlx-lm."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from stopgap_harness.dependencies.statements import (
     MAC,
     MLX_LM,
     OURS,
+    Purpose,
     Stated,
     Statement,
     text_of,
@@ -28,7 +29,10 @@ from stopgap_harness.targets.sources import is_mlx_lm
 LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
 FILES = (*LOCKS, *PACKAGING_FILES)
 
-_FOR_TESTS = ("dev", "test", "tests", "testing")
+_PARTS_FOR: dict[Purpose, tuple[str, ...]] = {
+    "tests": ("dev", "test", "tests", "testing"),
+    "server": ("api", "http", "serve", "server", "serving"),
+}
 # Those of uv's settings that decide which versions there are to choose from.
 _SETTINGS = (
     *("index", "index-url", "extra-index-url", "find-links", "no-index", "index-strategy"),
@@ -38,11 +42,10 @@ _SETTINGS = (
 _Choice = list[tuple[Manifest, Part]]
 
 
-def read_project(root: Path, with_tests: bool = False) -> Stated:
-    """`with_tests` adds the extras and groups that are named as for tests."""
+def read_project(root: Path, purposes: Collection[Purpose] = ()) -> Stated:
     reader = _Reader(root.resolve())
     try:
-        return reader.stated(with_tests)
+        return reader.stated(purposes)
     except DAMAGE as error:
         raise reader.project.file.damaged(error) from None
 
@@ -70,13 +73,11 @@ class _Reader:
         self.manifests: dict[Path, Manifest] = {}
         self.project = self._manifest(root)
 
-    def stated(self, with_tests: bool) -> Stated:
+    def stated(self, purposes: Collection[Purpose]) -> Stated:
         self.top, self.members = self._workspace()
-        chosen = self._choice()
-        if with_tests:
-            for_tests = [(m, part) for m, _ in chosen for part in m.parts if part[1] in _FOR_TESTS]
-            chosen = chosen + for_tests
-        stated = Stated(self.top.folder, with_tests, settings=self._settings())
+        chosen, wanted = self._choice(), [name for each in purposes for name in _PARTS_FOR[each]]
+        chosen = chosen + [(m, part) for m, _ in chosen for part in m.parts if part[1] in wanted]
+        stated = Stated(self.top.folder, purposes, settings=self._settings())
         stated.manifests = [each.file.path for each in (self.top, *self.members)]
         stated.selection = self._as_options(chosen)
         stated.statements = [*self._needs(chosen, stated), *self._limits()]

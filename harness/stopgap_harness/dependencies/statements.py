@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -29,6 +29,8 @@ MAC = {
 }
 
 Role = Literal["needs", "constraint", "override"]
+# What is to be run, beyond the project's imports. Each may have an extra or a group of its own.
+Purpose = Literal["tests", "server"]
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ class Stated:
     """All that is read without uv."""
 
     workspace: Path  # The folder of its lock.
-    with_tests: bool = False  # Whether the extras and groups for tests count.
+    purposes: Collection[Purpose] = ()
     statements: list[Statement] = field(default_factory=list)
     own: dict[str, OwnPackage] = field(default_factory=dict)
     requires_python: SpecifierSet = field(default_factory=SpecifierSet)

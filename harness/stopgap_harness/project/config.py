@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cache, cached_property
@@ -19,7 +19,7 @@ from stopgap_harness.dependencies.names import ProjectNames
 from stopgap_harness.dependencies.pythons import python_for
 from stopgap_harness.dependencies.reading import may_bring_mlx_lm, read_project
 from stopgap_harness.dependencies.resolving import Resolver
-from stopgap_harness.dependencies.statements import Stated
+from stopgap_harness.dependencies.statements import Purpose, Stated
 from stopgap_harness.errors import UsageError
 from stopgap_harness.files import typed_path
 from stopgap_harness.project import requirements
@@ -112,22 +112,26 @@ def find_config(given: Path | None) -> Path | None:
     return file.resolve()
 
 
-def load_project(given: Path | None = None, is_assumed: bool = False) -> Project:
+def load_project(
+    given: Path | None = None, is_assumed: bool = False, purposes: Collection[Purpose] = ()
+) -> Project:
     """With `is_assumed`, any requirements at all count as ones that may bring in mlx-lm."""
     file = find_config(given)
     if file and read_settings(file) is not None:
-        return open_project(file, is_assumed)
+        return open_project(file, is_assumed, purposes)
     nearer = [Path.cwd(), *Path.cwd().parents] if file else [Path.cwd()]
     nearer = [*takewhile(lambda folder: not file or folder != file.parent, nearer)]
     for folder in [*([] if given else nearer), *([file.parent] if file else [])]:
-        if (project := open_project(folder / "pyproject.toml", is_assumed)).stated:
+        if (project := open_project(folder / "pyproject.toml", is_assumed, purposes)).stated:
             return project
     if given:
         raise UsageError(f"{file} has no [tool.stopgap], and does not require mlx-lm")
     return Project(Path.cwd(), load_catalog())
 
 
-def open_project(file: Path, is_assumed: bool = False, with_tests: bool = False) -> Project:
+def open_project(
+    file: Path, is_assumed: bool = False, purposes: Collection[Purpose] = ()
+) -> Project:
     """The file need not exist, nor have [tool.stopgap]."""
     values = read_settings(file) if file.exists() else None
     table = Table(file, "tool.stopgap", {} if values is None else values)
@@ -137,9 +141,12 @@ def open_project(file: Path, is_assumed: bool = False, with_tests: bool = False)
         Table(file, f"tool.stopgap.patch[{number}]", entry)
         for number, entry in enumerate(entries if isinstance(entries, list) else [entries], start=1)
     ]
-    with_tests |= any(isinstance(t.values, dict) and "tests" in t.values for t in (table, *tables))
+    if any(isinstance(t.values, dict) and "tests" in t.values for t in (table, *tables)):
+        purposes = [*purposes, "tests"]
+    if table.texts("serve"):
+        purposes = [*purposes, "server"]
     is_asked_for = table.flag("project_requirements")
-    stated = stated_in(file.parent, is_assumed or is_asked_for, with_tests)
+    stated = stated_in(file.parent, is_assumed or is_asked_for, purposes)
     return Project(
         root=file.parent,
         catalog=_with_scenarios(load_catalog(), table),
@@ -156,11 +163,13 @@ def open_project(file: Path, is_assumed: bool = False, with_tests: bool = False)
     ).with_patches(tables)
 
 
-def stated_in(root: Path, is_assumed: bool = False, with_tests: bool = False) -> Stated | None:
+def stated_in(
+    root: Path, is_assumed: bool = False, purposes: Collection[Purpose] = ()
+) -> Stated | None:
     """If it is a project on mlx-lm, its Python reads from now on what ours cannot."""
     if is_mlx_lm(root):
         return None
-    stated = read_project(root, with_tests)
+    stated = read_project(root, purposes)
     if not (may_bring_mlx_lm(stated) or (is_assumed and stated.statements)):
         return None
     newer_syntax.PYTHON.set(cache(lambda: python_for(stated).path))

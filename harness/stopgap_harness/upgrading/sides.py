@@ -153,7 +153,7 @@ def _as_it_was(project: Project, base: str, folder: Path) -> Project:
 
     root = moved(project.root)
     stated = stated_in(
-        root, is_assumed=True, with_tests=bool(project.stated and project.stated.with_tests)
+        root, is_assumed=True, purposes=project.stated.purposes if project.stated else ()
     )
     return replace(
         project, root=root, pythonpath=tuple(map(moved, project.pythonpath)), stated=stated
