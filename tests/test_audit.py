@@ -11,6 +11,7 @@ from stopgap_harness.audit.api import Api
 from stopgap_harness.audit.survey import audit
 from stopgap_harness.audit.wording import cause_of
 from stopgap_harness.targets import sources
+from stopgap_harness.upgrading.todo import joined, ran
 
 pytestmark = pytest.mark.xdist_group("audit")  # One process, so that its fixtures are made once.
 
@@ -376,6 +377,15 @@ def test_what_is_passed_on_held_in_a_list_or_in_neither_release(tmp_path, ends, 
     said = [(each.symbol, each.severity) for each in findings if each.severity != "compatible"]
     assert len(said) == bool(expected)
     assert all(name.endswith(expected[0]) and how == expected[1] for name, how in said)
+
+
+def test_what_is_read_from_a_name_that_is_gone_joins_the_error_that_names_it(tmp_path):
+    code = "from mlx_lm.models.cache import KVCache\n\nKVCache.meta_state.fget"
+    apis = (Api(sources.of_release(release)) for release in ("0.31.3", "0.32.2"))
+    findings = audit(write(tmp_path, {"a.py": code}), *apis, False).findings
+    raised = ran("AttributeError: 'KVCache' has no attribute 'meta_state'", "it stops", ["a.py:9"])
+    (item,) = joined([raised], findings)
+    assert item.places == ("a.py:9", "a.py:3")
 
 
 def test_one_name_that_two_modules_offer_is_one_cause(tmp_path):

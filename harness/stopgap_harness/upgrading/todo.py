@@ -117,6 +117,7 @@ def _with_more(item: Item, other: Item) -> Item:
 
 def _confirms(item: Item, finding: ChangedUse) -> bool:
     """By its line, or by its name in the same file: an import may span several lines."""
-    is_named = re.search(rf"\b{re.escape(finding.symbol.rpartition('.')[2])}\b", item.cause)
+    names = {each.rpartition(".")[2] for each in (finding.symbol, finding.gone_with) if each}
+    is_named = names & {*re.findall(r"\w+", item.cause)}
     in_file = any(place.partition(":")[0] == finding.file for place in item.places)
     return f"{finding.file}:{finding.line}" in item.places or bool(is_named and in_file)
