@@ -260,7 +260,7 @@ def test_a_patch_can_go_once_stock_does_all_that_it_did(report, patch, verdict, 
 
 def test_off_leaves_mlx_its_own_method(report):
     rows = [row for row in report.document["verdicts"] if row["patch"] == "of-mlx"]
-    assert ["ends differently" in row["reason"] for row in rows] == [True] * 2
+    assert ["give the same" in row["reason"] for row in rows] == [True] * 2
 
 
 def test_a_patch_that_nothing_reaches_is_inconclusive(report):

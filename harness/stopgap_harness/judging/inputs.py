@@ -47,15 +47,16 @@ def alone(found: InputComparison, has_an_account: bool) -> Iterator[Evidence]:
     if not found.inputs or found.unreached is None:
         yield Evidence("input", unproven, f"no workload reaches its code{lines}")
         return
-    same = f"none of {found.inputs} inputs ends differently with it on and off"
-    changed = f"the {found.earlier_inputs} that it changed on {found.earlier}"
     if not found.earlier:
-        yield Evidence("input", unproven, f"{same}, here or on an earlier target{lines}")
+        same = f"all {found.inputs} generated inputs give the same with it on and off"
+        yield Evidence("input", unproven, f"{same}, here and on any earlier target{lines}")
     elif left := next((each for each in found.differences if each.kind == "unmended"), None):
-        but = f"on {left.count} of {changed}, stock does not do what it did there"
+        changed = f"it changed {found.earlier_inputs} of the generated inputs on {found.earlier}"
+        but = f"Unpatched {found.target} gives another result for {left.count} of those"
+        example = f"such as {comparisons.in_words(left.input)}"
         fault = Fault(left.family, left.stock, left.input)
-        example = comparisons.in_words(left.input)
-        yield Evidence("input", "gap", f"{same}, but {but}, as with {example}{lines}", fault)
+        reason = f"{changed}, and changes none here. {but}, {example}{lines}"
+        yield Evidence("input", "gap", reason, fault)
     else:
         lines = "" if has_an_account else lines  # That looks at each line, and at more inputs.
         shows = unproven if lines or found.differences else "no fault"
