@@ -41,6 +41,7 @@ class Pool:
         # By target, what only its workers can find out: fields of a `Target`.
         self.facts: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         self.begun: dict[str, asyncio.Task[Any]] = {}  # See `run_cases_once`.
+        self._kept_from_editing: set[str] = set()
         has_http = any(scenario.http for scenario in plan.selection.scenarios)
         self._spawner = Spawner(workspace, cleanup, not plan.options.isolate, has_http)
         self._started = datetime.now(UTC).isoformat(timespec="milliseconds")
@@ -75,6 +76,10 @@ class Pool:
         for line in (each for each in lines if each not in self._said):
             self._said.add(line)
             self.progress.note(f"{line}.")
+
+    def refused_edits(self) -> list[str]:
+        refused = "your code would edit it on disk, and was kept from that"
+        return [f"{file}: {refused}" for file in sorted(self._kept_from_editing)]
 
     def require(self, targets: Sequence[Testable]) -> None:
         """As `prepare`, for a caller that needs them all."""
@@ -124,13 +129,15 @@ class Pool:
     ) -> Iterator[Worker]:
         """Start a worker, and end it on the way out."""
         folder, target = self.workspace.new_worker_folder(), side.target
-        self._job(side, work, cases).write(folder)
+        (job := self._job(side, work, cases)).write(folder)
+        watched = target.environment if job.sees_the_project else None
         is_published = target.is_published and not self.plan.options.trust_remote_code
         is_published &= work.kind != "serving"  # A server is ended, perhaps as it compiles.
         apart = None if is_published else self.workspace.kernels_of(target.id)
         lend_kernels(folder, self.facts[target.id].get("mlx"), apart)
         usual = self.workspace.variables(folder, target.setup()) | self.variables(target)
         with (
+            watched.unedited() if watched else nullcontext(),
             open_pipes(folder) as pipes,
             self._spawner.process(target, folder, usual | dict(variables or {})) as process,
         ):
@@ -139,6 +146,8 @@ class Pool:
                 yield worker
         for facts in worker.sent("facts"):
             self.facts[target.id] |= facts
+        self._kept_from_editing.update(worker.sent("kept_from_editing"))
+        self.remark(self.refused_edits())
         if worker.is_done:
             with suppress(OSError):  # They only save time, so a full disk must not cost a result.
                 keep_kernels(folder, apart)
@@ -155,15 +164,13 @@ class Pool:
             for patch in project.catalog.patches
             if patch.id in side.installers
         }
-        # Otherwise a module of the project's could stand in for another, in a result that is kept.
-        sees_the_project = side.installers or work.has_own_code
-        return Job(
+        job = Job(
             work,
             cases,
             self.plan.device,
             side.target.setup(),
             project.catalog.gated_packages(),
-            [*map(str, project.pythonpath)] if sees_the_project else [],
+            [*map(str, project.pythonpath)],
             calling,
             side.arm.name,
             side.arm.patch,
@@ -171,6 +178,8 @@ class Pool:
             side.followed,
             side.among_ours,
         )
+        # Otherwise a module of the project's could stand in for another, in a result that is kept.
+        return job if job.sees_the_project else replace(job, pythonpath=[])
 
     def describe(self, target: Testable) -> Target:
         """With all that its workers have found out so far."""

@@ -4,18 +4,21 @@ import hashlib
 import shutil
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
 
 from mlx_stopgap._core.catalog import PATCHES
+from stopgap_harness.errors import OutsideTrouble
 from stopgap_harness.files import cache_folder, write_whole
 from stopgap_harness.records.targets import Target
 from stopgap_harness.system.machine import platform_name
 from stopgap_harness.system.processes import capture
 from stopgap_harness.targets import declared, locks, sources, wheels
+from stopgap_harness.targets.installed import Stamp, files_of_mlx_lm, stamp_of
 from stopgap_harness.targets.uv import run_uv
 from stopgap_harness.wire.jobs import Setup
 
@@ -137,12 +140,33 @@ class Locked(ABC):
                     self._build(lock)
         return self.python
 
+    @contextmanager
+    def unedited(self) -> Iterator[None]:
+        """Workers refuse edits to mlx-lm, but cannot stop a program that they start."""
+
+        def stamps() -> set[tuple[Path, Stamp | None]]:
+            return {(file, stamp_of(file)) for file in files_of_mlx_lm(self.folder)}
+
+        before = stamps()
+        try:
+            yield
+        finally:
+            if edited := before ^ stamps():
+                (self.folder / "ready").unlink(missing_ok=True)  # So that it is built anew.
+                raise OutsideTrouble(
+                    f"your code has edited mlx-lm's {min(file.name for file, _ in edited)} on "
+                    "disk, so nothing can be compared with unpatched mlx-lm. Switch that edit off"
+                )
+
     def _build(self, lock: str) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
         run_uv("venv", "--no-project", "--python", self.base_python, self.folder)
         requirements = self.folder / "requirements.txt"
         requirements.write_text(lock)
         self.install(requirements)
+        # uv may link them to its cache, through which an edit would reach the user's environments.
+        for file in files_of_mlx_lm(self.folder):
+            write_whole(file, file.read_bytes())
         # Bytecode halves each import. Compiling all of it would take four times as long as this.
         capture([self.python, "-I", "-c", _WRITE_BYTECODE], cwd=self.folder)
         write_whole(self.folder / "ready", b"")

@@ -31,6 +31,10 @@ def was_edited(environment: Path) -> bool:
     return any(stamp and stamp[1] > built for stamp in stamps_in(environment).values())
 
 
+def files_of_mlx_lm(environment: Path) -> list[Path]:
+    return [*environment.glob("lib/*/site-packages/mlx_lm/**/*.py")]
+
+
 def modules_in(environment: Path, package: str) -> list[str]:
     """What can be imported of it. Its namesake stands for all, as some ship their tests."""
     folders = [*map(str, environment.glob("lib/*/site-packages"))]

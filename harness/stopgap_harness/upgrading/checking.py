@@ -73,7 +73,7 @@ class Check:
         answer.moved |= _moved_as_workers_saw(run)
         answer.assessment = assess(replace(run, bypassed=self._bypassed, moved=answer.moved))
         await self._check_the_project(answer, answer.assessment)
-        answer.unchecked += unchecked.of_packages(pool.plan, sides)
+        answer.unchecked += pool.refused_edits() + unchecked.of_packages(pool.plan, sides)
         answer.unchecked += unchecked.of_the_source(
             sides, answer.breakage, self._audit, self.reading
         )

@@ -110,6 +110,10 @@ class Job:
     followed: Sequence[str]
     among_ours: bool
 
+    @property
+    def sees_the_project(self) -> bool:
+        return bool(self.installers or self.work.has_own_code)
+
     def write(self, folder: Path) -> None:
         (folder / "job.json").write_text(json.dumps(asdict(self)))
 

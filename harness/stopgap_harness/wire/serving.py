@@ -38,6 +38,7 @@ class Watching:
     # With either of these, only tokens are counted.
     kept_off: Sequence[str] = ()  # Names that stay upstream's.
     following: dict[str, Any] | None = None  # The fields of a `Following`.
+    source: str | None = None  # As in `Setup`.
 
     def to_environment(self) -> dict[str, str]:
         return {VARIABLE: json.dumps(asdict(self))}

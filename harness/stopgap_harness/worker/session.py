@@ -19,6 +19,7 @@ from stopgap_harness.worker.device import use_device
 from stopgap_harness.worker.guard import Guard
 from stopgap_harness.worker.project_files import write_no_bytecode_in
 from stopgap_harness.worker.reach import Reach
+from stopgap_harness.worker.read_only import keep_modules_unedited
 from stopgap_harness.worker.switch import Switch
 
 _NOTHING: dict[str, list[str]] = {"replaced": [], "added": [], "marks": []}
@@ -32,6 +33,8 @@ class Session:
             sys.path.insert(0, job.setup.tools)  # Not on PYTHONPATH: a server must not get them.
         sys.path[:0] = job.pythonpath
         write_no_bytecode_in(job.pythonpath)
+        if job.sees_the_project:
+            keep_modules_unedited(events, job.setup.source)
         # pytest writes its own, for a project's tests and scenarios.
         sys.dont_write_bytecode |= job.work.has_own_code and job.work.kind != "imports"
         self.guard = Guard(job.setup)

@@ -39,7 +39,13 @@ def _serve_on(port: int, session: Session) -> None:
     folders = [task["root"], *session.job.pythonpath]
     following = session.job.work.following
     watching = Watching(
-        str(Path.cwd()), session.job.device, folders, task["lines"], task["kept_off"], following
+        str(Path.cwd()),
+        session.job.device,
+        folders,
+        task["lines"],
+        task["kept_off"],
+        following,
+        session.job.setup.source,
     )
     client = Client(f"http://127.0.0.1:{port}", None, task["patience"])
     try:

@@ -15,6 +15,7 @@ from stopgap_harness.wire.serving import VARIABLE, Watching
 from stopgap_harness.wire.steps import Following
 from stopgap_harness.worker.attributes import OnImport
 from stopgap_harness.worker.device import answer_as_a_mac, skip_the_name_lookup, use_device
+from stopgap_harness.worker.read_only import keep_modules_unedited
 from stopgap_harness.worker.served.tracing import Tracer, count_tokens
 from stopgap_harness.worker.switch import Switch
 
@@ -31,6 +32,7 @@ def start(our_hook: str) -> None:
             use_device("cpu")
             answer_as_a_mac(mx)
 
+    keep_modules_unedited(events, watching.source)
     OnImport(set_device, "mlx.core")
     count_tokens(events)
     if watching.following:
