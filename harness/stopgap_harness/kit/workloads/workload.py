@@ -60,6 +60,8 @@ class Workload(Generic[Session]):
             session = on_thread(getattr(given, "thread", "main"), lambda: self.run(given))
         except (NotApplicable, Exception) as error:
             return self._stopped_by(error)
+        finally:
+            _renew_the_random_state()
         broken = {}
         for name, check in self.rules.items():
             try:
@@ -92,6 +94,13 @@ def workload(name: str) -> Workload[Any]:
     if name not in _BY_NAME:
         importlib.import_module(f"{__package__}.{name}")
     return _BY_NAME[name]
+
+
+def _renew_the_random_state() -> None:
+    """Before mlx 0.32, an error in a compiled sampler spoils it for every later input."""
+    import mlx.core as mx  # Late: a scenario against a URL has none.
+
+    mx.random.seed(0)
 
 
 def _with_its_causes(error: BaseException | None) -> Iterator[BaseException]:
