@@ -62,10 +62,10 @@ def test_a_harmless_bump_of_transformers(tmp_path):
 def test_a_package_with_no_init_file_is_imported_only_if_the_project_declares_it(tmp_path):
     uses = "from mlx_lm.generate import SequenceStateMachine"
     scripts = '[project.scripts]\nserve = "tools.serve:main"\n'
-    files = {"tools/serve.py": uses, "notes/try.py": uses}
+    files = dict.fromkeys(["shop/engine.py", "tools/serve.py", "tools/once.py"], uses)
     files_in(tmp_path / "shop", files | {"pyproject.toml": needs(f"mlx-lm=={OLD}") + scripts})
     stopped = upgrade(tmp_path / "shop").document["project"]["stopped_importing"]
-    assert [*stopped] == ["tools.serve"]
+    assert sorted(stopped) == ["shop.engine", "tools.serve"]
 
 
 def test_a_bump_of_something_else_ends_early(tmp_path):

@@ -151,7 +151,8 @@ def _modules_of(project: Project, packages: Sequence[str]) -> Iterator[str]:
     for folder in project.pythonpath:
         for file in filter(lambda each: each.is_file(), python_files(folder, [])):
             parts = file.relative_to(folder).with_suffix("").parts
-            is_in_package = parts[0] in declared or (folder / parts[0] / "__init__.py").is_file()
+            is_declared = parts[0] in declared or ".".join(parts) in declared
+            is_in_package = is_declared or (folder / parts[0] / "__init__.py").is_file()
             is_left_out = is_test_file(file) or {"tests", "__main__"} & {*parts}
             if is_in_package and not is_left_out and uses.search(file.read_bytes()):
                 yield ".".join(parts).removesuffix(".__init__")
